@@ -1,0 +1,1 @@
+"""Topic models from sharded corpora by the method of moments, on Dask."""

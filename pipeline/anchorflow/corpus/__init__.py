@@ -1,0 +1,1 @@
+"""From shards to Arrow batches, to tokens, to counts over one vocabulary."""

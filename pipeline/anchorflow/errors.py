@@ -1,0 +1,9 @@
+"""The errors and warnings that users meet."""
+
+
+class InputError(ValueError):
+    """Bad input or usage. The message names the file or setting, the cause and the fix."""
+
+
+class ConvergenceWarning(UserWarning):
+    """A solver stopped short of its tolerance, or found less than it was asked for."""

@@ -1,0 +1,1 @@
+"""One module for each job; each reads as the list of its stages."""

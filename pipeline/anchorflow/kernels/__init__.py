@@ -1,0 +1,1 @@
+"""Compiled loops and small dense algebra: arrays in, arrays out."""

@@ -1,0 +1,1 @@
+"""The algorithms that turn moments and counts into topics or causes."""

@@ -1,0 +1,30 @@
+"""What every topic method returns."""
+
+from dataclasses import dataclass
+
+from anchorflow.arrays import Floats, Integers
+
+
+@dataclass(frozen=True)
+class Topics:
+    components: Floats
+    """Topics x words; each row sums to 1."""
+    alpha: Floats
+    """The Dirichlet prior of a document's mix."""
+    moments: Floats
+    """Topics x topics: E[xx'] of a document's mix x. It sums to 1."""
+    anchors: Integers
+    """Each topic's anchor word, or -1 where it has none."""
+
+    def __len__(self) -> int:
+        return len(self.components)
+
+    @property
+    def shares(self) -> Floats:
+        shares: Floats = self.moments.sum(axis=1)
+        return shares
+
+    def take(self, order: Integers) -> "Topics":
+        """These topics alone, in this order."""
+        moments = self.moments[order][:, order]
+        return Topics(self.components[order], self.alpha[order], moments / moments.sum(), self.anchors[order])

@@ -1,0 +1,1 @@
+"""The fitted model, its metrics and its saved form."""

@@ -1,0 +1,1 @@
+"""Co-occurrence statistics of a sharded count matrix, stored or factored."""
