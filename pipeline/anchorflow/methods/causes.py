@@ -1,0 +1,65 @@
+"""A noisy-OR network: what the method returns, and the diagnosis of records under it."""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+
+from anchorflow.arrays import Floats, Integers
+
+if TYPE_CHECKING:
+    from scipy.sparse import csr_array
+
+
+class Diagnosis(NamedTuple):
+    posteriors: Floats
+    """Records x causes."""
+    log_likelihoods: Floats
+    """For each record, a lower bound that is tight unless many causes are in doubt at once."""
+    credit: Floats
+    """Symptoms x (causes + 1). Times a cause's strengths (last, the leaks): how often it produced each symptom."""
+
+
+@dataclass(frozen=True)
+class Causes:
+    """Given the 0/1 vector d of active causes, symptom i is absent with chance (1 - leaks[i]) exp(-weights[i] @ d)."""
+
+    weights: Floats
+    """Symptoms x causes, nonnegative and finite."""
+    priors: Floats
+    """The chance that each cause is active."""
+    leaks: Floats
+    """The chance that each symptom appears with no cause."""
+
+    def __len__(self) -> int:
+        return len(self.priors)
+
+    @property
+    def strengths(self) -> Floats:
+        """Symptoms x causes: the chance that an active cause produces the symptom."""
+        strengths: Floats = -np.expm1(-self.weights)
+        return strengths
+
+    def take(self, order: Integers) -> "Causes":
+        """These causes alone, in this order."""
+        return Causes(self.weights[:, order], self.priors[order], self.leaks)
+
+    def posteriors(self, counts: "csr_array") -> Floats:
+        """Records x causes, float32: the chance that each cause is active. Rows need not sum to 1."""
+        return self.diagnose(counts).posteriors.astype(np.float32)
+
+    def diagnose(self, counts: "csr_array", with_credit: bool = False) -> Diagnosis:
+        """Every stored entry of `counts` is a present symptom, whatever its value."""
+        # Numba is slow to import, and showing a model does not need it.
+        from anchorflow.kernels.diagnosis import SMALLEST_LEAK, diagnose
+
+        n_records = counts.shape[0]
+        weights, priors = np.ascontiguousarray(self.weights, np.float64), self.priors.astype(np.float64)
+        quiet = 1 - np.clip(self.leaks.astype(np.float64), SMALLEST_LEAK, 1 - SMALLEST_LEAK)
+        empty_odds = np.log(priors) - np.log1p(-priors) - weights.sum(axis=0)
+        posteriors, evidence = np.zeros((n_records, len(self))), np.empty(n_records)
+        credit = np.zeros((len(quiet) if with_credit else 0, len(self) + 1))
+        diagnose(
+            counts.indptr, counts.indices, weights, np.exp(-weights), quiet, empty_odds, posteriors, evidence, credit
+        )
+        return Diagnosis(posteriors, evidence + np.log1p(-priors).sum() + np.log(quiet).sum(), credit)
