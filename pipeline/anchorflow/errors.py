@@ -7,3 +7,7 @@ class InputError(ValueError):
 
 class ConvergenceWarning(UserWarning):
     """A solver stopped short of its tolerance, or found less than it was asked for."""
+
+
+class RunError(RuntimeError):
+    """Good input, but the cluster, the storage or another job stood in the way. Running again may succeed."""

@@ -1,11 +1,15 @@
 """Build and run task graphs. The same calls serve threads on a laptop and workers on a cluster."""
 
-import uuid
+import os
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
-import dask
 from dask.delayed import Delayed
+from dask.task_spec import DataNode
+from dask.typing import Key
+
+from anchorflow.runtime.backend import Graph, current_backend
+from anchorflow.runtime.graph import Lineage, call_entry, merge_graphs, replace_tasks
 
 T = TypeVar("T")
 
@@ -13,25 +17,47 @@ FAN_IN = 8
 
 
 def task(function: Callable[..., Any], *arguments: Any) -> Delayed:
-    """A lazy call, named after its function in Dask's task stream. Arguments may be tasks or lists of tasks."""
-    name = f"{function.__name__.strip('_')}-{uuid.uuid4().hex}"
-    return dask.delayed(function)(*arguments, dask_key_name=name)
+    """A lazy call, named after its function in Dask's task stream.
+
+    Arguments may be tasks, or lists, tuples and dicts of tasks. Other objects are passed on unopened.
+    """
+    key = _new_key(function.__name__.strip("_"))
+    return Delayed(key, call_entry(key, function, arguments))
 
 
 def shared(value: object) -> Delayed:
     """A value that many tasks read: it enters the graph once."""
-    return dask.delayed(value, name=f"shared-{uuid.uuid4().hex}", traverse=False)
+    key = _new_key("shared")
+    return Delayed(key, Lineage(key, DataNode(key, value)))
 
 
 def compute(work: Any) -> Any:
-    """Run a task, or any nesting of tasks in lists and tuples, and bring the results to the client."""
-    return dask.compute(work, optimize_graph=False)[0]
+    """Run a task, or any nesting of tasks in lists, tuples and dicts, and bring the results to the client."""
+    return _run(work, current_backend().compute, lambda key, value: value)
 
 
 def persist(work: T) -> T:
     """Like `compute`, but the results stay where they were made and come back as tasks."""
-    kept: T = dask.persist(work, optimize_graph=False)[0]
+    kept: T = _run(work, current_backend().persist, lambda key, entry: Delayed(key, Lineage(key, entry)))
     return kept
+
+
+def _run(work: Any, run: Callable[[Graph, list[Key]], Sequence[Any]], wrap: Callable[[Key, Any], Any]) -> Any:
+    wanted: dict[Key, Delayed] = {}
+    work = replace_tasks(work, lambda found: wanted.setdefault(found.key, found), _container)
+    if not wanted:
+        return work
+    graph = merge_graphs(found.dask for found in wanted.values())
+    results = dict(zip(wanted, run(graph, list(wanted)), strict=True))
+    return replace_tasks(work, lambda found: wrap(found.key, results[found.key]), _container)
+
+
+def _container(kind: type, items: list[Any]) -> Any:
+    return kind(items)
+
+
+def _new_key(name: str) -> str:
+    return f"{name}-{os.urandom(16).hex()}"
 
 
 def tree_reduce(merge: Callable[[list[Any]], Any], parts: Sequence[Delayed]) -> Delayed:

@@ -1,0 +1,127 @@
+"""Run task graphs on a Dask cluster, and never wait without end on one that cannot run them."""
+
+import platform
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from importlib import metadata
+from typing import Any
+
+from dask.typing import Key
+from distributed import Client, Future, KilledWorker, WorkerPlugin, wait
+
+from anchorflow.errors import RunError
+from anchorflow.runtime.backend import Graph, machine_bytes
+from anchorflow.runtime.progress import note, show_tasks
+
+SECONDS_BETWEEN_CHECKS = 1.0
+
+# How many leading parts of each version must agree, for pickles and compiled kernels to mean the same everywhere.
+_VERSION_PARTS = {"python": 2, "anchorflow": 3, "distributed": 3, "numpy": 2, "scipy": 2, "pyarrow": 1, "numba": 2}
+
+
+@dataclass(frozen=True)
+class Workers:
+    client: Client
+    timeout: float
+
+    def prepare(self) -> None:
+        self._await_a_worker()
+        self._check_versions()
+        self.client.register_plugin(_OneBlasThread())
+
+    def compute(self, graph: Graph, keys: list[Key]) -> Sequence[Any]:
+        values: Sequence[Any] = self.client.gather(self.persist(graph, keys))
+        return values
+
+    def persist(self, graph: Graph, keys: list[Key]) -> Sequence[Any]:
+        futures: list[Future] = self.client.get(graph, keys, sync=False)
+        try:
+            for future in futures:
+                self._await(future, len(graph))
+        except BaseException:
+            # The traceback would keep the futures alive, and the workers busy with a job that has failed.
+            for future in futures:
+                future.release()
+            raise
+        return futures
+
+    def on_each_worker(self, function: Callable[..., Any], *arguments: Any) -> dict[str, Any]:
+        replies: dict[str, Any] = self.client.run(function, *arguments, on_error="return")
+        # A worker that has just died gives no answer, and will be given no task.
+        living = self.client.nthreads()
+        return {worker: reply for worker, reply in replies.items() if worker in living}
+
+    def memory_limits(self) -> list[int]:
+        self._await_a_worker()
+        workers = self.client.scheduler_info(n_workers=-1)["workers"].values()
+        return [worker["memory_limit"] or machine_bytes() for worker in workers]
+
+    def _await(self, future: Future, n_tasks: int) -> None:
+        while future.status != "finished":
+            if future.done():
+                _raise_failure(future)
+            try:
+                wait([future], timeout=SECONDS_BETWEEN_CHECKS)
+            except TimeoutError:
+                self._await_a_worker()
+                show_tasks(max(0, n_tasks - self.client.run_on_scheduler(_unfinished_tasks)), n_tasks)
+
+    def _await_a_worker(self) -> None:
+        if self.client.nthreads():
+            return
+        note(f"Waiting up to {self.timeout:g} s for a worker")
+        deadline = time.monotonic() + self.timeout
+        while not self.client.nthreads():
+            if time.monotonic() > deadline:
+                raise RunError(
+                    f"The cluster had no worker for {self.timeout:g} s. Start some, set `scale` or `adapt` in the "
+                    "cluster file, or raise --cluster-timeout. Finished work is kept."
+                )
+            time.sleep(0.1)
+
+    def _check_versions(self) -> None:
+        for package, parts in _VERSION_PARTS.items():
+            # These calls need only the standard library, so they work where anchorflow is missing.
+            call: tuple[Any, ...] = (platform.python_version,) if package == "python" else (metadata.version, package)
+            ours = call[0](*call[1:])
+            for place, theirs in {"the scheduler": self._on_scheduler(*call), **self.on_each_worker(*call)}.items():
+                version = theirs if isinstance(theirs, str) else "none"
+                if version.split(".")[:parts] != ours.split(".")[:parts]:
+                    raise RunError(
+                        f"Versions of {package} differ: {ours} here, {version} on {place}. "
+                        "Install the same packages on the client, the scheduler and every worker."
+                    )
+
+    def _on_scheduler(self, function: Callable[..., Any], *arguments: Any) -> Any:
+        try:
+            return self.client.run_on_scheduler(function, *arguments)
+        except metadata.PackageNotFoundError as error:
+            return error
+
+
+class _OneBlasThread(WorkerPlugin):  # type: ignore[misc]
+    """A plugin also reaches workers that join later. It stays, since other jobs on the cluster may rely on it."""
+
+    name = "anchorflow-one-blas-thread"
+    idempotent = True
+
+    def setup(self, worker: object) -> None:
+        from anchorflow.runtime.blas import pin_blas
+
+        pin_blas()
+
+
+def _unfinished_tasks(dask_scheduler: Any) -> int:
+    groups = dask_scheduler.task_groups.values()
+    return sum(group.states[state] for group in groups for state in ("waiting", "queued", "processing", "no-worker"))
+
+
+def _raise_failure(future: Future) -> None:
+    try:
+        future.result()
+    except KilledWorker as error:
+        raise RunError(
+            f"The task {error.task} lost its worker {error.allowed_failures + 1} times, most likely for lack of "
+            "memory. Give the workers more memory or fewer threads."
+        ) from None

@@ -1,0 +1,182 @@
+"""Read and write whole files at any fsspec URL. A file appears complete or not at all."""
+
+import os
+import shutil
+import uuid
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+import fsspec
+
+from anchorflow.errors import InputError
+from anchorflow.runtime.retries import retried as retried
+from anchorflow.runtime.secrets import redact as redact
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+Bytes: TypeAlias = "bytes | memoryview | pa.Buffer"
+
+# Files with this ending are the runtime's own, and listings leave them out.
+HOUSEKEEPING = ".anchorflow"
+DRAFT = f".draft{HOUSEKEEPING}"
+
+
+def local_path(url: str) -> Path | None:
+    """The absolute path that a URL names on this machine, or None if it names another store."""
+    path = url.removeprefix("file://")
+    return None if "://" in path else Path(os.path.abspath(os.path.expanduser(path)))
+
+
+def filesystem(url: str) -> tuple[Any, str]:
+    """The fsspec file system of a URL, and the path within it."""
+    if path := local_path(url):
+        return fsspec.filesystem("file"), path.as_posix()
+    try:
+        store, inner_path = fsspec.url_to_fs(url)
+    except (ImportError, ValueError) as error:
+        fix = "Install anchorflow[s3]." if url.startswith("s3") else "Check the scheme, or install its fsspec package."
+        raise InputError(redact(f"Cannot open {url} ({error}). {fix}")) from None
+    # Other processes write here too, so a remembered listing would be out of date.
+    store.dircache.use_listings_cache = False
+    store.dircache.clear()
+    return store, inner_path
+
+
+def join(url: str, *parts: str) -> str:
+    return "/".join([url.rstrip("/"), *(part.strip("/") for part in parts if part)]) or "/"
+
+
+def absolute(url: str) -> str:
+    """A form of the URL that means the same in any working folder."""
+    path = local_path(url)
+    return path.as_posix() if path else url.rstrip("/")
+
+
+@retried
+def exists(url: str) -> bool:
+    store, path = filesystem(url)
+    # fsspec's own `exists` answers False when the store is down.
+    try:
+        store.info(path)
+    except (FileNotFoundError, NotADirectoryError):
+        return False
+    return True
+
+
+@retried
+def list_names(url: str) -> list[str]:
+    """The sorted names of the files and folders directly in a folder; none if there is no such folder."""
+    store, path = filesystem(url)
+    try:
+        entries = {entry.rstrip("/") for entry in store.ls(path, detail=False)} - {path.rstrip("/")}
+    except FileNotFoundError:
+        return []
+    return sorted(entry.rpartition("/")[2] for entry in entries if not entry.endswith(HOUSEKEEPING))
+
+
+@retried
+def read_bytes(url: str) -> bytes:
+    store, path = filesystem(url)
+    return bytes(store.cat_file(path))
+
+
+@retried
+def read_buffer(url: str) -> "pa.Buffer":
+    """A file's bytes, mapped into memory when it is local."""
+    import pyarrow as pa
+
+    if path := local_path(url):
+        with pa.memory_map(str(path)) as file:
+            return file.read_buffer()
+    return pa.py_buffer(read_bytes(url))
+
+
+@retried
+def write_bytes(url: str, data: Bytes) -> None:
+    """Write or replace a file in one step, and make its folders."""
+    if path := local_path(url):
+        with _draft_beside(path, data) as draft:
+            draft.replace(path)
+    else:
+        _upload(url, data)
+
+
+@retried
+def create_bytes(url: str, data: Bytes) -> None:
+    """Write a file that must not exist yet. Of racing writers, all but one get FileExistsError.
+
+    On an object store the writers' bytes must differ: that is how one knows its own write after a lost reply.
+    """
+    if path := local_path(url):
+        with _draft_beside(path, data) as draft:
+            os.link(draft, path)
+        return
+    try:
+        _upload(url, data, mode="create")
+    except FileExistsError:
+        if read_bytes(url) != bytes(data):
+            raise
+
+
+def remove(urls: Iterable[str]) -> None:
+    """Delete files, and folders with all that they hold. What is already gone is no error."""
+    for url in urls:
+        _remove_one(url)
+
+
+def check_workers_reach(url: str) -> None:
+    """Fail early unless this process can write to a folder and every worker sees what it wrote."""
+    from anchorflow.runtime.backend import current_backend
+
+    probe = join(absolute(url), f".{uuid.uuid4().hex}{DRAFT}")
+    try:
+        write_bytes(probe, b"probe")
+    except OSError as error:
+        raise InputError(redact(f"Cannot write to {url} ({error}). Check the path and its permissions.")) from None
+    try:
+        replies = current_backend().on_each_worker(read_bytes, probe)
+    finally:
+        remove([probe])
+    for worker, reply in replies.items():
+        if isinstance(reply, Exception):
+            raise InputError(
+                redact(f"Worker {worker} cannot reach {url} ({type(reply).__name__}). ")
+                + "Use an object store or a disk that every worker mounts, and give the workers its credentials."
+            )
+
+
+@contextmanager
+def _draft_beside(path: Path, data: Bytes) -> Iterator[Path]:
+    """The bytes in a hidden file on the same file system, which readers of the folder pass over."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    draft = path.with_name(f".{uuid.uuid4().hex}{DRAFT}")
+    try:
+        draft.write_bytes(data)
+        yield draft
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def _upload(url: str, data: Bytes, **keywords: str) -> None:
+    store, path = filesystem(url)
+    # Object stores, which fsspec drives asynchronously, have no folders; asking for one would create a bucket.
+    if not store.async_impl:
+        store.makedirs(path.rpartition("/")[0], exist_ok=True)
+    store.pipe_file(path, bytes(data), **keywords)
+
+
+@retried
+def _remove_one(url: str) -> None:
+    store, path = filesystem(url)
+    with suppress(FileNotFoundError):
+        if local_path(url) and not os.path.isdir(path):
+            os.unlink(path)
+        elif local_path(url):
+            shutil.rmtree(path)
+        else:
+            # `rm` would read brackets and stars in a name as a pattern.
+            for file in store.find(path):
+                store.rm_file(file)
