@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+import numpy as np
+
 from anchorflow.arrays import Floats, Integers
 
 
@@ -28,3 +30,12 @@ class Topics:
         """These topics alone, in this order."""
         moments = self.moments[order][:, order]
         return Topics(self.components[order], self.alpha[order], moments / moments.sum(), self.anchors[order])
+
+
+def dirichlet_prior(moments: Floats) -> Floats:
+    """The Dirichlet with the same mean and total variance as mixes whose E[xx'] is given."""
+    shares = moments.sum(axis=1)
+    purity = np.trace(moments)
+    concentration = (1 - purity) / max(purity - shares @ shares, 1e-9)
+    alpha: Floats = np.clip(concentration, 0.01, 10 * len(shares)) * np.maximum(shares, 1e-6)
+    return alpha

@@ -1,0 +1,66 @@
+"""Products of a sparse block with a thin dense matrix, in float32."""
+
+import numpy as np
+from scipy.sparse import csr_array
+
+from anchorflow.arrays import Floats, Integers
+from anchorflow.kernels.compiler import kernel
+from anchorflow.kernels.padding import WIDTH, padded, padded_zeros
+from anchorflow.kernels.vectors import load, spread, store
+
+# Rows of the block taken at a time, so that what lies between two products stays in cache.
+_STRIP_ROWS = 1024
+
+
+def csr_parts(block: csr_array) -> tuple[Integers, Integers, Floats]:
+    """A block's three arrays in the one set of types that kernels are compiled for."""
+    return (
+        np.require(block.indptr, np.int32, "CW"),
+        np.require(block.indices, np.int32, "CW"),
+        np.require(block.data, np.float32, "CW"),
+    )
+
+
+@kernel
+def _gather(starts: Integers, columns: Integers, values: Floats, thin: Floats, out: Floats) -> None:
+    for row in range(len(starts) - 1):
+        for entry in range(starts[row], starts[row + 1]):
+            column, value = columns[entry], spread(values[entry])
+            for at in range(0, out.shape[1], WIDTH):
+                store(out, row, at, load(out, row, at) + value * load(thin, column, at))
+
+
+@kernel
+def _scatter(starts: Integers, columns: Integers, values: Floats, thin: Floats, out: Floats) -> None:
+    for row in range(len(starts) - 1):
+        for entry in range(starts[row], starts[row + 1]):
+            column, value = columns[entry], spread(values[entry])
+            for at in range(0, out.shape[1], WIDTH):
+                store(out, column, at, load(out, column, at) + value * load(thin, row, at))
+
+
+def times(block: csr_array, thin: Floats) -> Floats:
+    """block @ thin"""
+    out = padded_zeros(block.shape[0], thin.shape[1])
+    _gather(*csr_parts(block), padded(thin), out)
+    return out[:, : thin.shape[1]]
+
+
+def transposed_times(block: csr_array, thin: Floats) -> Floats:
+    """block.T @ thin"""
+    out = padded_zeros(block.shape[1], thin.shape[1])
+    _scatter(*csr_parts(block), padded(thin), out)
+    return out[:, : thin.shape[1]]
+
+
+def gram_times(block: csr_array, row_weights: Floats, thin: Floats) -> Floats:
+    """block.T @ diag(row_weights) @ block @ thin, in memory that does not grow with the rows."""
+    starts, columns, values = csr_parts(block)
+    wide, out = padded(thin), padded_zeros(*thin.shape)
+    for first in range(0, block.shape[0], _STRIP_ROWS):
+        strip = starts[first : first + _STRIP_ROWS + 1]
+        between = padded_zeros(len(strip) - 1, thin.shape[1])
+        _gather(strip, columns, values, wide, between)
+        between *= row_weights[first : first + _STRIP_ROWS, None].astype(np.float32)
+        _scatter(strip, columns, values, between, out)
+    return out[:, : thin.shape[1]]

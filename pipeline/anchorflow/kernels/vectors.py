@@ -1,0 +1,116 @@
+"""Sixteen float32 values as one Numba value.
+
+Rows of a topic matrix are short, and the compiler's own vectorizer spends most of such a loop in its scalar tail.
+Kernels therefore work on matrices padded to whole vectors (see `padding`), and step through a row by `WIDTH`.
+LLVM maps a vector onto the registers that the CPU has.
+"""
+
+import operator
+from collections.abc import Callable
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
+
+from anchorflow.kernels.padding import WIDTH
+
+_LLVM_VECTOR = ir.VectorType(ir.FloatType(), WIDTH)
+
+
+class _VectorType(types.Type):  # type: ignore[misc]
+    pass
+
+
+_VECTOR = _VectorType("float32x16")
+register_model(_VectorType)(lambda manager, kind: models.PrimitiveModel(manager, kind, _LLVM_VECTOR))
+
+
+def _instruction(typing: Callable[..., Any]) -> Callable[..., Any]:
+    compiled: Callable[..., Any] = intrinsic(typing)
+    return compiled
+
+
+def _address(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+    matrix = context.make_array(signature.args[0])(context, builder, arguments[0])
+    index = [context.cast(builder, arguments[axis], signature.args[axis], types.intp) for axis in (1, 2)]
+    pointer = cgutils.get_item_pointer(context, builder, signature.args[0], matrix, index)
+    return builder.bitcast(pointer, _LLVM_VECTOR.as_pointer())
+
+
+def _shuffle(builder: Any, vector: Any, places: list[int]) -> Any:
+    return builder.shuffle_vector(vector, vector, ir.Constant(ir.VectorType(ir.IntType(32), WIDTH), places))
+
+
+def _is_padded_matrix(kind: Any) -> bool:
+    return bool((kind.dtype, kind.ndim, kind.layout) == (types.float32, 2, "C"))
+
+
+@_instruction
+def load(_: Any, matrix: Any, row: Any, column: Any) -> Any:
+    """`matrix[row, column : column + WIDTH]`, unchecked."""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.load(_address(context, builder, signature, arguments), align=4)
+
+    return (_VECTOR(matrix, row, column), emit) if _is_padded_matrix(matrix) else None
+
+
+@_instruction
+def store(_: Any, matrix: Any, row: Any, column: Any, vector: Any) -> Any:
+    """`matrix[row, column : column + WIDTH] = vector`, unchecked."""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        builder.store(arguments[3], _address(context, builder, signature, arguments), align=4)
+
+    return (types.void(matrix, row, column, vector), emit) if _is_padded_matrix(matrix) else None
+
+
+@_instruction
+def spread(_: Any, number: Any) -> Any:
+    """One number in every place."""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        value = context.cast(builder, arguments[0], signature.args[0], types.float32)
+        first = builder.insert_element(ir.Constant(_LLVM_VECTOR, None), value, ir.IntType(32)(0))
+        return _shuffle(builder, first, [0] * WIDTH)
+
+    return _VECTOR(number), emit
+
+
+@_instruction
+def total(_: Any, vector: Any) -> Any:
+    """The sum of all places, always in the same order."""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        folded, half = arguments[0], WIDTH // 2
+        while half:
+            folded = builder.fadd(folded, _shuffle(builder, folded, [place ^ half for place in range(WIDTH)]))
+            half //= 2
+        return builder.extract_element(folded, ir.IntType(32)(0))
+
+    return types.float32(vector), emit
+
+
+@_instruction
+def larger(_: Any, left: Any, right: Any) -> Any:
+    """The larger of two vectors, place by place."""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.select(builder.fcmp_ordered(">", *arguments), *arguments)
+
+    return _VECTOR(left, right), emit
+
+
+def _define_arithmetic(operation: Callable[..., Any], instruction: str) -> None:
+    type_callable(operation)(lambda _: lambda left, right: _VECTOR if left == right == _VECTOR else None)
+    lower_builtin(operation, _VectorType, _VectorType)(
+        lambda context, builder, signature, arguments: getattr(builder, instruction)(*arguments, flags=["contract"])
+    )
+
+
+_define_arithmetic(operator.add, "fadd")
+_define_arithmetic(operator.sub, "fsub")
+_define_arithmetic(operator.mul, "fmul")
+_define_arithmetic(operator.truediv, "fdiv")
