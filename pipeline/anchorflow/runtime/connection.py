@@ -27,7 +27,7 @@ class ClusterFile(Options):
     class_name: str = Field(alias="class")
     args: list[Any] = Field(default_factory=list)
     kwargs: dict[str, Any] = Field(default_factory=dict)
-    scale: int | None = Field(None, ge=1)
+    scale: int | None = Field(default=None, ge=1)
     adapt: dict[str, Any] | None = None
     config: dict[str, Any] = Field(default_factory=dict)
 

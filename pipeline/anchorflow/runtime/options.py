@@ -8,10 +8,14 @@ from anchorflow.options import Options
 
 
 class ClusterOptions(Options):
-    workers: int | None = Field(None, ge=1, description="Parallel tasks of the embedded run; all cores by default.")
-    cluster: str | None = Field(None, description="A cluster file such as cluster.yaml, or a scheduler's address.")
+    workers: int | None = Field(
+        default=None, ge=1, description="Parallel tasks of the embedded run; all cores by default."
+    )
+    cluster: str | None = Field(
+        default=None, description="A cluster file such as cluster.yaml, or a scheduler's address."
+    )
     cluster_timeout: float = Field(
-        300.0, gt=0, description="Seconds to wait for the scheduler, or while the cluster has no worker."
+        default=300.0, gt=0, description="Seconds to wait for the scheduler, or while the cluster has no worker."
     )
 
     @model_validator(mode="after")

@@ -5,7 +5,7 @@ import time
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from contextvars import ContextVar
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, TypeVar
 
 from anchorflow.runtime.secrets import redact
@@ -22,8 +22,7 @@ SECONDS_BETWEEN_LINES = 30.0
 class _Stage:
     name: str
     bar: "Progress | None"
-    started: float = field(default_factory=time.perf_counter)
-    last_line: float = field(default_factory=time.perf_counter)
+    last_line: float
     inner_seconds: float = 0.0
 
 
@@ -37,13 +36,14 @@ def stage(name: str) -> Iterator[None]:
     """Show and time a stage of a job. A stage's recorded time leaves out the stages inside it."""
     outer = _stage.get()
     with nullcontext(outer.bar) if outer else _bar() as bar:
-        current = _Stage(name, bar)
+        started = time.perf_counter()
+        current = _Stage(name, bar, last_line=started)
         with _setting(_stage, current):
             if not bar:
                 note(f"{name} ...")
             show_tasks(0, None)
             yield
-        seconds = time.perf_counter() - current.started
+        seconds = time.perf_counter() - started
         note(f"{name}: {seconds:.1f} s")
     if outer:
         outer.inner_seconds += seconds

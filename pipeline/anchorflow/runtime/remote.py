@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from importlib import metadata
 from typing import Any
 
+from dask.highlevelgraph import HighLevelGraph
 from dask.typing import Key
 from distributed import Client, Future, KilledWorker, WorkerPlugin, wait
 
@@ -35,7 +36,9 @@ class Workers:
         return values
 
     def persist(self, graph: Graph, keys: list[Key]) -> Sequence[Any]:
-        futures: list[Future] = self.client.get(graph, keys, sync=False)
+        # Given a plain dict, the client would hash every argument of every task to name the graph.
+        layered = HighLevelGraph({"tasks": graph}, dependencies={"tasks": set()})
+        futures: list[Future] = self.client.get(layered, keys, sync=False)
         try:
             for future in futures:
                 self._await(future, len(graph))

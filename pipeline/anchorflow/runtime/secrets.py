@@ -2,7 +2,8 @@
 
 import re
 
-_USER_AND_PASSWORD = re.compile(r"(?<=://)(?:[^/\s:]*:[^/\s]*|[^/\s:]+)@")
+# Secret keys may hold slashes, so after a colon only a port number shows that a path has begun.
+_USER_AND_PASSWORD = re.compile(r"(?<=://)(?:[^/\s]*|[\w.%-]+:(?!\d+/|:)[^\s@]*)@")
 _QUERY = re.compile(r"(://[^\s?]*)\?[\w.%-]+=[^\s'\"]*")
 # In these URLs the part before "@" names a container, not a user.
 _CONTAINER_SCHEMES = ("abfs://", "abfss://", "az://", "wasb://", "wasbs://")

@@ -1,0 +1,176 @@
+import errno
+import os
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import pyarrow as pa
+import pytest
+
+from anchorflow.errors import InputError, RunError
+from anchorflow.runtime import retries, storage
+from anchorflow.runtime.lock import exclusive
+from tests.support.s3 import failure, s3_server
+
+
+@pytest.fixture(scope="module")
+def s3():
+    with s3_server() as server:
+        yield server
+
+
+@pytest.fixture(autouse=True)
+def no_pauses(monkeypatch):
+    monkeypatch.setattr(retries, "PAUSES", (0, 0, 0, 0))
+
+
+@pytest.fixture(params=["path", "file", "s3"])
+def root(request, tmp_path, s3):
+    return {"path": str(tmp_path), "file": f"file://{tmp_path}", "s3": s3.bucket()}[request.param]
+
+
+def test_files_are_written_listed_replaced_and_removed(root):
+    file = storage.join(root, "a", "b [1]*.bin")
+    neighbour = storage.join(root, "a", "b 1x.bin")
+    assert not storage.exists(file)
+    assert storage.list_names(storage.join(root, "a")) == []
+    storage.write_bytes(file, b"old")
+    storage.write_bytes(file, pa.py_buffer(b"new"))
+    storage.write_bytes(neighbour, b"")
+    storage.write_bytes(storage.join(root, "a", "deep", "c"), memoryview(b"c"))
+    assert storage.read_bytes(file) == storage.read_buffer(file).to_pybytes() == b"new"
+    assert storage.read_buffer(neighbour).size == 0
+    assert storage.list_names(storage.join(root, "a")) == ["b 1x.bin", "b [1]*.bin", "deep"]
+    storage.remove([file, file, storage.join(root, "a", "deep")])
+    assert storage.list_names(storage.join(root, "a")) == ["b 1x.bin"]
+    with pytest.raises(FileNotFoundError):
+        storage.read_buffer(file)
+
+
+def test_exactly_one_of_many_racing_creators_wins(root):
+    url = storage.join(root, "manifest.json")
+
+    def create(number):
+        try:
+            storage.create_bytes(url, b"%d" % number)
+        except FileExistsError:
+            return False
+        return True
+
+    with ThreadPoolExecutor(8) as pool:
+        won = list(pool.map(create, range(8)))
+    assert sum(won) == 1
+    assert storage.read_bytes(url) == b"%d" % won.index(True)
+
+
+def test_a_disk_that_fills_mid_write_leaves_the_old_file_and_nothing_else(tmp_path, monkeypatch):
+    storage.write_bytes(str(tmp_path / "file"), b"old")
+
+    def write_half(path, data):
+        with path.open("wb") as file:
+            file.write(data[: len(data) // 2])
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    monkeypatch.setattr(Path, "write_bytes", write_half)
+    with pytest.raises(OSError, match="No space"):
+        storage.write_bytes(str(tmp_path / "file"), b"new contents")
+    assert os.listdir(tmp_path) == ["file"]
+    assert (tmp_path / "file").read_bytes() == b"old"
+
+
+def test_server_errors_are_retried(s3):
+    url = storage.join(s3.bucket(), "file")
+    requests = []
+
+    def fail_two_in_three(request, serve):
+        requests.append(request.method)
+        return failure() if len(requests) % 3 else serve()
+
+    with s3.hooked(fail_two_in_three):
+        storage.write_bytes(url, b"data")
+        assert storage.exists(url)
+    assert requests == ["PUT"] * 3 + ["HEAD"] * 3
+
+
+def test_a_creation_whose_reply_was_lost_still_succeeds(s3):
+    url = storage.join(s3.bucket(), "file")
+
+    def lose_success(request, serve):
+        reply = serve()
+        return failure() if request.method == "PUT" and reply.status_code == 200 else reply
+
+    with s3.hooked(lose_success):
+        storage.create_bytes(url, b"mine")
+    assert storage.read_bytes(url) == b"mine"
+
+
+@pytest.mark.parametrize("call", [storage.exists, storage.list_names, storage.read_bytes])
+def test_a_store_that_is_down_is_not_taken_for_an_empty_one(s3, call):
+    url = storage.join(s3.bucket(), "file")
+    with s3.hooked(lambda request, serve: failure()), pytest.raises(RunError, match="failed 5 times at s3://"):
+        call(url)
+
+
+def test_a_refusal_is_not_retried(s3):
+    url = s3.bucket()
+    requests = []
+
+    def refuse(request, serve):
+        requests.append(request.method)
+        return failure(403, "AccessDenied")
+
+    with s3.hooked(refuse), pytest.raises(InputError, match=f"Cannot write to {url}"):
+        storage.check_workers_reach(url)
+    assert requests == ["PUT"]
+
+
+def test_a_mistyped_bucket_is_an_error_and_is_not_created(s3):
+    with pytest.raises(InputError, match="bucket does not exist"):
+        storage.check_workers_reach("s3://no-such-bucket/run")
+
+
+def test_an_unknown_scheme_is_bad_input_without_its_password():
+    with pytest.raises(InputError, match="Cannot open nosuch://host/x") as error:
+        storage.exists("nosuch://user:hunter2@host/x")
+    assert "hunter2" not in str(error.value)
+
+
+@pytest.mark.parametrize(
+    ("text", "shown"),
+    [
+        ("sftp://ann:p@ss@host/data", "sftp://host/data"),
+        ("https://token@host/a.parquet?X-Amz-Signature=abc&b=c", "https://host/a.parquet"),
+        ("cannot read 'https://host/a?sig=abc' now", "cannot read 'https://host/a' now"),
+        ("zip://*.csv::ftp://ann:pw@host/a.zip", "zip://*.csv::ftp://host/a.zip"),
+        ("s3://KEY:se/cr+et@bucket/run", "s3://bucket/run"),
+        ("s3://bucket/by=ann@example.org/part-?.parquet", None),
+        ("http://host:8080/by=ann@example.org/a.parquet", None),
+        ("abfs://container@account.dfs.core.windows.net/data", None),
+        ("/data/what?x=1", None),
+    ],
+)
+def test_redact_hides_credentials_and_nothing_else(text, shown):
+    assert storage.redact(text) == (shown or text)
+
+
+def test_a_second_job_is_refused_until_the_holder_dies(tmp_path):
+    program = "import sys; from anchorflow.runtime.lock import exclusive\nwith exclusive(sys.argv[1]): input('held\\n')"
+    (tmp_path / "part").write_text("")
+    with subprocess.Popen([sys.executable, "-c", program, tmp_path], stdin=-1, stdout=-1) as holder:
+        assert holder.stdout.readline() == b"held\n"
+        draft = tmp_path / f".half-written{storage.DRAFT}"
+        draft.write_text("")
+        assert storage.list_names(str(tmp_path)) == ["part"]
+        with pytest.raises(RunError, match="Another job is working in"), exclusive(str(tmp_path)):
+            pass
+        assert draft.exists()
+        holder.kill()
+    with exclusive(str(tmp_path)):
+        assert not draft.exists()
+
+
+def test_a_file_in_place_of_the_folder_is_bad_input(tmp_path):
+    (tmp_path / "file").write_text("")
+    with pytest.raises(InputError, match="Cannot write to"), exclusive(str(tmp_path / "file")):
+        pass
