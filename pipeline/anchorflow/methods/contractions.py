@@ -68,11 +68,6 @@ class DenseTensor:
         return np.ascontiguousarray(vectors.T, self.array.dtype)
 
 
-def slices_by_contraction(tensor: Tensor, directions: Floats) -> Slices:
-    """The slices of a tensor that is too large to form them."""
-    return lambda mode, vectors: tensor.contract(mode, directions, vectors)
-
-
 def image(tensor: Tensor, mode: int, factors: Sequence[Floats]) -> Floats:
     """One power step: contract the two other modes with their factors. A lone factor stands for all three."""
     first, second = (factors[other % len(factors)] for other in range(3) if other != mode)

@@ -1,55 +1,19 @@
 """Check a user's tensor (NumPy, `sparse` or Dask) and make it one that the solvers can contract."""
 
 import math
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from dask.delayed import Delayed
 
-from anchorflow.arrays import Floats, Integers
+from anchorflow.arrays import Floats
 from anchorflow.errors import InputError
-from anchorflow.kernels.triples import add_contraction
-from anchorflow.methods.contractions import DenseTensor, Slices, Tensor, slices_by_contraction
-from anchorflow.runtime.tasks import compute, persist, shared, task, tree_sum
+from anchorflow.methods.chunked_tensor import ChunkedTensor, SparseTensor
+from anchorflow.methods.contractions import DenseTensor, Tensor
+from anchorflow.runtime.tasks import persist, shared, task
 
 MOST_DENSE_ENTRIES = 256**3
 _SYMMETRY_TOLERANCE = 1e-6
-
-
-@dataclass(frozen=True)
-class SparseTensor:
-    """One sparse block: three rows of coordinates, and the values at them."""
-
-    coordinates: Integers
-    values: Floats
-    shape: tuple[int, ...]
-
-    def contract(self, mode: int, first: Floats, second: Floats) -> Floats:
-        result = np.zeros((self.shape[mode], first.shape[1]))
-        places = [self.coordinates[place] for place in (mode, *_other_modes(mode))]
-        first, second = np.ascontiguousarray(first), np.ascontiguousarray(second)
-        add_contraction(places[0], places[1], places[2], self.values, first, second, result)
-        return result
-
-
-@dataclass(frozen=True)
-class ChunkedTensor:
-    """Blocks that stay on the workers, each with the index of its corner. A contraction is a map and a sum."""
-
-    blocks: list[tuple[Delayed, tuple[int, ...]]]
-    shape: tuple[int, ...]
-    symmetric: bool
-    in_memory = False
-
-    def contract(self, mode: int, first: Floats, second: Floats) -> Floats:
-        vectors = shared((first, second))
-        parts = [task(_contract_block, block, corner, mode, self.shape[mode], vectors) for block, corner in self.blocks]
-        result: Floats = compute(tree_sum(parts))
-        return result
-
-    def slices(self, directions: Floats) -> Slices:
-        return slices_by_contraction(self, directions)
 
 
 def as_tensor(array: Any) -> Tensor:
@@ -99,17 +63,3 @@ def _is_symmetric(tensor: Tensor) -> bool:
     first, second = np.random.default_rng(0).standard_normal((2, tensor.shape[0], 2))
     reference, *others = (tensor.contract(mode, first, second) for mode in range(3))
     return all(np.abs(other - reference).max() <= _SYMMETRY_TOLERANCE * np.abs(reference).max() for other in others)
-
-
-def _contract_block(
-    block: DenseTensor | SparseTensor, corner: tuple[int, ...], mode: int, size: int, vectors: tuple[Floats, Floats]
-) -> Floats:
-    spans = [slice(start, start + length) for start, length in zip(corner, block.shape, strict=True)]
-    first, second = (matrix[spans[other]] for matrix, other in zip(vectors, _other_modes(mode), strict=True))
-    result = np.zeros((size, first.shape[1]))
-    result[spans[mode]] = block.contract(mode, first, second)
-    return result
-
-
-def _other_modes(mode: int) -> list[int]:
-    return [other for other in range(3) if other != mode]

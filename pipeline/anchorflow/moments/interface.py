@@ -9,6 +9,9 @@ from anchorflow.arrays import Floats
 Weighting = Literal["presence", "counts"]
 Form = Literal["stored", "factored"]
 
+# Above this rank, the projected third moment is contracted without being formed.
+MOST_FORMED_RANK = 256
+
 
 class Moments(Protocol):
     """Q is the words-by-words second moment and E3 the third, over distinct token positions; each sums to 1.
