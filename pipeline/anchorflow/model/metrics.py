@@ -1,0 +1,71 @@
+"""Measures of topic quality. Those that read documents are a sum over blocks and a final step."""
+
+import numpy as np
+from scipy.sparse import csr_array
+
+from anchorflow.arrays import Floats, Integers
+
+# Coherence and diversity are quoted for each topic's ten likeliest words.
+TOP_WORDS = 10
+
+
+def pair_counts(counts: csr_array, words: Integers) -> Integers:
+    """Count a block's documents for each pair of a topic's `words` (topics x at most TOP_WORDS).
+
+    The result is 3 x topics x words x words, and adds over blocks: the documents with both words, those with
+    the first, and all that were counted.
+    """
+    n_topics, n_words = words.shape
+    histogram = _word_set_histogram(counts, words)
+    holds = (np.arange(histogram.shape[1])[:, None] >> np.arange(n_words)) & 1
+    holds_both = (holds[:, :, None] & holds[:, None, :]).reshape(len(holds), -1)
+    both = (histogram.astype(float) @ holds_both.astype(float)).astype(np.int64).reshape(n_topics, n_words, n_words)
+    first = np.broadcast_to(np.diagonal(both, axis1=1, axis2=2)[:, :, None], both.shape)
+    return np.stack([both, first, np.full_like(both, counts.shape[0])])
+
+
+def _word_set_histogram(counts: csr_array, words: Integers) -> Integers:
+    """Topics x subsets: how many documents hold exactly that subset of the topic's words, as a bit mask."""
+    n_topics, n_words = words.shape
+    topic, place = np.indices(words.shape, dtype=np.int32).reshape(2, -1)
+    bits = csr_array(
+        ((1 << place).astype(np.int16), (words.ravel().astype(np.int32), topic)), shape=(counts.shape[1], n_topics)
+    )
+    present = csr_array(((counts.data > 0).astype(np.int16), counts.indices, counts.indptr), shape=counts.shape)
+    masks = present @ bits
+    cells = (masks.indices << n_words) + masks.data
+    return np.bincount(cells, minlength=n_topics << n_words).reshape(n_topics, -1)
+
+
+def npmi(pairs: Integers) -> Floats:
+    """Each topic's coherence from summed `pair_counts`: -1 if its words never meet, 0 by chance, 1 if never apart.
+
+    Where some pairs were counted in fewer documents than others, they weigh less.
+    """
+    first, second = np.triu_indices(pairs.shape[2], 1)
+    both, with_first, counted = pairs[:, :, first, second].astype(float)
+    with_second = pairs[1][:, second, first]
+    with np.errstate(divide="ignore", invalid="ignore"):
+        scores = np.log(both * counted / (with_first * with_second)) / np.log(counted / both)
+    scores = np.select([both == 0, both == counted], [-1.0, 1.0], scores)
+    coherence: Floats = (scores * counted).sum(axis=1) / np.maximum(counted.sum(axis=1), 1)
+    return coherence
+
+
+def diversity(words: Integers) -> float:
+    """The share of the topics' `words` (topics x count) that are distinct."""
+    return len(np.unique(words)) / words.size
+
+
+def nmi(table: Integers) -> float:
+    """Normalized mutual information of a table of document counts, such as labels x main topics.
+
+    It is divided by the mean of the two entropies. Tables add over blocks.
+    """
+    entropies = _entropy(table.sum(axis=0)) + _entropy(table.sum(axis=1))
+    return max(0.0, 2 * (entropies - _entropy(table)) / entropies) if entropies > 0 else 1.0
+
+
+def _entropy(counts: Integers) -> float:
+    shares = counts[counts > 0] / counts.sum()
+    return float(-(shares * np.log(shares)).sum())

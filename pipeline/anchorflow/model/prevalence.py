@@ -1,0 +1,77 @@
+"""The mean topic weight of the documents in each period or group, with confidence intervals."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.sparse import csr_array
+
+from anchorflow.arrays import Array, Floats, Integers
+
+_NORMAL_QUANTILE = 1.959964
+
+# How much a cell's spread leans on the other cells', in units of summed variance. Tiny cells then get an honest
+# interval even when none of their documents is about the topic, and large cells speak for themselves.
+_POOLED_WEIGHT = 5.0
+
+
+@dataclass(frozen=True)
+class WeightSums:
+    """Sums over the documents of each cell: a period, or a group."""
+
+    keys: Array
+    documents: Integers
+    weights: Floats
+    """Cells x topics."""
+    squares: Floats
+    """Cells x topics."""
+
+    @classmethod
+    def of(cls, keys: Array, mixes: Floats) -> "WeightSums":
+        """From one key and one mix for each document."""
+        weights = mixes.astype(np.float64)
+        return cls(keys, np.ones(len(keys), np.int64), weights, weights**2).regrouped(keys)
+
+    @classmethod
+    def merged(cls, parts: Sequence["WeightSums"]) -> "WeightSums":
+        columns = zip(*((part.keys, part.documents, part.weights, part.squares) for part in parts), strict=True)
+        stacked = cls(*map(np.concatenate, columns))
+        return stacked.regrouped(stacked.keys)
+
+    def regrouped(self, keys: Array) -> "WeightSums":
+        """Give each cell a new key, and add up the cells that share one. Keys come out sorted."""
+        distinct, cell = np.unique(keys, return_inverse=True)
+        member = csr_array((np.ones_like(cell), (cell, np.arange(len(cell)))), shape=(len(distinct), len(cell)))
+        return WeightSums(distinct, member @ self.documents, member @ self.weights, member @ self.squares)
+
+
+@dataclass(frozen=True)
+class Prevalence:
+    """Each array is cells x topics."""
+
+    mean: Floats
+    low: Floats
+    high: Floats
+
+
+def prevalence(sums: WeightSums) -> Prevalence:
+    """Means with 95% Wilson intervals, which stay within 0 and 1 and lean the way that rare topics need.
+
+    Weights vary less than coin flips of the same mean, so each cell counts as more flips than it has documents.
+    """
+    documents = sums.documents[:, None]
+    mean = np.clip(sums.weights / documents, 0, 1)
+    slack = _NORMAL_QUANTILE**2 * _dispersion(sums, mean) / documents
+    centre = (mean + slack / 2) / (1 + slack)
+    margin = np.sqrt(slack * mean * (1 - mean) + slack**2 / 4) / (1 + slack)
+    return Prevalence(mean, np.clip(centre - margin, 0, mean), np.clip(centre + margin, mean, 1))
+
+
+def _dispersion(sums: WeightSums, mean: Floats) -> Floats:
+    """The variance of the weights, as a share of that of coin flips with the same mean."""
+    spread = np.maximum(sums.squares - sums.weights * mean, 0)
+    coin_spread = (sums.documents[:, None] - 1) * mean * (1 - mean)
+    # With nothing to go on, one imagined document makes this the coin's own variance, the largest possible.
+    pooled = (spread.sum(axis=0) + 0.25) / (coin_spread.sum(axis=0) + 0.25)
+    dispersion: Floats = (spread + _POOLED_WEIGHT * pooled) / (coin_spread + _POOLED_WEIGHT)
+    return dispersion

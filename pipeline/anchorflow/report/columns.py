@@ -1,0 +1,156 @@
+"""The time and group columns: check them before a job's long stages, and read them for each piece."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from anchorflow.arrays import Array
+from anchorflow.corpus.options import ReadOptions
+from anchorflow.corpus.pieces import Piece
+from anchorflow.corpus.reading import read_piece
+from anchorflow.errors import InputError
+from anchorflow.model.periods import period_starts
+from anchorflow.report.dates import RIVAL_FORMATS, fitting_formats, open_dates, read_days, unreadable
+from anchorflow.report.options import ReportOptions
+from anchorflow.runtime.progress import stage
+from anchorflow.runtime.tasks import compute, shared, task, tree_reduce
+
+MOST_GROUPS = 2000
+MOST_PERIODS = 4000
+LONGEST_GROUP_NAME = 300
+
+
+class Columns(NamedTuple):
+    """A value for each row of a piece, or None for a column that was not asked for."""
+
+    days: Array | None
+    """NaT where missing."""
+    groups: Array | None
+    """Empty where missing."""
+
+
+def check_columns(pieces: Sequence[Piece], reading: ReadOptions, options: ReportOptions) -> ReportOptions:
+    """Read only these columns and refuse what would fail later. The answer holds the date format that was found."""
+    if not options.time_column and (options.date_format or options.period != "auto"):
+        raise InputError("--date-format and --period describe a time column. Name it with --time-column.")
+    if not pieces or not (options.time_column or options.by):
+        return options
+    with stage("Checking columns"):
+        if options.time_column and not options.date_format:
+            options = options.model_copy(update={"date_format": _find_date_format(pieces, reading, options)})
+        settings = shared(reading), shared(options)
+        seen = [task(_distinct_values, piece, *settings) for piece in pieces]
+        periods, _ = compute(tree_reduce(_merge_distinct, seen))
+    if len(periods) > MOST_PERIODS:
+        raise InputError(
+            f"--period {options.period} cuts {options.time_column!r} into over {MOST_PERIODS:,} periods. "
+            "Choose a longer one, or auto."
+        )
+    return options
+
+
+def read_columns(piece: Piece, reading: ReadOptions, options: ReportOptions) -> Columns:
+    days = groups = None
+    if options.time_column:
+        with _column(piece, reading, options.time_column, "--time-column") as values:
+            days = read_days(values, options.date_format)
+    if options.by:
+        with _column(piece, reading, options.by, "--by") as values:
+            groups = _group_names(values)
+    return Columns(days, groups)
+
+
+@contextmanager
+def _column(piece: Piece, reading: ReadOptions, name: str, flag: str) -> Iterator[pa.Array]:
+    """Yield a column, and say where it came from in any error about its values."""
+    chunks = [batch.column(name) for batch in read_piece(piece, reading, extra=[name], text=False)]
+    chunks = [chunk.dictionary_decode() if pa.types.is_dictionary(chunk.type) else chunk for chunk in chunks]
+    if len({chunk.type for chunk in chunks}) > 1:
+        chunks = [chunk.cast(pa.large_string()) for chunk in chunks]
+    values = pa.concat_arrays(chunks or [pa.nulls(0)])
+    place = f"{flag} {name!r} in {piece.origin}"
+    try:
+        yield values
+    except InputError as error:
+        raise InputError(f"{place}: {error}") from error
+    except (pa.ArrowInvalid, pa.ArrowNotImplementedError) as error:
+        raise InputError(f"{place} cannot be read from {values.type} ({error}). Choose another column.") from error
+
+
+def _group_names(values: pa.Array) -> Array:
+    if pa.types.is_floating(values.type):
+        values = pc.if_else(pc.is_nan(values), None, values)
+    encoded = pc.cast(values, pa.large_string()).fill_null("").dictionary_encode()
+    if (pc.max(pc.utf8_length(encoded.dictionary)).as_py() or 0) > LONGEST_GROUP_NAME:
+        raise InputError(f"a value has over {LONGEST_GROUP_NAME} characters. Choose a column of short labels.")
+    _require_few_groups(len(encoded.dictionary))
+    names: Array = np.array(encoded.dictionary.to_pylist(), np.str_)[encoded.indices.to_numpy()]
+    return names
+
+
+def _require_few_groups(count: int) -> None:
+    if count > MOST_GROUPS:
+        raise InputError(f"there are over {MOST_GROUPS:,} groups. Give --by a column with fewer distinct values.")
+
+
+def _distinct_values(piece: Piece, reading: ReadOptions, options: ReportOptions) -> tuple[Array, Array]:
+    days, groups = read_columns(piece, reading, options)
+    # An automatic period is never too fine, so its days need not be kept.
+    if days is None or options.period == "auto":
+        days = np.empty(0, "datetime64[D]")
+    periods = period_starts(days[~np.isnat(days)], "day" if options.period == "auto" else options.period)
+    return np.unique(periods), np.unique(np.empty(0, np.str_) if groups is None else groups)
+
+
+def _merge_distinct(parts: list[tuple[Array, Array]]) -> tuple[Array, Array]:
+    periods, groups = (np.unique(np.concatenate(column)) for column in zip(*parts, strict=True))
+    _require_few_groups(len(groups))
+    return periods, groups
+
+
+@dataclass(frozen=True)
+class _Evidence:
+    formats: frozenset[str]
+    """The rival formats that read every value so far."""
+    example: str | None
+    """A value that needs one of them."""
+
+
+def _find_date_format(pieces: Sequence[Piece], reading: ReadOptions, options: ReportOptions) -> str | None:
+    column = options.time_column
+    found: _Evidence = compute(
+        tree_reduce(_merge_evidence, [task(_evidence, p, shared(reading), column) for p in pieces])
+    )
+    if found.example is None:
+        return None
+    if not found.formats:
+        raise InputError(
+            f"--time-column {column!r} writes dates such as {found.example!r} in more than one order of day, month "
+            "and year, or holds one that does not exist. Give --date-format to see the first value that breaks it."
+        )
+    if len(found.formats) > 1:
+        choices = " or ".join(f"--date-format {rival}" for rival in RIVAL_FORMATS if rival in found.formats)
+        raise InputError(
+            f"--time-column {column!r} is ambiguous: nothing in it shows which part of {found.example!r} is the day "
+            f"and which the month. Give {choices}."
+        )
+    return min(found.formats)
+
+
+def _evidence(piece: Piece, reading: ReadOptions, column: str) -> _Evidence:
+    with _column(piece, reading, column, "--time-column") as values:
+        texts = open_dates(values)
+        formats = fitting_formats(texts)
+        if not formats and (stray := next((text for text in texts if not fitting_formats([text])), None)):
+            raise unreadable(stray, None)
+    return _Evidence(frozenset(formats), texts[0] if texts else None)
+
+
+def _merge_evidence(parts: list[_Evidence]) -> _Evidence:
+    example = next((part.example for part in parts if part.example), None)
+    return _Evidence(frozenset.intersection(*(part.formats for part in parts)), example)

@@ -1,0 +1,151 @@
+"""Everything that the page shows, as plain values. Lists of topics are in order of share, largest first."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from anchorflow.arrays import Array, Floats, Integers
+from anchorflow.methods.topics import Topics
+from anchorflow.model.metrics import TOP_WORDS, diversity, npmi
+from anchorflow.model.model import Model
+from anchorflow.model.periods import fitting_unit, period_label, period_starts
+from anchorflow.model.prevalence import WeightSums, prevalence
+from anchorflow.model.words import DEFAULT_RELEVANCE, POOL_SIZE, likeliest_words, relevance_order, word_frequencies
+from anchorflow.report import layout
+from anchorflow.report.digest import Digest
+from anchorflow.report.examples import Example, clipped
+from anchorflow.report.flags import Signs, flags
+
+MOST_PERIODS_SHOWN = 300
+MOST_GROUPS_SHOWN = 60
+
+_SLIDER_STEPS = 10
+_WORDS_SHOWN = 15
+_RELATED_SHOWN = 4
+_LABEL_LENGTH = 80
+
+
+def page_content(model: Model, digest: Digest, examples: Sequence[Example]) -> dict[str, Any]:
+    order = np.argsort(-model.shares, kind="stable")
+    pool = likeliest_words(model.components, POOL_SIZE)
+    frequencies = word_frequencies(model.components, model.shares)
+    signs = _signs(model, digest, np.unique(pool), frequencies)
+    are_topics = isinstance(model.fitted, Topics)
+    # Causes are independent by assumption, so only their symptoms can relate them.
+    similarity = layout.correlations(model.fitted.moments) if isinstance(model.fitted, Topics) else signs.word_cosines
+    noun = "topic" if are_topics else "cause"
+    identities = _identities(model)
+    spellings, words = _words(model, pool, frequencies)
+    topics = [
+        {
+            **identities[topic],
+            **words[topic],
+            "coherence": round(float(signs.coherence[topic]), 3),
+            "leading": int(digest.leading[topic]),
+            "unscored": digest.n_scored - int(digest.offered[topic]),
+            "flags": list(flags(signs, topic, noun)),
+            "related": _related(similarity, topic, digest.topic_ids),
+            "examples": [example._asdict() for example in examples if example.topic == digest.topic_ids[topic]],
+        }
+        for topic in order
+    ]
+    similarity = similarity[order][:, order]
+    return {
+        "noun": noun,
+        "row": "document" if are_topics else "record",
+        "term": "word" if are_topics else "symptom",
+        "rows": digest.n_rows,
+        "scored": digest.n_scored,
+        "vocabulary": len(model.words),
+        "coherence": float(signs.coherence.mean()),
+        "diversity": diversity(pool[:, :TOP_WORDS]),
+        "slider": {"steps": _SLIDER_STEPS, "start": round((1 - DEFAULT_RELEVANCE) * _SLIDER_STEPS)},
+        "spellings": spellings,
+        "topics": topics,
+        "circles": _rounded(layout.circles(similarity, model.shares[order])),
+        "tree": [(left, right, round(height, 3)) for left, right, height in layout.tree(similarity)],
+        "trends": _trends(digest, order),
+        "groups": _groups(digest, order),
+    }
+
+
+def _identities(model: Model) -> list[dict[str, Any]]:
+    return [
+        {"id": id_, "name": model.names.get(id_), "anchor": anchor and clipped(anchor, _LABEL_LENGTH), "share": share}
+        for id_, anchor, share in zip(model.topic_ids.tolist(), model.anchors, model.shares.tolist(), strict=True)
+    ]
+
+
+def _signs(model: Model, digest: Digest, top_words: Integers, frequencies: Floats) -> Signs:
+    rows = np.vstack([model.components[:, top_words], frequencies[top_words]])
+    cosines = layout.cosines((rows @ rows.T).astype(np.float64))
+    return Signs(
+        digest.topic_ids, cosines[:-1, :-1], cosines[-1, :-1], npmi(digest.pairs), digest.leading, digest.offered
+    )
+
+
+def _words(model: Model, pool: Integers, frequencies: Floats) -> tuple[list[str], list[dict[str, Any]]]:
+    """The spellings in use, and for each topic: its words as positions among them, and their order at each step."""
+    used, positions = np.unique(pool, return_inverse=True)
+    in_topic = np.take_along_axis(model.components, pool, axis=1)
+    relevances = [1 - step / _SLIDER_STEPS for step in range(_SLIDER_STEPS + 1)]
+    orders = np.stack([relevance_order(in_topic, frequencies[pool], value) for value in relevances], axis=1)
+    # In parts per million: whole numbers are the shortest in JSON.
+    weights = np.rint(in_topic * 1e6).astype(int)
+    present = np.maximum((in_topic > 0).sum(axis=1), 1)
+    topics = [
+        {
+            "words": positions[topic, :count].tolist(),
+            "weights": weights[topic, :count].tolist(),
+            "orders": orders[topic, :, : min(count, _WORDS_SHOWN)].tolist(),
+        }
+        for topic, count in enumerate(present)
+    ]
+    return [clipped(model.words[word], _LABEL_LENGTH) for word in used.tolist()], topics
+
+
+def _related(similarity: Floats, topic: int, ids: Integers) -> list[tuple[int, float]]:
+    nearest = [other for other in np.argsort(-similarity[topic], kind="stable")[: _RELATED_SHOWN + 1] if other != topic]
+    pairs = [(int(ids[other]), round(float(similarity[topic, other]), 2)) for other in nearest[:_RELATED_SHOWN]]
+    return [(other, value) for other, value in pairs if value > 0]
+
+
+def _trends(digest: Digest, order: Integers) -> dict[str, Any] | None:
+    sums = digest.by_period
+    if not len(sums.keys):
+        return None
+    unit = fitting_unit(sums.keys, digest.shown_unit, MOST_PERIODS_SHOWN)
+    sums = sums.regrouped(period_starts(sums.keys, unit))
+    return {
+        "unit": unit,
+        "labels": [period_label(start, unit) for start in sums.keys.tolist()],
+        "days": sums.keys.astype(int).tolist(),
+        **_estimates(sums, np.arange(len(sums.keys)), order),
+    }
+
+
+def _groups(digest: Digest, order: Integers) -> dict[str, Any] | None:
+    sums = digest.by_group
+    if not len(sums.keys):
+        return None
+    largest = np.sort(np.argsort(-sums.documents, kind="stable")[:MOST_GROUPS_SHOWN])
+    return {
+        "count": len(sums.keys),
+        "labels": [clipped(name, _LABEL_LENGTH) for name in sums.keys[largest].tolist()],
+        **_estimates(sums, largest, order),
+    }
+
+
+def _estimates(sums: WeightSums, cells: Integers, order: Integers) -> dict[str, Any]:
+    """`mean`, `low` and `high` are topics x cells."""
+    return {
+        "documents": sums.documents[cells].tolist(),
+        "covered": int(sums.documents.sum()),
+        "overall": _rounded(sums.weights.sum(axis=0)[order] / sums.documents.sum()),
+        **{name: _rounded(values[cells].T[order]) for name, values in vars(prevalence(sums)).items()},
+    }
+
+
+def _rounded(values: Array) -> Any:
+    return np.round(values.astype(np.float64), 4).tolist()

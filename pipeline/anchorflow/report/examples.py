@@ -1,0 +1,80 @@
+"""Fetch the opening words of a few distinct documents for each topic."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from anchorflow.arrays import Integers
+from anchorflow.corpus.options import ReadOptions
+from anchorflow.corpus.pieces import Piece
+from anchorflow.corpus.reading import read_piece
+from anchorflow.report.digest import Digest
+from anchorflow.report.shortlist import EXAMPLES_SHOWN, worth_fetching
+from anchorflow.runtime.tasks import compute, shared, task
+
+EXCERPT_LENGTH = 320
+_ID_LENGTH = 100
+_NEARLY_THE_SAME = 0.6
+
+
+class Example(NamedTuple):
+    topic: int
+    """The topic's id."""
+    document: str
+    """The document's id."""
+    weight: float
+    excerpt: str
+
+
+def fetch_examples(digest: Digest, pieces: Sequence[Piece], reading: ReadOptions) -> list[Example]:
+    candidates = worth_fetching(digest.shortlist)
+    by_key = {piece.key.encode(): piece for piece in pieces}
+    options = shared(reading)
+    openings = compute(
+        {
+            key: task(_read_openings, by_key[key], options, candidates["row"][candidates["piece"] == key])
+            for key in np.unique(candidates["piece"]).tolist()
+        }
+    )
+    chosen: list[list[Example]] = [[] for _ in digest.topic_ids]
+    for key, topic, row, weight, _ in candidates.tolist():
+        document, excerpt = openings[key][row]
+        examples = chosen[topic]
+        if len(examples) < EXAMPLES_SHOWN and not any(_alike(excerpt, other.excerpt) for other in examples):
+            examples.append(
+                Example(topic=int(digest.topic_ids[topic]), document=document, weight=round(weight, 3), excerpt=excerpt)
+            )
+    return [example for examples in chosen for example in examples]
+
+
+def _read_openings(piece: Piece, reading: ReadOptions, rows: Integers) -> dict[int, tuple[str, str]]:
+    """The id and the excerpt of each of these rows."""
+    openings = {}
+    start = 0
+    for batch in read_piece(piece, reading):
+        ids, texts = batch.column("id"), batch.column("text")
+        for row in rows[(rows >= start) & (rows < start + len(batch))].tolist():
+            text = texts[row - start].as_py()
+            if isinstance(text, list):
+                text = (", " if reading.items else " ").join(filter(None, text))
+            openings[row] = clipped(str(ids[row - start].as_py()), _ID_LENGTH), clipped(text, EXCERPT_LENGTH)
+        start += len(batch)
+        if len(openings) == len(rows):
+            break
+    return openings
+
+
+def clipped(text: str, length: int) -> str:
+    """The text on one line, cut to about this length, between words where it has spaces."""
+    line = " ".join(text.split(maxsplit=length)[:length])
+    if len(line) <= length:
+        return line
+    space = line.rfind(" ", length * 4 // 5, length)
+    return line[: space if space > 0 else length] + "…"
+
+
+def _alike(first: str, second: str) -> bool:
+    # Runs of characters, because not every script has spaces.
+    ours, theirs = ({text[at : at + 5] for at in range(max(1, len(text) - 4))} for text in (first, second))
+    return len(ours & theirs) >= _NEARLY_THE_SAME * min(len(ours), len(theirs))

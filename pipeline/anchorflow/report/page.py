@@ -1,0 +1,72 @@
+"""Fill in the template: one HTML file that needs nothing else."""
+
+import base64
+import hashlib
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path, PurePosixPath
+
+from anchorflow.model.model import Model
+from anchorflow.report.content import page_content
+from anchorflow.report.digest import Digest
+from anchorflow.report.examples import Example
+from anchorflow.report.options import ReportOptions
+
+_ASSETS = Path(__file__).with_name("assets")
+_STYLES = ("page.css", "charts.css")
+# They share one scope, in this order.
+_SCRIPTS = ("basics.js", "charts.js", "relations.js", "prevalence.js", "detail.js", "controls.js")
+
+
+@dataclass(frozen=True)
+class Provenance:
+    """Where a version of a model came from."""
+
+    corpus: str
+    facts: Mapping[str, str] = field(default_factory=dict)
+    """Shown as they are."""
+    drift: Mapping[int, float] = field(default_factory=dict)
+    """By topic id: how far its words moved since the last version, from 0 to 1."""
+    added: Sequence[int] = ()
+    retired: Sequence[int] = ()
+    themes: Sequence[Sequence[str]] = ()
+    """The words of each theme that the topics fail to explain."""
+
+    @property
+    def title(self) -> str:
+        """The corpus's last name that is no pattern. The rest of its path is not for a page that travels."""
+        names = [name for name in PurePosixPath(self.corpus.replace("\\", "/")).parts if not set(name) & set("*?[")]
+        return names[-1] if names else "Corpus"
+
+    @property
+    def has_changes(self) -> bool:
+        return bool(self.drift or self.added or self.retired or self.themes)
+
+
+def render_report(
+    model: Model, digest: Digest, examples: Sequence[Example], options: ReportOptions, provenance: Provenance
+) -> str:
+    # Workers import this package too, and never render.
+    from jinja2 import Environment, FileSystemLoader, StrictUndefined
+
+    environment = Environment(
+        loader=FileSystemLoader(_ASSETS), autoescape=True, undefined=StrictUndefined, trim_blocks=True
+    )
+    environment.policies["json.dumps_kwargs"] = {"separators": (",", ":"), "ensure_ascii": False, "allow_nan": False}
+    environment.filters.update(number="{:,}".format, percent="{:.1%}".format)
+    content = page_content(model, digest, examples)
+    content.update(excerpts=options.excerpts, by=options.by, drift=dict(provenance.drift))
+    script = _joined(_SCRIPTS)
+    return environment.get_template("page.html").render(
+        page=content,
+        version=model.version,
+        options=options,
+        provenance=provenance,
+        style=_joined(_STYLES),
+        script=script,
+        script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
+    )
+
+
+def _joined(names: Sequence[str]) -> str:
+    return "\n".join((_ASSETS / name).read_text(encoding="utf-8") for name in names)
