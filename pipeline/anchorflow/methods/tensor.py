@@ -28,9 +28,11 @@ from anchorflow.runtime.memory import cluster_bytes
 from anchorflow.runtime.progress import note
 from anchorflow.runtime.tasks import compute, persist, shared, task
 
-_CONCENTRATIONS = np.geomspace(0.02, 100, 1000)
-# Where the search starts, and the answer for two topics, whose third moment fits any concentration.
+_CONCENTRATIONS = np.geomspace(0.02, 100, 600)
+# Where the search starts. It is also the answer if every concentration fits, as with two topics, or if none does.
 _PLAIN_CONCENTRATION = 1.0
+# Shares that cannot reach this total mean text that is more skewed than any Dirichlet.
+_LEAST_TOTAL_SHARE = 0.95
 _POLISH_STEPS = 6
 # Small corpora run out of positive eigenvalues, and whitening divides by their roots.
 _LEAST_EIGENVALUE = 1e-6
@@ -156,9 +158,11 @@ def _distances(skews: Floats, concentration: float) -> Floats:
 
 
 def _fitting_concentration(skews: Floats) -> float:
-    """The first concentration at which the shares implied by the skews no longer sum to more than 1."""
-    fitting = (a for a in _CONCENTRATIONS if np.sum(1 / (1 + _distances(skews, a) ** 2)) <= 1)
-    return float(next(fitting, _PLAIN_CONCENTRATION))
+    """The concentration at which the shares implied by the skews sum to 1, if there is one."""
+    totals = np.array([np.sum(1 / (1 + _distances(skews, concentration) ** 2)) for concentration in _CONCENTRATIONS])
+    if totals[0] < _LEAST_TOTAL_SHARE or totals.min() > 1:
+        return _PLAIN_CONCENTRATION
+    return float(_CONCENTRATIONS[np.argmax(totals <= 1)])
 
 
 def _unwhiten(spectrum: Spectrum, row_sums: Floats, corners: Floats) -> Floats:
