@@ -1,0 +1,49 @@
+"""JSON Lines, or one JSON array of objects."""
+
+import shutil
+from collections.abc import Iterator
+
+import duckdb
+import pyarrow as pa
+from duckdb.sqltypes import VARCHAR, DuckDBPyType
+
+from anchorflow.corpus.columns import folded
+from anchorflow.corpus.formats.duck import parse_error, scratch_database, stream
+from anchorflow.corpus.limits import MOST_DOCUMENT_BYTES
+from anchorflow.corpus.options import ReadOptions
+from anchorflow.corpus.shards import Shard, open_text
+
+_READ = "read_json($path, format = $format, records = true, maximum_object_size = $size, {})"
+_FROM_ALL_ROWS = "sample_size = -1, map_inference_threshold = -1, field_appearance_threshold = 0"
+
+
+def read_json_lines(shard: Shard, options: ReadOptions) -> Iterator[pa.RecordBatch]:
+    with scratch_database() as (connection, copy):
+        with open_text(shard, options.encoding) as text, copy.open("w", encoding="utf-8", newline="") as target:
+            top = text.read(4096)
+            target.write(top)
+            shutil.copyfileobj(text, target)
+        if top.strip() in ("", "[]") and len(top) < 4096:
+            return
+        layout: dict[str, object] = {
+            "path": str(copy),
+            "format": "array" if top.lstrip().startswith("[") else "unstructured",
+            "size": min(copy.stat().st_size + 1, MOST_DOCUMENT_BYTES),
+        }
+        try:
+            found = connection.execute(f"FROM {_READ.format(_FROM_ALL_ROWS)} LIMIT 0", layout).description
+        except (duckdb.InvalidInputException, duckdb.BinderException) as error:
+            raise parse_error(error, copy, "Give one JSON object on each line.") from None
+        id_name = folded(options.id_column or "id").rpartition(".")[2]
+        columns = {name: str(_as_typed(name, guess, id_name)) for name, guess, *_ in found}
+        yield from stream(connection, f"FROM {_READ.format('columns = $columns')}", layout | {"columns": columns})
+
+
+def _as_typed(name: str, guess: DuckDBPyType, id_name: str) -> DuckDBPyType:
+    """Undo the guesses that change a value: dates and UUIDs seen in strings, and long ids rounded to floats."""
+    if guess.id == "struct":
+        return duckdb.struct_type({field: _as_typed(field, inner, id_name) for field, inner in guess.children})
+    if guess.id == "list":
+        return duckdb.list_type(_as_typed(name, guess.children[0][1], id_name))
+    exact = guess.id in ("boolean", "bigint", "ubigint") or (guess.id == "double" and folded(name) != id_name)
+    return guess if exact else VARCHAR

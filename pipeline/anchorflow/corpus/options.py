@@ -1,0 +1,51 @@
+"""How a corpus is read."""
+
+import codecs
+import io
+from typing import Any, Literal, TypeAlias
+
+from pydantic import Field, field_validator
+
+from anchorflow.corpus.conditions import parse_filter
+from anchorflow.options import Options
+
+Format: TypeAlias = Literal["parquet", "csv", "jsonl", "text", "lines", "uci", "mtx"]
+
+
+class ReadOptions(Options):
+    text_column: tuple[str, ...] = Field(
+        ("text",),
+        min_length=1,
+        description="The column of text or of token lists. Several are joined; a.b names a nested field.",
+    )
+    id_column: str | None = Field(
+        None, description="The column of ids. By default `id`, or the shard and row where there is none."
+    )
+    filter: str | None = Field(None, description="Read only some rows, such as: lang = 'en' and year >= 2020")
+    input_format: Format | None = Field(None, description="The files' format, where their names do not show it.")
+    encoding: str = Field("utf-8", description="The encoding of text files and binary columns, such as cp1252.")
+    skip_bad_shards: bool = Field(False, description="Leave out and record unreadable shards instead of failing.")
+    items: bool = Field(False, description="Read rows as records of items: lists, separated items or 0/1 columns.")
+    item_separator: str | None = Field(
+        None, min_length=1, description="What stands between items in text. By default white space, ',', ';' or '|'."
+    )
+
+    @field_validator("text_column", mode="before")
+    @classmethod
+    def _one_or_several(cls, given: Any) -> Any:
+        return tuple(name.strip() for name in given.split(",")) if isinstance(given, str) else given
+
+    @field_validator("filter")
+    @classmethod
+    def _well_formed(cls, given: str | None) -> str | None:
+        if given:
+            parse_filter(given)
+        return given or None
+
+    @field_validator("encoding")
+    @classmethod
+    def _known_encoding(cls, given: str) -> str:
+        try:
+            return codecs.lookup(io.TextIOWrapper(io.BytesIO(), given).encoding).name
+        except LookupError:
+            raise ValueError("no such text encoding; common ones are cp1252, latin-1 and utf-16") from None

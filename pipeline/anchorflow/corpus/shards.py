@@ -1,0 +1,147 @@
+"""One file of a corpus: its identity, how it is opened, and how trouble with it is reported."""
+
+import hashlib
+import io
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import IO, Any
+from urllib.parse import unquote
+
+import pyarrow as pa
+from pydantic import BaseModel, ConfigDict, field_serializer
+
+from anchorflow.corpus.options import Format
+from anchorflow.errors import InputError
+from anchorflow.runtime import storage
+
+CODECS = {"gz": "gzip", "bz2": "bz2", "zst": "zstd", "zstd": "zstd", "lz4": "lz4", "xz": "xz", "zip": "zip"}
+HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
+# What stores call a file's version, the most telling first.
+_VERSION_KEYS = ("ETag", "etag", "mtime", "LastModified", "last_modified", "modify", "created")
+
+
+class Record(BaseModel):
+    """A value that goes into manifests as JSON."""
+
+    model_config = ConfigDict(frozen=True, defer_build=True, ser_json_bytes="base64", val_json_bytes="base64")
+
+
+class Shard(Record):
+    url: str
+    name: str
+    """The path below the corpus's root."""
+    size: int
+    version: str
+    """The ETag or modification time."""
+    format: Format = "parquet"
+    word_list: "Shard | None" = None
+    """The file that names the columns of a count matrix."""
+
+    @property
+    def fingerprint(self) -> str:
+        word_list = self.word_list and self.word_list.fingerprint
+        return fingerprint_of(storage.redact(self.url), self.name, self.size, self.version, self.format, word_list)
+
+    @property
+    def partition(self) -> str:
+        """Its Hive folders, such as `year=2020/month=1`, or ""."""
+        return "/".join(folder for folder in self.name.split("/")[:-1] if "=" in folder)
+
+    @property
+    def path_values(self) -> dict[str, str | None]:
+        """The columns that the path gives to every row."""
+        pairs = (folder.split("=", 1) for folder in self.partition.split("/") if folder)
+        values = {unquote(column): None if value == HIVE_NULL else unquote(value) for column, value in pairs}
+        return {"folder": self.name.rpartition("/")[0]} | values if self.format == "text" else values
+
+    @field_serializer("url", when_used="json")
+    def _without_credentials(self, url: str) -> str:
+        return storage.redact(url)
+
+
+def fingerprint_of(*values: object) -> str:
+    return hashlib.blake2b(repr(values).encode(), digest_size=16).hexdigest()
+
+
+def describe(url: str, name: str, info: Mapping[str, Any], file_format: Format = "parquet") -> Shard:
+    """A shard from fsspec's description of a file."""
+    return Shard(url=url, name=name, size=info["size"] or 0, version=_version(info), format=file_format)
+
+
+def _version(info: Mapping[str, Any]) -> str:
+    return next((str(info[key]) for key in _VERSION_KEYS if info.get(key)), "")
+
+
+@contextmanager
+def open_bytes(url: str) -> Iterator[IO[bytes]]:
+    store, path = storage.filesystem(url)
+    # Parquet's reader jumps between columns and buffers for itself, so reading ahead would only waste transfers.
+    with store.open(path, "rb", cache_type="none") as file:
+        yield file
+
+
+@contextmanager
+def open_text(shard: Shard, encoding: str) -> Iterator[IO[str]]:
+    """Decompressed and decoded, with every line end as \\n."""
+    store, path = storage.filesystem(shard.url)
+    codec = CODECS.get(shard.name.rpartition(".")[2].lower())
+    by_arrow = codec in ("zstd", "lz4")
+    with store.open(path, "rb", compression=None if by_arrow else codec) as file:
+        stream = pa.CompressedInputStream(file, codec) if by_arrow else file
+        yield io.TextIOWrapper(stream, "utf-8-sig" if encoding == "utf-8" else encoding)
+
+
+@contextmanager
+def reading(shard: Shard) -> Iterator[None]:
+    """Put the shard's name on whatever is wrong with it, and make sure that it was still the file that was listed."""
+    try:
+        yield
+    except Exception as error:
+        complaint = _complaint(error, shard)
+        if complaint is None:
+            raise
+        _check_unchanged(shard)
+        raise InputError(storage.redact(f"{shard.url}: ") + complaint) from None
+    _check_unchanged(shard)
+
+
+def _complaint(error: Exception, shard: Shard) -> str | None:
+    """What to tell the user, or None if the fault is not the file's."""
+    if isinstance(error, InputError):
+        return str(error)
+    if isinstance(error, UnicodeError):
+        return (
+            f"The text does not decode ({error}). Name its encoding with --encoding: "
+            "Windows programs mostly write cp1252 or utf-16."
+        )
+    if isinstance(error, PermissionError | FileNotFoundError):
+        return f"Cannot open a file ({storage.redact(str(error))}). Check that it exists, and its permissions."
+    if _is_damage(error):
+        return (
+            f"The file is damaged or is not {shard.format} ({' '.join(str(error).split()).rstrip('.')!s:.200}). "
+            "Replace it, or pass --skip-bad-shards."
+        )
+    return None
+
+
+def _is_damage(error: Exception) -> bool:
+    # Arrow and bz2 report corrupt data as a bare OSError; a failing store gives a subclass or an error number.
+    if type(error) is OSError:
+        return error.errno is None
+    from_decompressor = type(error).__module__ in ("gzip", "zlib", "_lzma", "zipfile")
+    return from_decompressor or (isinstance(error, pa.ArrowException | EOFError) and not isinstance(error, MemoryError))
+
+
+def _check_unchanged(shard: Shard) -> None:
+    store, path = storage.filesystem(shard.url)
+    try:
+        info = store.info(path)
+    except FileNotFoundError:
+        raise InputError(
+            f"{storage.redact(shard.url)} vanished during the run, or a worker cannot reach it. "
+            "Run the job again, on files that every worker can read."
+        ) from None
+    if (info["size"] or 0, _version(info)) != (shard.size, shard.version):
+        raise InputError(
+            f"{storage.redact(shard.url)} changed during the run. Run the job again once its writer has finished."
+        )
