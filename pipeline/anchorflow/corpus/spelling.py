@@ -1,0 +1,122 @@
+"""The Unicode rules: from chunks of text to words, and from a word to the key that its variants share.
+
+These run once for each distinct chunk of a block, on all of them at once, one to a line. No rule crosses a line.
+"""
+
+import html
+import unicodedata
+
+import regex
+
+LONGEST_WORD = 100
+
+_HAN = "\u3005\u3007\u3400-\u4dbf\u4e00-\u9fff\uf900-\ufaff\U00020000-\U000323af"
+_KANA = "\u3041-\u309a\u309d-\u309f\u30a1-\u30fa\u30fc-\u30ff"
+_THAI_LAO_MYANMAR_KHMER = "\u0e01-\u0eff\u1000-\u109f\u1780-\u17ff"
+_UNSPACED = _HAN + _KANA + _THAI_LAO_MYANMAR_KHMER
+_PICTURE = r"[[\p{Emoji_Presentation}\u2600-\u27bf\U0001f300-\U0001faff]&&\p{Extended_Pictographic}]"
+_EMOJI = rf"\p{{Regional_Indicator}}{{2}}|{_PICTURE}(?:\u200d{_PICTURE})*"
+_REST = r"[\p{L}\p{M}\p{Nd}\u200c\u200d]"
+
+_ENTITY = regex.compile(r"&(?:amp;){0,3}(#?\w{1,31};)", regex.ASCII)
+# Ligatures, Arabic presentation forms, full- and half-width forms, and mathematical letters.
+_PRESENTATION_FORMS = regex.compile("[\ufb00-\ufdff\ufe70-\uffef\U0001d400-\U0001d7ff]+")
+# Soft hyphens, the Arabic stretching stroke, direction marks, variation selectors and skin tones.
+_INVISIBLE = regex.compile(
+    "[\u00ad\u0640\u200e\u200f\u202a-\u202e\u2060-\u2069\ufe00-\ufe0f\ufeff\U0001f3fb-\U0001f3ff]"
+)
+_SAME_AS = {"’": "'", "ʼ": "'", "\u2010": "-", "\u2011": "-", "i\u0307": "i"}
+
+_DOMAINS = r"(?:[a-z0-9-]{1,63}+\.){1,5}"
+_ADDRESS = regex.compile(
+    rf"""
+    (?<![a-z0-9]) (?: [a-z]{{2,12}}:// | www\. | mailto: | {_DOMAINS} [a-z]{{2,6}}/ (?<!\.(?:js|net)/) )
+        [^\s\u3000-\u303f{_UNSPACED}]*
+    | (?<![a-z0-9]) {_DOMAINS} (?:com|org|edu|gov|co\.uk) (?![\w@])
+    | (?: (?<![a-z0-9]) [[\w.+%-]--[{_UNSPACED}]]{{1,64}}+ )? @ [[\w.-]--[{_UNSPACED}]]+
+    | </?[a-z0-9]{{1,12}}/?>
+    """,
+    regex.VERBOSE | regex.V1,
+)
+# French, Italian and Catalan elisions; then English endings; then the Turkish endings of names.
+_ELISION = regex.compile(
+    r"""
+    ' (?<= \b(?:[cdjlmnst]|qu|jusqu|lorsqu|puisqu|un|all|dall|dell|nell|sull|quest|quell)' ) (?=\p{L}{2}|[aày]\b)
+    """,
+    regex.VERBOSE,
+)
+_ENDING = regex.compile(
+    r"""
+    ' (?: (?<=\w') (?:s|d|m|ll|re|ve) | (?<=\w{3}') (?:[ny]?[ae]|[ny]?[ıiuü]n?|n?[dt][ae](?:n|ki)?|y?l[ae]|l[ıiuü]) ) \b
+    """,
+    regex.VERBOSE,
+)
+_UNSPACED_RUN = regex.compile(f"([{_UNSPACED}]+)")
+_TOKEN = regex.compile(
+    rf"""
+    \n
+    | (?: (?<!\w)\#(?=\p{{L}}) )? [\p{{L}}\p{{Nd}}] {_REST}*+
+        (?: (?: _++ | '(?=\p{{L}}) | -(?<=\p{{L}}-)(?=\p{{Nd}}) ) {_REST}++ )*+
+        (?: \+\+(?![\p{{L}}+]) | \#(?<=\b[a-z]\#)(?!\p{{L}}) )?
+    | {_EMOJI}
+    """,
+    regex.VERBOSE | regex.V1,
+)
+_WORTH_ALONE = regex.compile(rf"[{_HAN}\p{{Hangul}}]|{_EMOJI}", regex.V1)
+_LETTER = regex.compile(r"\p{L}")
+# Joiners, and the optional vowel marks of Hebrew and Arabic.
+_OPTIONAL_MARKS = regex.compile("[\u200c\u200d\u0591-\u05c7\u064b-\u065f\u0670]")
+_VARIANT_LETTERS = {"ı": "i", "أ": "ا", "إ": "ا", "آ": "ا", "ی": "ي", "ک": "ك"}
+
+
+def _replace(text: str, replacements: dict[str, str]) -> str:
+    for old, new in replacements.items():
+        text = text.replace(old, new)
+    return text
+
+
+def _unescape(entity: regex.Match[str]) -> str:
+    return html.unescape(f"&{entity[1]}").replace("\n", " ")
+
+
+def normalize(text: str) -> str:
+    """Lower case in NFC, with HTML entities decoded and typographic variants made plain."""
+    text = _ENTITY.sub(_unescape, text)
+    if text.isascii():
+        return text.lower()
+    text = _PRESENTATION_FORMS.sub(lambda forms: unicodedata.normalize("NFKC", forms[0]), text)
+    return unicodedata.normalize("NFC", _replace(_INVISIBLE.sub("", text).lower(), _SAME_AS))
+
+
+def remove_addresses(text: str) -> str:
+    """Blank out URLs, e-mail addresses, mentions, and tags that were written with entities."""
+    return _ADDRESS.sub(" ", text)
+
+
+def split_words(lines: str) -> list[str]:
+    """The words and numbers of normalized text, with each line break as an item of its own."""
+    return _TOKEN.findall(_space_out(_ENDING.sub("", _ELISION.sub(" ", lines))))
+
+
+def _space_out(text: str) -> str:
+    """Put spaces between the words of scripts that are written without, by ICU's dictionaries."""
+    parts = _UNSPACED_RUN.split(text)
+    if len(parts) == 1:
+        return text
+    from icu4py.breakers import WordBreaker
+
+    spaced = " ".join(WordBreaker("\n".join(parts[1::2]), "und"))
+    parts[1::2] = spaced.split("\n")
+    return " ".join(parts)
+
+
+def is_word(token: str) -> bool:
+    """Whether a token can say something about a topic: numbers, lone letters and the mark of a retweet cannot."""
+    if 1 < len(token) <= LONGEST_WORD and (token.isalpha() or _LETTER.search(token)):
+        return token != "rt"
+    return _WORTH_ALONE.fullmatch(token) is not None
+
+
+def fold(lines: str) -> str:
+    """What the spellings of one word share: straße and strasse, ışık and işik, Arabic with and without vowels."""
+    return _replace(_OPTIONAL_MARKS.sub("", lines.casefold()), _VARIANT_LETTERS)

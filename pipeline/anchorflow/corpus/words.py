@@ -1,0 +1,174 @@
+"""Lists of words held as arrays, and the table that numbers them, with no Python object for a word."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import pairwise
+
+import numpy as np
+import pyarrow as pa
+
+from anchorflow.arrays import Array, Flags, Integers
+from anchorflow.kernels.interning import copy_spans, hash_spans, intern_spans
+
+_SPANS_AT_ONCE = 1 << 15
+
+
+def frozen(array: Array) -> Array:
+    """A read-only view. Mapped files are read-only, and Numba would compile again for a writable array."""
+    view = array.view()
+    view.flags.writeable = False
+    return view
+
+
+def offsets_of(lengths: Array) -> Integers:
+    offsets = np.zeros(len(lengths) + 1, np.int64)
+    np.cumsum(lengths, out=offsets[1:])
+    return offsets
+
+
+def arrow_offsets(array: pa.Array) -> Integers:
+    """The offsets of a large string or large list array."""
+    if len(array) == 0:
+        return np.zeros(1, np.int64)
+    return np.frombuffer(array.buffers()[1], np.int64, len(array) + 1, 8 * array.offset)
+
+
+def arrow_nulls(array: pa.Array) -> Flags:
+    if array.null_count in (0, len(array)):
+        return np.full(len(array), array.null_count > 0)
+    valid = np.unpackbits(np.frombuffer(array.buffers()[0], np.uint8), bitorder="little")
+    return np.logical_not(valid[array.offset : array.offset + len(array)])
+
+
+@dataclass(frozen=True, eq=False)
+class Words:
+    """Word i is the UTF-8 in `data[offsets[i]:offsets[i + 1]]`."""
+
+    data: Integers
+    offsets: Integers
+
+    @classmethod
+    def of(cls, strings: Iterable[str]) -> "Words":
+        encoded = [string.encode(errors="replace") for string in strings]
+        lengths = np.fromiter(map(len, encoded), np.int64, len(encoded))
+        return cls(np.frombuffer(b"".join(encoded), np.uint8), offsets_of(lengths))
+
+    @classmethod
+    def from_arrow(cls, strings: pa.Array) -> "Words":
+        offsets = arrow_offsets(strings)
+        data = np.frombuffer(strings.buffers()[2] or b"", np.uint8)
+        return cls(data[offsets[0] : offsets[-1]], offsets - offsets[0])
+
+    @classmethod
+    def concatenate(cls, parts: Sequence["Words"]) -> "Words":
+        lengths = np.concatenate([part.lengths for part in parts])
+        return cls(np.concatenate([part.data for part in parts]), offsets_of(lengths))
+
+    def __len__(self) -> int:
+        return len(self.offsets) - 1
+
+    @property
+    def lengths(self) -> Integers:
+        return np.diff(self.offsets)
+
+    @cached_property
+    def hashes(self) -> Integers:
+        return _hashes(self.data, self.offsets[:-1], self.offsets[1:])
+
+    def take(self, chosen: Array) -> "Words":
+        """The words at these indices, or under this mask."""
+        starts, ends = self.offsets[:-1][chosen], self.offsets[1:][chosen]
+        offsets = offsets_of(ends - starts)
+        data = np.empty(offsets[-1], np.uint8)
+        copy_spans(frozen(self.data), frozen(starts), frozen(ends), data)
+        return Words(data, offsets)
+
+    def to_list(self) -> list[str]:
+        data = self.data.tobytes()
+        return [data[start:end].decode() for start, end in pairwise(self.offsets.tolist())]
+
+    def to_lines(self) -> str:
+        return np.insert(self.data, self.offsets[1:], ord("\n")).tobytes().decode()
+
+    def is_ascii(self) -> Flags:
+        flags = np.ones(len(self), bool)
+        flags[np.searchsorted(self.offsets, np.flatnonzero(self.data >= 0xC0), side="right") - 1] = False
+        return flags
+
+
+def _hashes(data: Integers, starts: Integers, ends: Integers) -> Integers:
+    hashes = np.empty(len(starts), np.uint64)
+    hash_spans(frozen(data), frozen(starts), frozen(ends), hashes)
+    return hashes
+
+
+class WordTable:
+    """Numbers distinct words in order of first appearance. Words are equal only if their bytes are."""
+
+    def __init__(self, expected: int = 0) -> None:
+        self._n_words = 0
+        self._store: Integers = np.empty(0, np.uint8)
+        self._offsets: Integers = np.zeros(1, np.int64)
+        self._allocate(expected)
+
+    def __len__(self) -> int:
+        return self._n_words
+
+    @property
+    def words(self) -> Words:
+        offsets = self._offsets[: self._n_words + 1]
+        return Words(self._store[: offsets[-1]], offsets)
+
+    def add(self, words: Words) -> Integers:
+        return self.add_spans(words.data, words.offsets[:-1], words.offsets[1:])
+
+    def add_spans(self, data: Integers, starts: Integers, ends: Integers) -> Integers:
+        """The id of each `data[start:end]`. The spans are in order and do not overlap."""
+        ids = np.empty(len(starts), np.int32)
+        for first in range(0, len(starts), _SPANS_AT_ONCE):
+            part = slice(first, first + _SPANS_AT_ONCE)
+            self._reserve(len(ids[part]), int(ends[part][-1] - starts[first]))
+            self._n_words = self._intern(data, starts[part], ends[part], True, ids[part])
+        return ids
+
+    def find(self, words: Words) -> Integers:
+        """The id of each word, or -1."""
+        ids = np.empty(len(words), np.int32)
+        self._intern(words.data, words.offsets[:-1], words.offsets[1:], False, ids)
+        return ids
+
+    def _intern(self, data: Integers, starts: Integers, ends: Integers, insert: bool, ids: Integers) -> int:
+        spans = frozen(data), frozen(starts), frozen(ends), _hashes(data, starts, ends)
+        return intern_spans(*spans, self._slots, self._store, self._offsets, self._n_words, insert, ids)
+
+    def _reserve(self, n_words: int, n_bytes: int) -> None:
+        used = self.words.data
+        if len(used) + n_bytes > len(self._store):
+            self._store = np.empty(2 * (len(used) + n_bytes), np.uint8)
+            self._store[: len(used)] = used
+        if self._n_words + n_words >= len(self._offsets):
+            self._allocate(2 * self._n_words + n_words)
+
+    def _allocate(self, n_words: int) -> None:
+        """Make room for this many words in slots that are at most half full."""
+        held = self.words
+        capacity = 1 << n_words.bit_length()
+        self._slots = np.zeros((2 * capacity, 2), np.int64)
+        self._offsets = np.zeros(capacity + 1, np.int64)
+        self._n_words = 0
+        self._n_words = self._intern(
+            held.data, held.offsets[:-1], held.offsets[1:], True, np.empty(len(held), np.int32)
+        )
+
+
+class WordMap:
+    """Maps words to numbers. A word that is given twice keeps its first number."""
+
+    def __init__(self, words: Words, values: Integers) -> None:
+        self._table = WordTable(len(words))
+        firsts = np.unique(self._table.add(words), return_index=True)[1]
+        self._values = values[firsts]
+
+    def get(self, words: Words, default: int) -> Integers:
+        return np.append(self._values, default).astype(np.int32)[self._table.find(words)]

@@ -1,0 +1,101 @@
+"""Loops over documents as word ids. Document i is `tokens[offsets[i]:offsets[i + 1]]`."""
+
+import numpy as np
+
+from anchorflow.arrays import Flags, Floats, Integers
+from anchorflow.kernels.compiler import kernel
+
+_ODD = np.uint64(0xD6E8FEB86659FD93)
+_HALF = np.uint64(32)
+
+
+@kernel
+def expand_chunks(
+    chunks: Integers, lengths: Integers, spelling_offsets: Integers, spellings: Integers, tokens: Integers
+) -> None:
+    """Replace each chunk by the words that it spells. `lengths` turns from chunks a document into words."""
+    read = filled = 0
+    for document in range(len(lengths)):
+        before = filled
+        for _ in range(lengths[document]):
+            chunk = np.uint32(chunks[np.uint64(read)])
+            read += 1
+            place, end = spelling_offsets[chunk], spelling_offsets[chunk + np.uint32(1)]
+            while place < end:
+                tokens[np.uint64(filled)] = spellings[np.uint64(place)]
+                place += 1
+                filled += 1
+        lengths[document] = filled - before
+
+
+@kernel
+def hash_documents(tokens: Integers, offsets: Integers, word_hashes: Integers, hashes: Integers) -> None:
+    for document in range(len(hashes)):
+        value = np.uint64(0)
+        for position in range(offsets[document], offsets[document + 1]):
+            value = (value ^ word_hashes[np.uint32(tokens[np.uint64(position)])]) * _ODD
+            value ^= value >> _HALF
+        hashes[document] = value
+
+
+@kernel
+def count_documents(
+    tokens: Integers, offsets: Integers, rows: Integers, columns: Integers, seen_in: Integers, frequency: Integers
+) -> None:
+    """Count the rows that hold each column. `columns` maps word ids; `seen_in` is scratch, filled with -1."""
+    for row in rows:
+        for position in range(offsets[row], offsets[row + 1]):
+            column = np.uint32(columns[np.uint32(tokens[np.uint64(position)])])
+            frequency[column] += seen_in[column] != row
+            seen_in[column] = row
+
+
+@kernel
+def count_words(
+    tokens: Integers,
+    offsets: Integers,
+    rows: Integers,
+    columns: Integers,
+    tally: Integers,
+    indptr: Integers,
+    indices: Integers,
+    counts: Floats,
+) -> None:
+    """Fill a CSR matrix, each row's columns in order of first use. `indices` needs one spare place.
+
+    `tally` is zeroed scratch with a place for each column and a last one for the words to leave out.
+    """
+    left_out = len(tally) - 1
+    filled = 0
+    for index, row in enumerate(rows):
+        before = filled
+        # Never zero, so that it never looks like a first use. No branch depends on the word.
+        tally[left_out] = 1
+        for position in range(offsets[row], offsets[row + 1]):
+            column = np.uint32(columns[np.uint32(tokens[np.uint64(position)])])
+            indices[np.uint64(filled)] = column
+            filled += tally[column] == 0
+            tally[column] += 1
+        for entry in range(before, filled):
+            column = np.uint32(indices[np.uint64(entry)])
+            counts[np.uint64(entry)] = tally[column]
+            tally[column] = 0
+        indptr[index + 1] = filled
+
+
+@kernel
+def hash_windows(
+    tokens: Integers, offsets: Integers, word_hashes: Integers, width: int, hashes: Integers, is_whole: Flags
+) -> None:
+    """Hash the `width` words that end at each token, and mark the windows that lie within one document."""
+    oldest_weight = np.uint64(1)
+    for _ in range(width):
+        oldest_weight *= _ODD
+    for document in range(len(offsets) - 1):
+        value, first = np.uint64(0), offsets[document]
+        for position in range(first, offsets[document + 1]):
+            value = value * _ODD + word_hashes[np.uint32(tokens[np.uint64(position)])]
+            if position - first >= width:
+                value -= oldest_weight * word_hashes[np.uint32(tokens[np.uint64(position - width)])]
+            hashes[np.uint64(position)] = value
+            is_whole[np.uint64(position)] = position - first >= width - 1

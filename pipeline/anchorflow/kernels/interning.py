@@ -1,0 +1,100 @@
+"""Hash byte strings, and number the distinct ones in an open-addressing table."""
+
+import numpy as np
+
+from anchorflow.arrays import Integers
+from anchorflow.kernels.compiler import kernel
+
+_ODD = np.uint64(0x9E3779B97F4A7C15)
+_HALF = np.uint64(32)
+_LOW_BYTES = np.array([2 ** (8 * count) - 1 for count in range(9)], np.uint64)
+
+
+@kernel
+def _load(data: Integers, start: int, end: int) -> np.uint64:
+    """The first eight bytes of a span as one number, padded with zeros."""
+    value = np.uint64(0)
+    if start + 8 <= len(data):
+        # With unsigned indices and a fixed count, this compiles to a single load.
+        for place in range(8):
+            value |= np.uint64(data[np.uint64(start) + np.uint64(place)]) << np.uint64(8 * place)
+        return np.uint64(value & _LOW_BYTES[np.uint64(min(end - start, 8))])
+    for place in range(end - start):
+        value |= np.uint64(data[start + place]) << np.uint64(8 * place)
+    return value
+
+
+@kernel
+def _mix(value: np.uint64) -> np.uint64:
+    """Scramble 64 bits, one to one."""
+    value *= _ODD
+    value = (value ^ (value >> _HALF)) * _ODD
+    return value ^ (value >> _HALF)
+
+
+@kernel
+def hash_spans(data: Integers, starts: Integers, ends: Integers, hashes: Integers) -> None:
+    """Spans of one length, up to eight bytes, have equal hashes only if their bytes are equal."""
+    for span in range(len(starts)):
+        start, end = starts[span], ends[span]
+        value = _mix(np.uint64(end - start + 1) * _ODD ^ _load(data, start, end))
+        while end - start > 8:
+            start += 8
+            value = _mix(value ^ _load(data, start, end))
+        hashes[span] = value
+
+
+@kernel
+def intern_spans(
+    data: Integers,
+    starts: Integers,
+    ends: Integers,
+    hashes: Integers,
+    slots: Integers,
+    store: Integers,
+    offsets: Integers,
+    n_words: int,
+    insert: bool,
+    ids: Integers,
+) -> int:
+    """Give each span its word's id, and return the new number of words. A new word is inserted, or else gets -1.
+
+    Word i is `store[offsets[i]:offsets[i + 1]]`. `slots` has a power of two of int64 rows: a hash, then the
+    length and id + 1 in one number, which is 0 in a free slot. The caller leaves room for every span to be new.
+    """
+    mask = np.uint64(len(slots) - 1)
+    for span in range(len(starts)):
+        start, length, value = starts[span], ends[span] - starts[span], np.int64(hashes[span])
+        slot = np.uint64(value) & mask
+        while True:
+            entry = slots[slot, 1]
+            word = (entry & 0xFFFFFFFF) - 1
+            if entry == 0:
+                break
+            if slots[slot, 0] == value and entry >> 32 == length:
+                if length <= 8:
+                    break
+                stored, difference = offsets[word], 0
+                for place in range(length):
+                    difference |= store[np.uint64(stored + place)] ^ data[np.uint64(start + place)]
+                if difference == 0:
+                    break
+            slot = (slot + np.uint64(1)) & mask
+        if word < 0 and insert:
+            word, stored = n_words, offsets[n_words]
+            n_words += 1
+            for place in range(length):
+                store[np.uint64(stored + place)] = data[np.uint64(start + place)]
+            offsets[n_words] = stored + length
+            slots[slot, 0], slots[slot, 1] = value, length << 32 | n_words
+        ids[span] = word
+    return n_words
+
+
+@kernel
+def copy_spans(data: Integers, starts: Integers, ends: Integers, copied: Integers) -> None:
+    filled = 0
+    for span in range(len(starts)):
+        for position in range(starts[span], ends[span]):
+            copied[np.uint64(filled)] = data[np.uint64(position)]
+            filled += 1

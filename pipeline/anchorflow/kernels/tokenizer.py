@@ -1,0 +1,128 @@
+"""The only loop that sees every byte of the text: it cuts at white space and steps over HTML and encoded blobs."""
+
+import numpy as np
+
+from anchorflow.arrays import Integers
+from anchorflow.kernels.compiler import kernel
+
+LONGEST_TAG = 4096
+SHORTEST_BLOB = 40
+
+# What can belong to a word at its edge stays: #tag, @name, &amp; and c++.
+TRIMMED = "!\"$%'()*,-./:<=>?[\\]^_`{|}~"
+
+_IS_TRIMMED = np.array([chr(byte) in TRIMMED for byte in range(256)])
+_SPACE, _OPEN, _CLOSE, _SLASH, _BANG, _QUERY, _EQUALS = b" <>/!?="
+_LOWER_CASE_BIT = 32
+
+# Elements whose content is not prose. A byte of the opening matches in either case.
+_HIDDEN_OPENINGS = np.array([list(text.ljust(9, b"\0")) for text in (b"<script", b"<style", b"<!--")], np.uint8)
+_HIDDEN_CLOSINGS = np.array([list(text.ljust(9, b"\0")) for text in (b"</script>", b"</style>", b"-->")], np.uint8)
+
+
+@kernel
+def _is_letter(byte: int) -> bool:
+    return 97 <= (byte | _LOWER_CASE_BIT) <= 122
+
+
+@kernel
+def _match_end(data: Integers, start: int, stop: int, pattern: Integers) -> int:
+    """Where a zero-padded pattern ends if it stands at `start`, or else 0."""
+    for byte in pattern:
+        if byte == 0:
+            break
+        if start == stop or (data[start] | _LOWER_CASE_BIT if _is_letter(data[start]) else data[start]) != byte:
+            return 0
+        start += 1
+    return start
+
+
+@kernel
+def _hidden_end(data: Integers, start: int, stop: int) -> int:
+    """The end of the script, style or comment that opens at `start`; 0 if none opens, and -1 if it never closes."""
+    for element in range(len(_HIDDEN_OPENINGS)):
+        if _match_end(data, start, stop, _HIDDEN_OPENINGS[element]):
+            for position in range(start, stop):
+                end = _match_end(data, position, stop, _HIDDEN_CLOSINGS[element])
+                if end:
+                    return end
+            return -1
+    return 0
+
+
+@kernel
+def _tag_end(data: Integers, start: int, stop: int) -> int:
+    """The end of the tag that opens at `start`, or 0. Prose in angle brackets has spaces and no attribute."""
+    if start + 1 == stop:
+        return 0
+    first = data[start + 1]
+    is_certain = first in (_SLASH, _BANG, _QUERY)
+    if not (is_certain or _is_letter(first)):
+        return 0
+    is_bare_name = True
+    for position in range(start + 2, min(stop, start + LONGEST_TAG)):
+        byte = data[position]
+        if byte == _OPEN:
+            break
+        if byte == _CLOSE:
+            return position + 1 if is_certain or is_bare_name else 0
+        is_certain |= byte == _EQUALS and _is_letter(data[position - 1])
+        is_bare_name &= byte < 128 and (data[position - 1] > _SPACE or byte == _SLASH)
+    return 0
+
+
+@kernel
+def _is_blob(data: Integers, start: int, end: int) -> bool:
+    """Base64, hex and the like are ASCII with under a third of their bytes in runs of four letters of one case."""
+    run = in_runs = letters = 0
+    for position in range(start, end):
+        byte = data[position]
+        if byte >= 128:
+            return False
+        if not _is_letter(byte):
+            run = 0
+            continue
+        letters += 1
+        run = run + 1 if run and (byte ^ data[position - 1]) & _LOWER_CASE_BIT == 0 else 1
+        in_runs += 4 if run == 4 else run > 4
+    return letters < end - start and 3 * in_runs < end - start
+
+
+@kernel
+def split_chunks(data: Integers, offsets: Integers, starts: Integers, ends: Integers, lengths: Integers) -> int:
+    """Find the chunks of each document, less the punctuation at their edges, and return how many there are in all.
+
+    Document i is `data[offsets[i]:offsets[i + 1]]`; `lengths[i]` gets its number of chunks.
+    """
+    count = 0
+    for document in range(len(lengths)):
+        position, stop, before = offsets[document], offsets[document + 1], count
+        # One search for a missing closing tag is enough: more would take quadratic time.
+        closings_remain = True
+        while position < stop:
+            start, markup_end = position, 0
+            while position < stop:
+                byte = data[np.uint64(position)]
+                if byte <= _SPACE:
+                    break
+                if byte == _OPEN:
+                    markup_end = _hidden_end(data, position, stop) if closings_remain else 0
+                    closings_remain &= markup_end >= 0
+                    if markup_end <= 0:
+                        markup_end = _tag_end(data, position, stop)
+                    if markup_end:
+                        break
+                position += 1
+            end = position
+            position = markup_end if markup_end else position + 1
+            if end - start >= SHORTEST_BLOB and _is_blob(data, start, end):
+                continue
+            while start < end and _IS_TRIMMED[data[np.uint64(start)]]:
+                start += 1
+            while start < end and _IS_TRIMMED[data[np.uint64(end - 1)]]:
+                end -= 1
+            if start < end:
+                starts[count], ends[count] = start, end
+                count += 1
+        lengths[document] = count - before
+    return count
