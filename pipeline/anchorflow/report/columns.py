@@ -14,7 +14,7 @@ from anchorflow.corpus.options import ReadOptions
 from anchorflow.corpus.pieces import Piece
 from anchorflow.corpus.reading import read_piece
 from anchorflow.errors import InputError
-from anchorflow.model.periods import period_starts
+from anchorflow.model.periods import NESTED_UNITS, period_starts
 from anchorflow.report.dates import RIVAL_FORMATS, fitting_formats, open_dates, read_days, unreadable
 from anchorflow.report.options import ReportOptions
 from anchorflow.runtime.progress import stage
@@ -34,8 +34,13 @@ class Columns(NamedTuple):
     """Empty where missing."""
 
 
-def check_columns(pieces: Sequence[Piece], reading: ReadOptions, options: ReportOptions) -> ReportOptions:
-    """Read only these columns and refuse what would fail later. The answer holds the date format that was found."""
+def check_columns(
+    pieces: Sequence[Piece], reading: ReadOptions, options: ReportOptions, whole_corpus: bool = True
+) -> ReportOptions:
+    """Read only these columns and refuse what would fail later. The answer holds the date format that was found.
+
+    An update's new pieces are not the whole corpus, and may lack values.
+    """
     if not options.time_column and (options.date_format or options.period != "auto"):
         raise InputError("--date-format and --period describe a time column. Name it with --time-column.")
     if not pieces or not (options.time_column or options.by):
@@ -45,7 +50,10 @@ def check_columns(pieces: Sequence[Piece], reading: ReadOptions, options: Report
             options = options.model_copy(update={"date_format": _find_date_format(pieces, reading, options)})
         settings = shared(reading), shared(options)
         seen = [task(_distinct_values, piece, *settings) for piece in pieces]
-        periods, _ = compute(tree_reduce(_merge_distinct, seen))
+        periods, groups = compute(tree_reduce(_merge_distinct, seen))
+    for column, values in (options.time_column, periods), (options.by, groups):
+        if column and whole_corpus and not len(values):
+            raise InputError(f"Column {column!r} holds no values. Choose another, or leave it out.")
     if len(periods) > MOST_PERIODS:
         raise InputError(
             f"--period {options.period} cuts {options.time_column!r} into over {MOST_PERIODS:,} periods. "
@@ -68,11 +76,10 @@ def read_columns(piece: Piece, reading: ReadOptions, options: ReportOptions) -> 
 @contextmanager
 def _column(piece: Piece, reading: ReadOptions, name: str, flag: str) -> Iterator[pa.Array]:
     """Yield a column, and say where it came from in any error about its values."""
-    chunks = [batch.column(name) for batch in read_piece(piece, reading, extra=[name], text=False)]
-    chunks = [chunk.dictionary_decode() if pa.types.is_dictionary(chunk.type) else chunk for chunk in chunks]
-    if len({chunk.type for chunk in chunks}) > 1:
-        chunks = [chunk.cast(pa.large_string()) for chunk in chunks]
-    values = pa.concat_arrays(chunks or [pa.nulls(0)])
+    batches = read_piece(piece, reading, extra=[name], text=False)
+    values = pa.concat_arrays([batch.column(name) for batch in batches] or [pa.nulls(0)])
+    if pa.types.is_dictionary(values.type):
+        values = values.dictionary_decode()
     place = f"{flag} {name!r} in {piece.origin}"
     try:
         yield values
@@ -100,11 +107,11 @@ def _require_few_groups(count: int) -> None:
 
 def _distinct_values(piece: Piece, reading: ReadOptions, options: ReportOptions) -> tuple[Array, Array]:
     days, groups = read_columns(piece, reading, options)
-    # An automatic period is never too fine, so its days need not be kept.
-    if days is None or options.period == "auto":
-        days = np.empty(0, "datetime64[D]")
-    periods = period_starts(days[~np.isnat(days)], "day" if options.period == "auto" else options.period)
-    return np.unique(periods), np.unique(np.empty(0, np.str_) if groups is None else groups)
+    days = np.empty(0, "datetime64[D]") if days is None else days[~np.isnat(days)]
+    groups = np.empty(0, np.str_) if groups is None else groups[groups != ""]
+    # An automatic period may grow as long as it has to.
+    unit = NESTED_UNITS[-1] if options.period == "auto" else options.period
+    return np.unique(period_starts(days, unit)), np.unique(groups)
 
 
 def _merge_distinct(parts: list[tuple[Array, Array]]) -> tuple[Array, Array]:

@@ -1,17 +1,14 @@
 """The report's files in a version's folder."""
 
-import io
 import json
 from collections.abc import Sequence
-
-import pyarrow.parquet as pq
 
 from anchorflow.corpus.pieces import Piece
 from anchorflow.model.model import Model
 from anchorflow.report.digest import Digest, DigestContext
 from anchorflow.report.examples import Example, fetch_examples
 from anchorflow.report.page import Provenance, render_report
-from anchorflow.report.table import prevalence_table
+from anchorflow.report.table import prevalence_parquet
 
 PAGE = "report.html"
 PREVALENCE = "prevalence.parquet"
@@ -33,9 +30,7 @@ def report_files(
         EXAMPLES: json.dumps([example._asdict() for example in examples]).encode(),
     }
     if options.time_column or options.by:
-        table = io.BytesIO()
-        pq.write_table(prevalence_table(digest), table)
-        files[PREVALENCE] = table.getvalue()
+        files[PREVALENCE] = prevalence_parquet(digest)
     return files
 
 

@@ -1,7 +1,10 @@
 """Topic prevalence as a table: one row for each topic in each period, then in each group."""
 
+import io
+
 import numpy as np
 import pyarrow as pa
+import pyarrow.parquet as pq
 
 from anchorflow.model.periods import period_label
 from anchorflow.model.prevalence import WeightSums, prevalence
@@ -26,6 +29,12 @@ def prevalence_table(digest: Digest) -> pa.Table:
     periods = {"period": [period_label(start, unit) for start in starts], "period_start": starts}
     groups = {"group": digest.by_group.keys.tolist()}
     return pa.concat_tables([_rows(digest, digest.by_period, periods), _rows(digest, digest.by_group, groups)])
+
+
+def prevalence_parquet(digest: Digest) -> bytes:
+    file = io.BytesIO()
+    pq.write_table(prevalence_table(digest), file)
+    return file.getvalue()
 
 
 def _rows(digest: Digest, sums: WeightSums, labels: dict[str, list[object]]) -> pa.Table:

@@ -1,0 +1,88 @@
+"""Write a run's report again: with today's names, with or without excerpts, or by another time or group column."""
+
+from anchorflow.corpus.options import ReadOptions
+from anchorflow.corpus.pieces import Piece
+from anchorflow.corpus.tokens import tokenize_piece
+from anchorflow.errors import InputError
+from anchorflow.jobs.publishing import provenance
+from anchorflow.jobs.report_settings import ReportSettings
+from anchorflow.jobs.scoring import Scorer
+from anchorflow.jobs.settings import restored
+from anchorflow.jobs.summary import Summary
+from anchorflow.model.model import Model, load
+from anchorflow.report.columns import check_columns
+from anchorflow.report.digest import Digest, DigestContext, digest_block, digest_context, merge_digests
+from anchorflow.report.examples import Example, fetch_examples
+from anchorflow.report.files import DIGEST, EXAMPLES, EXCERPTS_NOTICE, PAGE, PREVALENCE, read_examples
+from anchorflow.report.options import ReportOptions
+from anchorflow.report.page import render_report
+from anchorflow.report.table import prevalence_parquet
+from anchorflow.runtime import storage
+from anchorflow.runtime.cluster import open_cluster
+from anchorflow.runtime.progress import stage
+from anchorflow.runtime.tasks import compute, shared, task, tree_reduce
+
+
+def run(settings: ReportSettings) -> Summary:
+    model = load(settings.run, settings.version)
+    page_url, table_url = _destinations(model, settings)
+    saved = restored(ReportOptions, model.record.report_settings)
+    options = _changed(saved, settings)
+    digest = Digest.from_bytes(model.run.read(model.record.folder, DIGEST))
+    examples = read_examples(model.run.read(model.record.folder, EXAMPLES)) if options.excerpts else []
+    needs_sums = options.model_dump(exclude={"excerpts"}) != saved.model_dump(exclude={"excerpts"})
+    needs_examples = options.excerpts and not saved.excerpts
+    if needs_sums or needs_examples:
+        with open_cluster(settings):
+            examples = _examples(model, digest) if needs_examples else examples
+            digest = _digest_again(model, options) if needs_sums else digest
+
+    storage.write_bytes(page_url, render_report(model, digest, examples, options, provenance(model)).encode())
+    facts = {"report": storage.redact(page_url)}
+    if options.time_column or options.by:
+        storage.write_bytes(table_url, prevalence_parquet(digest))
+        facts["prevalence"] = storage.redact(table_url)
+    return Summary(f"Wrote {' and '.join(facts.values())}.", facts, notes=[EXCERPTS_NOTICE] if options.excerpts else [])
+
+
+def _destinations(model: Model, settings: ReportSettings) -> tuple[str, str]:
+    """Where the page and the prevalence table go."""
+    if not settings.out and not settings.version:
+        return model.run.path(PAGE), model.run.path(PREVALENCE)
+    page = storage.absolute(settings.out) if settings.out else model.run.path(f"report-{settings.version}.html")
+    stem, _, extension = page.rpartition(".")
+    if extension.lower() not in ("html", "htm"):
+        raise InputError(f"The report is a web page, and {storage.redact(page)} is not. End --out with .html.")
+    return page, f"{stem}.{PREVALENCE}"
+
+
+def _changed(saved: ReportOptions, settings: ReportSettings) -> ReportOptions:
+    given = settings.model_dump(include=set(ReportOptions.model_fields), exclude_unset=True)
+    if given.get("time_column", saved.time_column) != saved.time_column:
+        given = {"date_format": None, "period": "auto", **given}
+    return saved.model_copy(update=given)
+
+
+def _pieces(model: Model) -> list[Piece]:
+    return [Piece.model_validate(part.piece) for part in model.run.parts(model.record.folder)]
+
+
+def _examples(model: Model, digest: Digest) -> list[Example]:
+    with stage("Fetching excerpts"):
+        return fetch_examples(digest, _pieces(model), restored(ReadOptions, model.record.settings))
+
+
+def _digest_again(model: Model, options: ReportOptions) -> Digest:
+    pieces, reading = _pieces(model), restored(ReadOptions, model.record.settings)
+    context = shared(digest_context(model, reading, check_columns(pieces, reading, options)))
+    scorer = shared(Scorer.of(model, model.lexicon, min_weight=1))
+    with stage("Scoring"):
+        digest: Digest = compute(
+            tree_reduce(merge_digests, [task(_digest, piece, scorer, context) for piece in pieces])
+        )
+    return digest
+
+
+def _digest(piece: Piece, scorer: Scorer, context: DigestContext) -> Digest:
+    block = tokenize_piece(piece, context.reading, scorer.lexicon.options)
+    return digest_block(piece, ((scored.counts, scored.mixes) for scored in scorer.slices(block)), context)

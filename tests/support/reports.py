@@ -1,0 +1,75 @@
+"""A model, its corpus and its true mixes, for testing the report without a fit."""
+
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+from scipy.sparse import csr_array
+
+from anchorflow.corpus.options import ReadOptions
+from anchorflow.corpus.pieces import Piece, plan_pieces
+from anchorflow.methods.topics import Topics
+from anchorflow.model.model import Model
+from anchorflow.model.records import Version
+from anchorflow.model.run import RunFolder
+from anchorflow.report.columns import check_columns
+from anchorflow.report.digest import digest_block, digest_context, merge_digests
+from anchorflow.report.files import PAGE, report_files
+from anchorflow.report.options import ReportOptions
+from anchorflow.report.page import Provenance
+from anchorflow.synthetic import plant
+from tests.support.corpora import planted_table, write_shard
+
+
+def pieces_of(folder: Path, table: pa.Table, count: int) -> list[Piece]:
+    """Each is a Hive partition, so small ones are not gathered into one."""
+    for part in range(count):
+        start, stop = len(table) * part // count, len(table) * (part + 1) // count
+        write_shard(
+            folder / f"part={part:02d}" / "rows.parquet", **{n: table[n][start:stop] for n in table.column_names}
+        )
+    return plan_pieces(str(folder), ReadOptions(), str(folder / "_staged")).pieces
+
+
+def model_of(fitted, words, topic_ids, names=None) -> Model:
+    record = Version.model_construct(number=1, topic_ids=list(topic_ids))
+    return Model(RunFolder("unused"), record, fitted, list(words), b"", names or {})
+
+
+@dataclass(frozen=True)
+class Scene:
+    model: Model
+    table: pa.Table
+    counts: csr_array
+    mixes: np.ndarray
+
+    def with_columns(self, **columns) -> "Scene":
+        return replace(self, table=pa.table({name: self.table[name] for name in self.table.column_names} | columns))
+
+    def digested(self, folder: Path, n_pieces: int = 3, slice_rows: int = 10**6, **options):
+        """The whole digest, with the pieces and the context that made it."""
+        pieces = pieces_of(folder, self.table, n_pieces)
+        checked = check_columns(pieces, ReadOptions(), ReportOptions(**options))
+        context = digest_context(self.model, ReadOptions(), checked)
+        digests, start = [], 0
+        for piece in pieces:
+            stop = start + piece.n_rows
+            slices = [slice(row, min(row + slice_rows, stop)) for row in range(start, stop, slice_rows)]
+            digests.append(digest_block(piece, [(self.counts[rows], self.mixes[rows]) for rows in slices], context))
+            start = stop
+        return merge_digests(digests), pieces, context
+
+    def write_page(self, folder: Path, provenance: Provenance | None = None, **options) -> Path:
+        files = report_files(self.model, *self.digested(folder / "corpus", **options), provenance or Provenance("a/b"))
+        (folder / PAGE).write_bytes(files[PAGE])
+        return folder / PAGE
+
+
+def planted_scene(n_topics: int = 6, n_words: int = 400, n_documents: int = 600) -> Scene:
+    """Topic ids are 10, 11, ..., so that an id taken for a position shows."""
+    planted = plant(n_words, n_topics, concentration=0.5, correlated=True)
+    counts, mixes = planted.counts(n_documents, 80)
+    topics = Topics(planted.components, planted.alpha, mixes.T @ mixes / n_documents, planted.anchors[:, 0])
+    model = model_of(topics, planted.words, range(10, 10 + n_topics))
+    return Scene(model, planted_table(planted, n_documents, 80), counts, mixes.astype(np.float32))
