@@ -1,0 +1,82 @@
+"""The `anchorflow` command. A job's settings are imported only when its command is chosen."""
+
+import gc
+import sys
+from typing import Any
+
+import click
+
+from anchorflow.errors import InputError, RunError
+from anchorflow.jobs.catalog import JOBS
+
+
+class BadInput(click.ClickException):
+    exit_code = 2
+
+
+class Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(JOBS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command:
+        return _command(cmd_name)
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        with formatter.section("Commands"):
+            formatter.write_dl([(name, job.purpose) for name, job in JOBS.items()])
+
+
+@click.group(cls=Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120})
+@click.version_option(package_name="anchorflow")
+def anchorflow() -> None:
+    """Topic models from sharded corpora by the method of moments, on Dask.
+
+    Results go to stdout and progress to stderr. Exit status: 0 done, 2 bad input or usage, 1 any other failure.
+    """
+
+
+def main() -> None:
+    # Importing NumPy, Numba and Dask makes a great many objects and no garbage; so does leaving.
+    gc.set_threshold(200_000)
+    sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+    try:
+        anchorflow(prog_name="anchorflow")
+    finally:
+        gc.freeze()
+
+
+def _command(job: str) -> click.Command:
+    from anchorflow.cli import flags
+    from anchorflow.jobs.settings import suggestion
+
+    if job not in JOBS:
+        raise click.UsageError(f"There is no command {job!r}. {suggestion(job, JOBS)}")
+    settings = JOBS[job].settings_class()
+
+    def callback(as_json: bool, **values: Any) -> None:
+        _run(job, flags.given_values(values), as_json)
+
+    json_flag = click.Option(["--json", "as_json"], is_flag=True, help="Print the result as JSON.")
+    return click.Command(
+        job,
+        callback=callback,
+        params=[*flags.parameters(settings), json_flag],
+        help=f"{JOBS[job].purpose}\n\n{flags.arguments_help(settings)}",
+    )
+
+
+def _run(job: str, given: dict[str, Any], as_json: bool) -> None:
+    """Bad input and failures of the surroundings get one line. Anything else is a bug, and keeps its traceback."""
+    from anchorflow.cli import display
+    from anchorflow.jobs.runner import run_job
+    from anchorflow.runtime.secrets import redact
+
+    try:
+        summary = run_job(job, **given)
+    except InputError as error:
+        raise BadInput(redact(str(error))) from error
+    except RunError as error:
+        raise click.ClickException(redact(str(error))) from error
+    except (OSError, MemoryError) as error:
+        raise click.ClickException(redact(f"{type(error).__name__}: {error}")) from error
+    (display.print_json if as_json else display.print_summary)(summary)

@@ -1,0 +1,17 @@
+"""Name a topic. Names belong to the run and not to a version, so they last through updates and rollbacks."""
+
+from anchorflow.errors import InputError
+from anchorflow.jobs.run_settings import NameSettings
+from anchorflow.jobs.summary import Summary
+from anchorflow.model.run import RunFolder
+
+
+def run(settings: NameSettings) -> Summary:
+    folder, topic, name = RunFolder.at(settings.run), settings.topic, settings.name.strip()
+    with folder.changing() as manifest:
+        if topic not in folder.version(folder.entry(manifest).folder).topic_ids:
+            raise InputError(f"{folder} has no topic {topic}. `anchorflow topics` lists the ids.")
+        names = {each: text for each, text in {**manifest.names, topic: name}.items() if text}
+        folder.commit(manifest.model_copy(update={"names": names}))
+    message = f"Topic {topic} is named {name!r}." if name else f"Topic {topic} has no name."
+    return Summary(message, {"topic": topic, "name": name or None})

@@ -1,0 +1,9 @@
+"""List a run's topics."""
+
+from anchorflow.jobs.run_settings import TopicsSettings
+from anchorflow.jobs.summary import Summary
+from anchorflow.model.model import load
+
+
+def run(settings: TopicsSettings) -> Summary:
+    return Summary(rows=load(settings.run, settings.version).topics(settings.words, settings.relevance))

@@ -1,0 +1,136 @@
+"""Refit a run to its changed corpus, starting from the current model, and publish the result as a new version."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+from anchorflow.corpus.counted import count_corpus
+from anchorflow.corpus.options import ReadOptions
+from anchorflow.corpus.pieces import Layout, Piece, plan_pieces
+from anchorflow.errors import InputError
+from anchorflow.jobs.guards import check_fit, check_vanished
+from anchorflow.jobs.outcome import corpus_facts, corpus_notes, published_summary
+from anchorflow.jobs.planning import plan_summary
+from anchorflow.jobs.publishing import drafted, publish
+from anchorflow.jobs.refit import refitted
+from anchorflow.jobs.retention import commit_and_sweep, retained
+from anchorflow.jobs.run_settings import UpdateSettings
+from anchorflow.jobs.settings import restored
+from anchorflow.jobs.summary import Summary, counted
+from anchorflow.jobs.workspace import check_apart, location, pieces_of, skipped_notes, working_in
+from anchorflow.model.model import Model, load
+from anchorflow.model.records import Changes, Manifest, Part
+from anchorflow.model.run import STAGED, TOKENS, RunFolder
+from anchorflow.report.columns import check_columns
+from anchorflow.report.options import ReportOptions
+
+
+def run(settings: UpdateSettings) -> Summary:
+    folder = RunFolder.at(settings.run)
+    if settings.dry_run:
+        current = load(settings.run)
+        known = pieces_of(folder.parts(current.record.folder))
+        return plan_summary(*_input(current, settings), settings, len(current), len(current.words), known)
+    with working_in(folder, settings) as found:
+        manifest = found.model_copy(update={"retain": settings.retain or found.retain})
+        current = Model.read(folder, folder.entry(manifest).folder, manifest.names, settings.tokenizer)
+        parts = folder.parts(current.record.folder)
+        layout = plan_pieces(*_input(current, settings), folder.path(STAGED), pieces_of(parts))
+        is_changed = {piece.key for piece in layout.pieces} != {part.key for part in parts}
+        if is_changed:
+            return _update(manifest, current, current, layout, settings)
+        if settings.grow and current.record.changes.themes:
+            return _update(manifest, current, _before_the_themes(manifest, current), layout, settings)
+        if settings.rescore and any(not part.rows.startswith(current.record.folder) for part in parts):
+            return _update(manifest, current, None, layout, settings)
+        if manifest.retain != found.retain:
+            versions = retained(manifest.versions, manifest.retain, [manifest.current])
+            commit_and_sweep(folder, manifest.model_copy(update={"versions": versions}))
+        folder.show(current.record.folder)
+    facts = {"run": str(folder), "version": current.version, "published": False}
+    return Summary(f"Nothing new: version {current.version} of {folder} stands.", facts, notes=skipped_notes(layout))
+
+
+def _input(current: Model, settings: UpdateSettings) -> tuple[Any, ReadOptions]:
+    if current.record.kind != "topics":
+        raise InputError(f"{current.run} is a noisy-OR run, and update is for topics. Run noisy-or with --overwrite.")
+    source = current.record.corpus if settings.corpus is None else settings.corpus
+    if source is None:
+        raise InputError(f"{current.run} was fitted to data in memory. Give the whole corpus as it is now: --corpus.")
+    check_apart(source, current.run.url)
+    skipping = {"skip_bad_shards": True} if settings.skip_bad_shards else {}
+    return source, restored(ReadOptions, current.record.settings | skipping)
+
+
+def _before_the_themes(manifest: Manifest, current: Model) -> Model:
+    """The refit that reported the themes has also begun to absorb them, so growing starts from its parent."""
+    folders = [entry.folder for entry in manifest.versions if entry.version == current.record.parent]
+    return Model.read(current.run, folders[0], current.names) if folders else current
+
+
+def _update(
+    manifest: Manifest, current: Model, start: Model | None, layout: Layout, settings: UpdateSettings
+) -> Summary:
+    """Publish a child of `current`, refitted from `start`; with no start, its topics stay as they are."""
+    run, (source, reading) = current.run, _input(current, settings)
+    parts = run.parts((start or current).record.folder)
+    known = pieces_of(parts)
+    fresh, gone = _missing_from(known, layout.pieces), _missing_from(layout.pieces, known)
+    reporting = check_columns(fresh, reading, restored(ReportOptions, current.record.report_settings))
+    corpus = count_corpus(layout.pieces, reading, current.lexicon.options, run.path(TOKENS), current.lexicon)
+    if not settings.force:
+        check_vanished(current, gone, fresh, corpus)
+
+    def build(folder: str) -> Model:
+        changed = {
+            "number": manifest.next_version,
+            "folder": folder,
+            "parent": current.version,
+            "ancestors": [*current.record.ancestors, current.record.folder],
+            "corpus": location(source),
+            "report_settings": reporting.model_dump(mode="json"),
+            "given_names": {},
+            "facts": current.record.facts | corpus_facts(layout, corpus) | _shard_changes(known, layout),
+            "notes": corpus_notes(layout, corpus),
+            "changes": Changes(themes=current.record.changes.themes),
+        }
+        child = replace(current, record=current.record.model_copy(update=changed))
+        return refitted(child, start, corpus, fresh, manifest.next_topic_id, settings.grow) if start else child
+
+    model = drafted(run, manifest, corpus, [settings.grow, start and start.version], build)
+    if not settings.force:
+        check_fit(current, model)
+    kept = [] if settings.rescore else _lasting(run.parts(current.record.folder), fresh)
+    return _summary(publish(model, corpus if start else replace(corpus, lexicon=current.lexicon), manifest, kept))
+
+
+def _missing_from(these: Sequence[Piece], others: Sequence[Piece]) -> list[Piece]:
+    keys = {piece.key for piece in these}
+    return [piece for piece in others if piece.key not in keys]
+
+
+def _lasting(parts: Sequence[Part], fresh: Sequence[Piece]) -> list[Part]:
+    keys = {piece.key for piece in fresh}
+    return [part for part in parts if part.key not in keys]
+
+
+def _shard_changes(known: Sequence[Piece], layout: Layout) -> dict[str, int]:
+    before, after = (
+        {shard.name: shard.fingerprint for piece in pieces for shard in piece.shards}
+        for pieces in (known, layout.pieces)
+    )
+    return {
+        "shards_added": len(after.keys() - before.keys()),
+        "shards_changed": sum(before[name] != after[name] for name in before.keys() & after.keys()),
+        "shards_removed": len(before.keys() - after.keys()),
+    }
+
+
+def _summary(model: Model) -> Summary:
+    facts = model.record.facts
+    summary = published_summary(
+        model,
+        f"Published version {model.version} of {model.run}: {counted(facts['shards_added'], 'shard')} added, "
+        f"{facts['shards_changed']:,} changed and {facts['shards_removed']:,} removed.",
+    )
+    return replace(summary, facts=summary.facts | model.record.changes.model_dump(mode="json"))

@@ -1,0 +1,157 @@
+"""A fitted model: one version of a run. Opening and showing it imports neither Numba nor Dask."""
+
+import io
+import json
+import os
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field, fields
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+from zipfile import BadZipFile
+
+import numpy as np
+
+from anchorflow.arrays import Floats, Integers
+from anchorflow.errors import InputError
+from anchorflow.methods.causes import Causes
+from anchorflow.methods.topics import Topics
+from anchorflow.model.notebook import topics_html
+from anchorflow.model.records import Version
+from anchorflow.model.run import RunFolder
+from anchorflow.model.words import DEFAULT_RELEVANCE, ranked_words
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+    from scipy.sparse import csr_array
+
+    from anchorflow.corpus.lexicon import Lexicon
+
+ARRAYS_FILE = "model.npz"
+WORDS_FILE = "words.json"
+LEXICON_FILE = "lexicon.bin"
+
+Tokenizer = Callable[[str], Iterable[str]]
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Model:
+    """Topics, or the causes of a noisy-OR run. Row i of every array belongs to `topic_ids[i]`."""
+
+    run: RunFolder
+    record: Version
+    fitted: Topics | Causes
+    words: list[str]
+    saved_lexicon: bytes
+    names: Mapping[int, str] = field(default_factory=dict)
+    tokenizer: Tokenizer | None = None
+
+    @property
+    def version(self) -> int:
+        return self.record.number
+
+    @property
+    def topic_ids(self) -> Integers:
+        return np.array(self.record.topic_ids, np.int32)
+
+    @property
+    def components(self) -> Floats:
+        """Topics x words: each word's probability. For causes, the chance of producing each symptom."""
+        return self.fitted.components if isinstance(self.fitted, Topics) else self.fitted.strengths.T
+
+    @property
+    def shares(self) -> Floats:
+        """Each topic's share of the corpus. For causes, the chance of being active."""
+        return self.fitted.shares if isinstance(self.fitted, Topics) else self.fitted.priors
+
+    @property
+    def anchors(self) -> list[str | None]:
+        columns = self.fitted.anchors if isinstance(self.fitted, Topics) else np.full(len(self.fitted), -1)
+        return [self.words[column] if column >= 0 else None for column in columns]
+
+    @cached_property
+    def lexicon(self) -> "Lexicon":
+        """The vocabulary, with the text settings that lead to it."""
+        from anchorflow.corpus.lexicon import Lexicon
+
+        return Lexicon.from_bytes(self.saved_lexicon, self.tokenizer)
+
+    def topics(self, words: int = 10, relevance: float | None = None) -> list[dict[str, Any]]:
+        """Each topic's id, name, share, drift since the parent version, anchor and best words."""
+        best = ranked_words(self.components, self.shares, words, DEFAULT_RELEVANCE if relevance is None else relevance)
+        return [
+            {
+                "id": topic_id,
+                "name": self.names.get(topic_id),
+                "share": float(share),
+                "drift": self.record.changes.drift.get(topic_id),
+                "anchor": anchor,
+                "words": [self.words[column] for column in columns],
+            }
+            for topic_id, share, anchor, columns in zip(
+                self.record.topic_ids, self.shares, self.anchors, best, strict=True
+            )
+        ]
+
+    def transform(self, texts: Iterable[str | None]) -> Floats:
+        """Texts x topics: each text's mix, or zeros if it has no known word. For causes, their posteriors."""
+        if isinstance(texts, str):
+            raise InputError("transform takes many texts, and got one string. Put it in a list.")
+        return infer(self.fitted, self.lexicon.count_texts(list(texts)))
+
+    def documents(self) -> "pa.Table":
+        """The rows that this version holds for its corpus, all in memory. `export --documents` streams them."""
+        import pyarrow as pa
+
+        from anchorflow.model.rows import read_rows
+
+        return pa.concat_tables(read_rows(self.run.path(part.rows)) for part in self.run.parts(self.record.folder))
+
+    def files(self) -> dict[str, bytes]:
+        arrays = io.BytesIO()
+        np.savez(arrays, allow_pickle=False, **vars(self.fitted))
+        return {
+            ARRAYS_FILE: arrays.getvalue(),
+            WORDS_FILE: json.dumps(self.words, ensure_ascii=False).encode(),
+            LEXICON_FILE: self.saved_lexicon,
+        }
+
+    @classmethod
+    def read(cls, run: RunFolder, folder: str, names: Mapping[int, str], tokenizer: Tokenizer | None = None) -> "Model":
+        record = run.version(folder)
+        kind = Topics if record.kind == "topics" else Causes
+        saved_arrays, saved_words = run.read(folder, ARRAYS_FILE), run.read(folder, WORDS_FILE)
+        try:
+            arrays = np.load(io.BytesIO(saved_arrays), allow_pickle=False)
+            fitted = kind(**{each.name: arrays[each.name] for each in fields(kind)})
+            words = json.loads(saved_words)
+        except (BadZipFile, EOFError, KeyError, ValueError):
+            raise run.damaged(folder, f"has a damaged {ARRAYS_FILE} or {WORDS_FILE}") from None
+        return cls(run, record, fitted, words, run.read(folder, LEXICON_FILE), names, tokenizer)
+
+    def __len__(self) -> int:
+        return len(self.fitted)
+
+    def __repr__(self) -> str:
+        return f"<anchorflow.Model: {self._title()}>"
+
+    def _repr_html_(self) -> str:
+        return topics_html(self._title(), self.topics())
+
+    def _title(self) -> str:
+        return f"{len(self)} {self.record.kind} over {len(self.words):,} words, version {self.version}"
+
+
+def load(run: str | os.PathLike[str], version: int | None = None, tokenizer: Tokenizer | None = None) -> Model:
+    """Open a run's current model, or a kept version. A run fitted with a `tokenizer` needs it again to read text."""
+    folder = RunFolder.at(os.fspath(run))
+    manifest = folder.published()
+    return Model.read(folder, folder.entry(manifest, version).folder, manifest.names, tokenizer)
+
+
+def infer(fitted: Topics | Causes, counts: "csr_array") -> Floats:
+    """Rows x topics, float32."""
+    if isinstance(fitted, Causes):
+        return fitted.posteriors(counts)
+    from anchorflow.methods.inference import infer_mixes
+
+    return infer_mixes(fitted, counts)

@@ -1,0 +1,90 @@
+"""The JSON files of a run folder. Every later release must read them: fields may be added, never changed."""
+
+from typing import Any, Literal
+
+from pydantic import BaseModel, ConfigDict
+
+FORMAT = 1
+DEFAULT_RETAIN = 10
+
+
+class Record(BaseModel):
+    model_config = ConfigDict(frozen=True, defer_build=True)
+
+    def to_bytes(self) -> bytes:
+        return self.model_dump_json(indent=1).encode()
+
+
+class Entry(Record):
+    version: int
+    folder: str
+    published: str
+
+
+class Manifest(Record):
+    """The state of a run. Each change writes the next manifest, and the last one counts."""
+
+    format: int = FORMAT
+    sequence: int = 0
+    attempt: str = ""
+    """Tells a job's own manifest from an equal one that a racing job wrote."""
+    current: int = 0
+    versions: list[Entry] = []
+    names: dict[int, str] = {}
+    next_topic_id: int = 0
+    retain: int = DEFAULT_RETAIN
+
+    @property
+    def next_version(self) -> int:
+        return max((entry.version for entry in self.versions), default=0) + 1
+
+
+class Theme(Record):
+    """Something that new documents are about, and that no topic explains."""
+
+    share: float
+    words: list[str]
+
+
+class Changes(Record):
+    """How a version differs from its parent."""
+
+    drift: dict[int, float] = {}
+    added: list[int] = []
+    retired: list[int] = []
+    themes: list[Theme] = []
+
+
+class Version(Record):
+    number: int
+    kind: Literal["topics", "causes"]
+    topic_ids: list[int]
+    folder: str
+    parent: int | None = None
+    ancestors: list[str] = []
+    """The folders of the versions that led here, whether or not they are still kept."""
+    corpus: str | None
+    """None for data that was given in memory."""
+    settings: dict[str, Any]
+    setting_files: dict[str, str] = {}
+    """A digest of each file that a setting names."""
+    report_settings: dict[str, Any]
+    """With the date format as it was found."""
+    given_names: dict[int, str] = {}
+    facts: dict[str, Any] = {}
+    notes: list[str] = []
+    changes: Changes = Changes()
+
+
+class Part(Record):
+    """One piece of the corpus, and the files that its scoring left. Paths are relative to the run folder."""
+
+    key: str
+    piece: dict[str, Any]
+    rows: str
+    digest: str
+    cached: list[str]
+
+
+class Parts(Record):
+    parts: list[Part]

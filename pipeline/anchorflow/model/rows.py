@@ -1,0 +1,109 @@
+"""Document rows: from mixes to Arrow, and to and from Parquet. Columns are built from buffers, never row by row."""
+
+from enum import IntEnum
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from anchorflow.arrays import Array, Flags, Floats, Integers
+from anchorflow.runtime import storage
+
+COLUMNS = ("id", "topic", "weights", "status", "version")
+
+
+class Status(IntEnum):
+    """Rows hold these names in lower case."""
+
+    OK = 0
+    NULL = 1
+    EMPTY = 2
+    NO_KNOWN_WORDS = 3
+
+
+def document_rows(
+    ids: pa.Array, mixes: Floats, statuses: Integers, topic_ids: Integers, version: int, min_weight: float
+) -> pa.Table:
+    scored = statuses == Status.OK
+    main_topics = mixes.argmax(axis=1)
+    listed = mixes >= min_weight
+    listed[np.arange(len(mixes)), main_topics] = True
+    listed[~scored] = False
+    columns = [
+        ids,
+        _numbers(topic_ids[main_topics].astype(np.int32), valid=scored),
+        _weights(mixes, listed, topic_ids),
+        _status_names(statuses),
+        _numbers(np.full(len(mixes), version, np.int32)),
+    ]
+    return pa.Table.from_arrays(columns, COLUMNS)
+
+
+def with_columns(rows: pa.Table, kept: pa.Table) -> pa.Table:
+    for name, column in zip(kept.column_names, kept.columns, strict=True):
+        rows = rows.append_column(input_name(name), column)
+    return rows
+
+
+def input_name(column: str) -> str:
+    """What an input column is called beside the rows' own. Most readers of Parquet ignore letter case."""
+    return f"input_{column}" if column.lower() in COLUMNS else column
+
+
+def part_path(partition: str, name: str) -> str:
+    """Where a piece's rows go within a folder of parts. Readers turn `key=value` folders into columns."""
+    levels = [level.partition("=") for level in partition.split("/") if level]
+    return "/".join([*(f"{input_name(key)}={value}" for key, _, value in levels), f"{name}.parquet"])
+
+
+class RowWriter:
+    """Encodes each table as it comes, so that only compressed rows pile up. `save` needs at least one."""
+
+    def __init__(self) -> None:
+        self._sink = pa.BufferOutputStream()
+        self._writer: pq.ParquetWriter = None
+
+    def add(self, rows: pa.Table) -> None:
+        if self._writer is None:
+            # Ids and weights hardly repeat, so a dictionary of them only costs time.
+            repeating = ["topic", "weights.list.element.topic", *rows.column_names[COLUMNS.index("status") :]]
+            self._writer = pq.ParquetWriter(self._sink, rows.schema, use_dictionary=repeating)
+        self._writer.write_table(rows)
+
+    def save(self, url: str, metadata: dict[str, str] | None = None) -> None:
+        self._writer.add_key_value_metadata(metadata or {})
+        self._writer.close()
+        storage.write_bytes(url, self._sink.getvalue())
+
+
+def open_rows(url: str) -> pq.ParquetFile:
+    return pq.ParquetFile(pa.BufferReader(storage.read_buffer(url)))
+
+
+def read_rows(url: str) -> pa.Table:
+    return open_rows(url).read().replace_schema_metadata()
+
+
+def _weights(mixes: Floats, listed: Flags, topic_ids: Integers) -> pa.ListArray:
+    """Each row's listed topics, heaviest first."""
+    places = np.flatnonzero(listed)
+    rows, topics = np.divmod(places, mixes.shape[1])
+    weights = mixes.ravel()[places].astype(np.float32)
+    # A float32's bits sort as it does, so one integer key orders by row and then by falling weight.
+    order = np.argsort((rows << 32) - weights.view(np.int32), kind="stable")
+    pairs = [_numbers(topic_ids[topics[order]].astype(np.int32)), _numbers(weights[order])]
+    offsets = np.searchsorted(rows, np.arange(len(mixes) + 1)).astype(np.int32)
+    return pa.ListArray.from_arrays(_numbers(offsets), pa.StructArray.from_arrays(pairs, ["topic", "weight"]))
+
+
+def _status_names(statuses: Integers) -> pa.Array:
+    padded = np.array([status.name.lower() for status in Status], np.bytes_)[statuses]
+    letters = padded.view(np.uint8)
+    offsets = np.append(0, np.cumsum(np.strings.str_len(padded))).astype(np.int32)
+    return pa.StringArray.from_buffers(len(statuses), pa.py_buffer(offsets), pa.py_buffer(letters[letters > 0]))
+
+
+def _numbers(values: Array, valid: Flags | None = None) -> pa.Array:
+    """`pa.array` would import pandas, which takes longer than scoring a small corpus."""
+    bitmap = None if valid is None else pa.py_buffer(np.packbits(valid, bitorder="little"))
+    return pa.Array.from_buffers(pa.from_numpy_dtype(values.dtype), len(values), [bitmap, pa.py_buffer(values)])

@@ -1,0 +1,147 @@
+"""A run folder: its manifests, its versions and its cache. docs/run-folder.md describes the layout."""
+
+import json
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import TypeVar
+
+from pydantic import ValidationError
+
+from anchorflow.errors import InputError, RunError
+from anchorflow.model.records import FORMAT, Entry, Manifest, Part, Parts, Record, Version
+from anchorflow.runtime import storage
+from anchorflow.runtime.lock import exclusive
+
+MARKER = "anchorflow.json"
+MANIFESTS = "manifests"
+VERSIONS = "versions"
+TOKENS = "cache/tokens"
+STAGED = "cache/staged"
+SHOWN_MARKER = "cache/shown"
+VERSION_FILE = "version.json"
+PARTS_FILE = "parts.json"
+REPORT_FILE = "report.html"
+SHOWN = {REPORT_FILE, "prevalence.parquet"}
+
+AnyRecord = TypeVar("AnyRecord", bound=Record)
+
+
+@dataclass(frozen=True)
+class RunFolder:
+    url: str
+
+    @classmethod
+    def at(cls, url: str) -> "RunFolder":
+        return cls(storage.absolute(url))
+
+    def __str__(self) -> str:
+        return storage.redact(self.url)
+
+    def path(self, *parts: str) -> str:
+        return storage.join(self.url, *parts)
+
+    def read(self, *parts: str) -> bytes:
+        try:
+            return storage.read_bytes(self.path(*parts))
+        except FileNotFoundError:
+            raise self.damaged("/".join(parts), "is missing") from None
+
+    def damaged(self, name: str, how: str) -> InputError:
+        return InputError(f"{self}/{name} {how}. Restore it, roll back, or fit again into another folder.")
+
+    def check_usable(self) -> None:
+        """Refuse a folder that holds anything but a run, finished or not. Hidden files are let be."""
+        path = storage.local_path(self.url)
+        if path and path.is_file():
+            raise InputError(f"{self} is a file. Choose a new or empty folder for the run.")
+        names = [name for name in storage.list_names(self.url) if not name.startswith(".")]
+        if names and MARKER not in names:
+            raise InputError(f"{self} holds {names[0]!r} and is not a run. Choose a new or empty folder.")
+
+    def claim(self) -> None:
+        if not storage.exists(self.path(MARKER)):
+            storage.write_bytes(self.path(MARKER), json.dumps({"format": FORMAT}).encode())
+
+    def latest(self) -> Manifest:
+        """The last manifest, or an empty one if nothing has been published."""
+        if not storage.exists(self.path(MARKER)):
+            return Manifest()
+        names = [name for name in storage.list_names(self.path(MANIFESTS)) if name.removesuffix(".json").isdigit()]
+        if not names:
+            return Manifest()
+        manifest = self._record(Manifest, MANIFESTS, names[-1])
+        if manifest.format > FORMAT:
+            raise InputError(f"{self} has format {manifest.format}, from a later release. Upgrade anchorflow.")
+        return manifest
+
+    def published(self) -> Manifest:
+        manifest = self.latest()
+        if manifest.versions:
+            return manifest
+        if storage.exists(self.path(MARKER)):
+            raise InputError(f"The run in {self} has no model yet. Run its `fit` again to finish it.")
+        raise InputError(f"There is no run in {self}. Give the folder that was the --out of `anchorflow fit`.")
+
+    @contextmanager
+    def changing(self, must_exist: bool = True) -> Iterator[Manifest]:
+        """Hold the folder's lock, and yield the manifest that a change starts from."""
+        if must_exist:
+            self.published()
+        with exclusive(self.url):
+            manifest = self.latest()
+            try:
+                yield manifest
+            except FileNotFoundError:
+                # With no lock, as on an object store, the job that won has cleared away this one's files.
+                if self.latest().sequence > manifest.sequence:
+                    raise self.overtaken() from None
+                raise
+
+    def commit(self, manifest: Manifest) -> Manifest:
+        """Write a changed manifest as the next one. Of jobs that started from the same, exactly one succeeds."""
+        following = manifest.model_copy(update={"sequence": manifest.sequence + 1, "attempt": uuid.uuid4().hex})
+        try:
+            storage.create_bytes(self.path(MANIFESTS, f"{following.sequence:08d}.json"), following.to_bytes())
+        except FileExistsError:
+            raise self.overtaken() from None
+        return following
+
+    def overtaken(self) -> RunError:
+        return RunError(f"Another job changed {self} first, so this one published nothing. Run it again if need be.")
+
+    def entry(self, manifest: Manifest, number: int | None = None) -> Entry:
+        """A kept version; by default the current one."""
+        wanted = manifest.current if number is None else number
+        for entry in manifest.versions:
+            if entry.version == wanted:
+                return entry
+        kept = ", ".join(str(entry.version) for entry in manifest.versions)
+        raise InputError(f"{self} has no version {wanted}. It keeps: {kept}.")
+
+    def show(self, folder: str) -> None:
+        """Copy a version's report and prevalence to the top of the run, where links and dashboards find them.
+
+        This is done once for a version, so a page that `anchorflow report` wrote there stays.
+        """
+        marker = self.path(SHOWN_MARKER)
+        if storage.exists(marker) and storage.read_bytes(marker) == folder.encode():
+            return
+        held = SHOWN.intersection(storage.list_names(self.path(folder)))
+        storage.remove(map(self.path, SHOWN - held))
+        for name in held:
+            storage.write_bytes(self.path(name), self.read(folder, name))
+        storage.write_bytes(marker, folder.encode())
+
+    def version(self, folder: str) -> Version:
+        return self._record(Version, folder, VERSION_FILE)
+
+    def parts(self, folder: str) -> list[Part]:
+        return self._record(Parts, folder, PARTS_FILE).parts
+
+    def _record(self, kind: type[AnyRecord], *parts: str) -> AnyRecord:
+        try:
+            return kind.model_validate_json(self.read(*parts))
+        except ValidationError:
+            raise self.damaged("/".join(parts), "is damaged") from None
