@@ -8,8 +8,12 @@ WIDTH = 16
 _LINE_BYTES = 64
 
 
+def padded_width(n_columns: int) -> int:
+    return -(-n_columns // WIDTH) * WIDTH
+
+
 def padded_zeros(n_rows: int, n_columns: int) -> Floats:
-    width = -(-n_columns // WIDTH) * WIDTH
+    width = padded_width(n_columns)
     spare = np.zeros(n_rows * width + WIDTH, np.float32)
     start = -spare.ctypes.data % _LINE_BYTES // spare.itemsize
     return spare[start : start + n_rows * width].reshape(n_rows, width)

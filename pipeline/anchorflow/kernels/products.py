@@ -9,7 +9,7 @@ from anchorflow.kernels.padding import WIDTH, padded, padded_zeros
 from anchorflow.kernels.vectors import load, spread, store
 
 # Rows of the block taken at a time, so that what lies between two products stays in cache.
-_STRIP_ROWS = 1024
+STRIP_ROWS = 1024
 
 
 def csr_parts(block: csr_array) -> tuple[Integers, Integers, Floats]:
@@ -31,7 +31,8 @@ def _gather(starts: Integers, columns: Integers, values: Floats, thin: Floats, o
 
 
 @kernel
-def _scatter(starts: Integers, columns: Integers, values: Floats, thin: Floats, out: Floats) -> None:
+def scatter(starts: Integers, columns: Integers, values: Floats, thin: Floats, out: Floats) -> None:
+    """out += block.T @ thin, for padded matrices."""
     for row in range(len(starts) - 1):
         for entry in range(starts[row], starts[row + 1]):
             column, value = columns[entry], spread(values[entry])
@@ -49,7 +50,7 @@ def times(block: csr_array, thin: Floats) -> Floats:
 def transposed_times(block: csr_array, thin: Floats) -> Floats:
     """block.T @ thin"""
     out = padded_zeros(block.shape[1], thin.shape[1])
-    _scatter(*csr_parts(block), padded(thin), out)
+    scatter(*csr_parts(block), padded(thin), out)
     return out[:, : thin.shape[1]]
 
 
@@ -57,10 +58,10 @@ def gram_times(block: csr_array, row_weights: Floats, thin: Floats) -> Floats:
     """block.T @ diag(row_weights) @ block @ thin, in memory that does not grow with the rows."""
     starts, columns, values = csr_parts(block)
     wide, out = padded(thin), padded_zeros(*thin.shape)
-    for first in range(0, block.shape[0], _STRIP_ROWS):
-        strip = starts[first : first + _STRIP_ROWS + 1]
+    for first in range(0, block.shape[0], STRIP_ROWS):
+        strip = starts[first : first + STRIP_ROWS + 1]
         between = padded_zeros(len(strip) - 1, thin.shape[1])
         _gather(strip, columns, values, wide, between)
-        between *= row_weights[first : first + _STRIP_ROWS, None].astype(np.float32)
-        _scatter(strip, columns, values, between, out)
+        between *= row_weights[first : first + STRIP_ROWS, None].astype(np.float32)
+        scatter(strip, columns, values, between, out)
     return out[:, : thin.shape[1]]

@@ -5,24 +5,31 @@ cloud of points. Rows stay on the workers in chunks; the client sees only the fe
 """
 
 from dataclasses import dataclass
+from typing import cast
 
 import numpy as np
 from dask.delayed import Delayed
 
 from anchorflow.arrays import Floats, Integers
-from anchorflow.errors import InputError
 from anchorflow.kernels.simplex import challengers, furthest_rows, nonnegative_mixes
 from anchorflow.methods.options import MethodOptions
+from anchorflow.methods.rectify import rectified
 from anchorflow.methods.topics import Topics, dirichlet_prior
 from anchorflow.moments.interface import Moments
 from anchorflow.moments.spectrum import Spectrum, inverse_root, leading_spectrum
-from anchorflow.runtime.tasks import compute, persist, shared, task
+from anchorflow.runtime.sharded import Documents
+from anchorflow.runtime.tasks import compute, evenly, persist, shared, task
 
 # A rare word's row is noisy, and noise lies far from everything. Candidates occur in this share of the documents,
 # or in this many, whichever is less, and each topic gets at least this many candidates.
 _CANDIDATE_SHARE = 0.005
 _CANDIDATE_DOCUMENTS = 500
 _CANDIDATES_PER_TOPIC = 10
+
+_DAMPING = 3
+_FAVOUR = 0.25
+_START_PRODUCTS = 4
+_SPARE = 8
 
 _CHUNK_VALUES = 500_000
 _FEWEST_CHUNKS = 4
@@ -39,40 +46,45 @@ class Rows:
         return Rows(self.words[places], self.points[places])
 
 
-def anchor_topics(
-    moments: Moments, document_frequency: Integers, n_documents: int, n_topics: int, options: MethodOptions
-) -> Topics:
-    spectrum = leading_spectrum(moments, n_topics, options.seed)
+def anchor_topics(moments: Moments, documents: Documents, n_topics: int, options: MethodOptions) -> Topics:
+    """The unbiased estimate if it is the answer; one that leans to common words if refinement starts from it."""
     row_sums = shared(moments.row_sums)
-    n_chunks = max(_FEWEST_CHUNKS, len(document_frequency) * n_topics // _CHUNK_VALUES)
-    spans = np.array_split(np.arange(len(document_frequency)), min(n_chunks, len(document_frequency)))
-    chunks = persist([task(normalize_rows, spectrum, row_sums, words[0], words[-1] + 1) for words in spans])
-    candidates = candidate_words(document_frequency * (moments.row_sums > 0), n_documents, n_topics)
-    anchors = _select_anchors([task(_only, chunk, shared(candidates)) for chunk in chunks], n_topics)
+    leaning = options.refine != 0 and not options.rectify
+    if leaning:
+        spectrum = leading_spectrum(moments, n_topics, options.seed, _START_PRODUCTS, damping=_DAMPING, spare=_SPARE)
+    else:
+        spectrum = leading_spectrum(moments, n_topics, options.seed)
+    if options.rectify:
+        spectrum = task(rectified, spectrum, row_sums)
+    chunks = persist([task(normalize_rows, spectrum, row_sums, span) for span in _spans(moments, n_topics)])
+    candidates = shared(candidate_words(documents, moments, n_topics))
+    contenders = [task(_only, chunk, candidates) for chunk in chunks]
+    if options.anchor_search == "lp":
+        anchors = _test_anchors(contenders, n_topics)
+    else:
+        anchors = _select_anchors(contenders, n_topics, moments.row_sums**_FAVOUR if leaning else None)
     corners = shared(anchors.points)
     mixes = [task(recover_rows, chunk, corners) for chunk in chunks]
     topics: Topics = compute(task(_assemble, mixes, row_sums, shared(anchors)))
     return topics
 
 
-def candidate_words(document_frequency: Integers, n_documents: int, n_topics: int) -> Integers:
-    present = np.flatnonzero(document_frequency)
-    if len(present) < n_topics:
-        raise InputError(
-            f"{n_topics} topics need as many words that occur with others, and there are {len(present)}. "
-            "Ask for fewer topics, or add documents."
-        )
-    by_frequency = present[np.argsort(-document_frequency[present], kind="stable")]
-    enough = np.count_nonzero(document_frequency >= min(_CANDIDATE_SHARE * n_documents, _CANDIDATE_DOCUMENTS))
+def candidate_words(documents: Documents, moments: Moments, n_topics: int) -> Integers:
+    frequency = documents.document_frequency
+    present = np.flatnonzero(moments.row_sums)
+    by_frequency = present[np.argsort(-frequency[present], kind="stable")]
+    enough = np.count_nonzero(frequency >= min(_CANDIDATE_SHARE * documents.n_documents, _CANDIDATE_DOCUMENTS))
     return np.sort(by_frequency[: max(int(enough), _CANDIDATES_PER_TOPIC * n_topics)])
 
 
-def normalize_rows(spectrum: Spectrum, row_sums: Floats, start: int, stop: int) -> Rows:
-    # Small corpora run out of positive eigenvalues; a floor keeps the points at full rank.
-    lengths = np.sqrt(np.maximum(spectrum.values, 1e-6))
-    return Rows(
-        np.arange(start, stop), spectrum.vectors[start:stop] * inverse_root(row_sums[start:stop])[:, None] * lengths
-    )
+def _spans(moments: Moments, n_topics: int) -> list[range]:
+    words = range(len(moments.row_sums))
+    return cast(list[range], evenly(words, max(_FEWEST_CHUNKS, len(words) * n_topics // _CHUNK_VALUES)))
+
+
+def normalize_rows(spectrum: Spectrum, row_sums: Floats, span: range) -> Rows:
+    words = np.array(span)
+    return Rows(words, spectrum.vectors[words] * inverse_root(row_sums[words])[:, None] * spectrum.deviations)
 
 
 def _only(chunk: Rows, words: Integers) -> Rows:
@@ -93,19 +105,33 @@ def propose_anchors(chunk: Rows, count: int, directions: Floats | None) -> Rows:
     return chunk.take(challengers(chunk.points, directions))
 
 
-def _select_anchors(chunks: list[Delayed], count: int) -> Rows:
-    """Search a pool of proposals until no chunk can add to it.
+def _select_anchors(chunks: list[Delayed], count: int, favour: Floats | None) -> Rows:
+    """Search a pool of proposals until no chunk can add to it. `favour` stretches each word's point.
 
     That gives the anchors of a search over all rows in a few rounds, where a round for each anchor would be slow.
     """
+    stretch = shared(favour)
+    chunks = persist([task(_stretched, chunk, stretch) for chunk in chunks])
     pool = _joined(compute([task(propose_anchors, chunk, count, None) for chunk in chunks]))
     while True:
         places, directions = furthest_rows(pool.points, count, pool.points[:0])
         found = shared(directions)
         wider = _joined([pool, *compute([task(propose_anchors, chunk, count, found) for chunk in chunks])])
         if len(wider.words) == len(pool.words):
-            return pool.take(places)
+            return _stretched(pool.take(places), None if favour is None else inverse_root(favour**2))
         pool = wider
+
+
+def _stretched(rows: Rows, factors: Floats | None) -> Rows:
+    return rows if factors is None else Rows(rows.words, rows.points * factors[rows.words, None])
+
+
+def _test_anchors(chunks: list[Delayed], count: int) -> Rows:
+    # The default fit need not load the linear programming library.
+    from anchorflow.methods.lp_anchors import lp_anchor_rows
+
+    pool = _joined(compute(chunks))
+    return pool.take(lp_anchor_rows(pool.points, count))
 
 
 def recover_rows(chunk: Rows, corners: Floats) -> Floats:

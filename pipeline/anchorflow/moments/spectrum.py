@@ -6,7 +6,7 @@ import numpy as np
 from dask.delayed import Delayed
 
 from anchorflow.arrays import Floats
-from anchorflow.kernels.padding import WIDTH, padded
+from anchorflow.kernels.padding import padded, padded_width
 from anchorflow.moments.interface import Moments
 from anchorflow.runtime.tasks import shared, task
 
@@ -18,8 +18,15 @@ class Spectrum:
     """p^-1/2 Q p^-1/2 is close to vectors @ diag(values) @ vectors.T, where p holds Q's row sums."""
 
     vectors: Floats
+    """Orthonormal, unless the search was damped."""
     values: Floats
     """In falling order. Those past the rank of the data are zero or negative."""
+
+    @property
+    def deviations(self) -> Floats:
+        """The roots of the values. Small corpora run out of positive ones, and a floor keeps the rank whole."""
+        deviations: Floats = np.sqrt(np.maximum(self.values, 1e-6))
+        return deviations
 
 
 def inverse_root(row_sums: Floats) -> Floats:
@@ -27,41 +34,54 @@ def inverse_root(row_sums: Floats) -> Floats:
     return np.divide(1, np.sqrt(row_sums), out=np.zeros(len(row_sums)), where=row_sums > 0)
 
 
-def leading_spectrum(moments: Moments, rank: int, seed: int, products: int = PRODUCTS) -> Delayed:
-    # The columns past the rank speed convergence; those up to a whole vector are free.
-    width = -(-(rank + max(12, rank // 2)) // WIDTH) * WIDTH
-    row_sums, self_pairs = shared(moments.row_sums), shared(moments.self_pairs)
-    basis = task(_random_basis, row_sums, width, seed)
+def leading_spectrum(
+    moments: Moments, rank: int, seed: int, products: int = PRODUCTS, *, damping: float = 0, spare: int | None = None
+) -> Delayed:
+    """The search carries `spare` columns past the rank, which speed its convergence.
+
+    Small cliques of rare words lead the plain spectrum of real text. `damping` adds that many mean row sums to each
+    word's scale and leaves a word's pairs with itself in, so that themes of common words come first.
+    """
+    width = padded_width(rank + (max(12, rank // 2) if spare is None else spare))
+    row_sums = moments.row_sums
+    inverse_scale = inverse_root(row_sums + damping * row_sums[row_sums > 0].mean()) * (row_sums > 0)
+    scale, diagonal = shared(_column(inverse_scale)), shared(_column(moments.self_pairs))
+    basis = task(_random_basis, scale, width, seed)
     for _ in range(products - 1):
-        basis = task(_next_basis, moments.times(basis), basis, row_sums, self_pairs)
-    return task(_eigenpairs, moments.times(basis), basis, row_sums, rank)
+        # Q has negative eigenvalues, which the iteration would lock on to. With its diagonal put back it has none.
+        basis = task(_next_basis, task(_with_diagonal, moments.times(basis), basis, diagonal), scale)
+    product = task(_with_diagonal, moments.times(basis), basis, diagonal) if damping else moments.times(basis)
+    unscale = inverse_root(inverse_scale**4 * row_sums)
+    return task(_eigenpairs, product, basis, shared(_column(unscale)), rank)
 
 
-def _scaled_basis(columns: Floats, row_sums: Floats) -> Floats:
-    """p^-1/2 times an orthonormal basis of the columns, with zeros in place of directions lost to rounding."""
+def _column(values: Floats) -> Floats:
+    return values.astype(np.float32)[:, None]
+
+
+def _random_basis(scale: Floats, width: int, seed: int) -> Floats:
+    return padded((np.random.default_rng(seed).random((len(scale), width), np.float32) - np.float32(0.5)) * scale)
+
+
+def _with_diagonal(product: Floats, basis: Floats, diagonal: Floats) -> Floats:
+    whole: Floats = diagonal * basis
+    whole += product
+    return whole
+
+
+def _next_basis(product: Floats, scale: Floats) -> Floats:
+    """The scale times an orthonormal basis of the scaled product, with zeros for directions lost to rounding."""
+    columns = product * scale
     precise = columns.astype(np.float64)
     squares, rotation = np.linalg.eigh(precise.T @ precise)
     kept = squares > 1e-11 * squares[-1]
     basis = padded(columns @ (rotation * inverse_root(squares * kept)).astype(np.float32))
-    basis *= inverse_root(row_sums)[:, None].astype(np.float32)
+    basis *= scale
     return basis
 
 
-def _random_basis(row_sums: Floats, width: int, seed: int) -> Floats:
-    noise = np.random.default_rng(seed).random((len(row_sums), width), np.float32) - np.float32(0.5)
-    return padded(noise * inverse_root(row_sums)[:, None].astype(np.float32))
-
-
-def _next_basis(product: Floats, basis: Floats, row_sums: Floats, self_pairs: Floats) -> Floats:
-    # Q has negative eigenvalues, which the iteration would lock on to. With its diagonal put back it has none.
-    columns = product + self_pairs[:, None].astype(np.float32) * basis
-    columns *= inverse_root(row_sums)[:, None].astype(np.float32)
-    return _scaled_basis(columns, row_sums)
-
-
-def _eigenpairs(product: Floats, basis: Floats, row_sums: Floats, rank: int) -> Spectrum:
+def _eigenpairs(product: Floats, basis: Floats, unscale: Floats, rank: int) -> Spectrum:
     projected = (basis.T @ product).astype(np.float64)
     values, rotation = np.linalg.eigh((projected + projected.T) / 2)
     leading = slice(-1, -rank - 1, -1)
-    vectors = basis @ rotation[:, leading].astype(np.float32)
-    return Spectrum(vectors * np.sqrt(row_sums)[:, None].astype(np.float32), values[leading])
+    return Spectrum(basis @ rotation[:, leading].astype(np.float32) * unscale, values[leading])

@@ -1,0 +1,122 @@
+"""Each document's mix of fixed topics, and how well the topics predict text that they have not seen."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from scipy.sparse import csr_array
+
+from anchorflow.arrays import Floats, Integers
+from anchorflow.kernels.mixes import share_out
+from anchorflow.kernels.padding import padded, padded_zeros
+from anchorflow.kernels.products import STRIP_ROWS, csr_parts
+from anchorflow.kernels.row_hashes import entry_coins
+from anchorflow.methods.topics import Topics
+
+_MOST_SWEEPS = 30
+_TOLERANCE = 0.005
+# A word that no topic holds must still go somewhere.
+_LEAST_CHANCE = 1e-12
+_SOFT = (0.5, 40.0)
+
+
+@dataclass(frozen=True)
+class Shared:
+    """A strip of documents after their tokens were shared out; `share_out` explains the arrays."""
+
+    rows: slice
+    starts: Integers
+    counts: Floats
+    weights: Floats
+    ratios: Floats
+
+
+@dataclass(frozen=True)
+class Table:
+    """Topics laid out for the kernels."""
+
+    cells: Floats
+    """Words x topics, padded and positive. A column is in proportion to its topic's word probabilities."""
+    sums: Floats
+    alpha: Floats
+
+    @classmethod
+    def of(cls, topics: Topics) -> "Table":
+        cells = padded(np.maximum(topics.components.T, np.float32(_LEAST_CHANCE)))
+        return cls(cells, topics.components.sum(axis=1), topics.alpha)
+
+    def __len__(self) -> int:
+        return len(self.alpha)
+
+    @cached_property
+    def _priors(self) -> Floats:
+        return padded(np.array([self.alpha, 1 / self.sums]))
+
+    def share_out(
+        self, block: csr_array, sweeps: int = _MOST_SWEEPS, tolerance: float = _TOLERANCE, start: Floats | None = None
+    ) -> Iterator[Shared]:
+        """Go through the block in strips. Without counts to `start` from, a document starts with all topics alike."""
+        starts, columns, values = csr_parts(block)
+        cells, ratios = padded(self.cells), np.empty_like(values)
+        lengths = np.asarray(block.sum(axis=1), np.float32)
+        softness = _softness(lengths)
+        for first in range(0, block.shape[0], STRIP_ROWS):
+            rows = slice(first, first + STRIP_ROWS)
+            strip = starts[first : first + STRIP_ROWS + 1]
+            counts, weights = padded_zeros(len(strip) - 1, len(self)), padded_zeros(len(strip) - 1, len(self))
+            counts[:, : len(self)] = lengths[rows, None] / len(self) if start is None else start[rows]
+            share_out(
+                strip, columns, values, cells, self._priors, softness[rows], sweeps, tolerance, counts, weights, ratios
+            )
+            yield Shared(rows, strip, counts[:, : len(self)], weights, ratios)
+
+    def topic_counts(self, block: csr_array, sweeps: int = _MOST_SWEEPS) -> Floats:
+        """Documents x topics: the expected number of tokens."""
+        counts = np.empty((block.shape[0], len(self)), np.float32)
+        for strip in self.share_out(block, sweeps):
+            counts[strip.rows] = strip.counts
+        return counts
+
+    def mixes(self, block: csr_array) -> Floats:
+        counts = self.topic_counts(block)
+        counts /= np.maximum(counts.sum(axis=1, keepdims=True), np.float32(1e-30))
+        return counts
+
+    def completion_loss(self, block: csr_array, sweeps: int = _MOST_SWEEPS) -> tuple[float, float]:
+        """Half of each document's tokens give its mix. Returns the other half's negative log likelihood and size."""
+        seen, hidden = halves(block)
+        mixes = self.topic_counts(seen, sweeps) + self.alpha.astype(np.float32)
+        mixes /= mixes.sum(axis=1, keepdims=True)
+        starts, columns, values = csr_parts(hidden)
+        # One sweep with no prior and no softness leaves each entry's count over its chance.
+        priors, ratios = padded(np.array([0 * self.alpha, 1 / self.sums])), np.empty_like(values)
+        hard, scratch = np.zeros(len(mixes), np.float32), padded_zeros(*mixes.shape)
+        share_out(starts, columns, values, padded(self.cells), priors, hard, 1, 0.0, padded(mixes), scratch, ratios)
+        return float(values @ np.log(ratios / values, dtype=np.float64)), float(values.sum(dtype=np.float64))
+
+
+def _softness(lengths: Floats) -> Floats:
+    """The shorter a document, the more of a topic's count is the token's own vote."""
+    softness: Floats = (_SOFT[0] + _SOFT[1] / np.maximum(lengths, 1)).astype(np.float32)
+    return softness
+
+
+def halves(block: csr_array) -> tuple[csr_array, csr_array]:
+    """Split each document's tokens by coins that depend on that document alone."""
+    seen = entry_coins(block)
+    parts = [
+        csr_array((part, block.indices.copy(), block.indptr.copy()), block.shape) for part in (seen, block.data - seen)
+    ]
+    for part in parts:
+        part.eliminate_zeros()
+    return parts[0], parts[1]
+
+
+def infer_mixes(topics: Topics, counts: csr_array) -> Floats:
+    """Documents x topics: the share of each document's tokens. An empty document has a row of zeros."""
+    return Table.of(topics).mixes(counts)
+
+
+def completion_loss(topics: Topics, counts: csr_array) -> tuple[float, float]:
+    return Table.of(topics).completion_loss(counts)

@@ -1,0 +1,97 @@
+"""From counted documents to topics: sample, moments, method, refinement."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+
+from anchorflow.errors import InputError
+from anchorflow.methods.anchors import anchor_topics
+from anchorflow.methods.options import MethodOptions
+from anchorflow.methods.refine import refine
+from anchorflow.methods.sample import Sample, draw_sample
+from anchorflow.methods.topics import Topics
+from anchorflow.moments.interface import Form
+from anchorflow.moments.planner import plan_moments
+from anchorflow.runtime.progress import note, stage
+from anchorflow.runtime.sharded import Documents, ShardedMatrix
+
+_SURPLUS = 1.5
+_ESTIMATE_TRUST = 0.25
+_MODEL_TRUST = 0.99
+
+
+@dataclass(frozen=True)
+class Learned:
+    topics: Topics
+    held_out_perplexity: float | None
+    """None where nothing was held out: without refinement, or with too few documents."""
+    passes: int
+    form: Form | None
+    remark: str = ""
+
+
+def learn_topics(
+    documents: Documents, n_topics: int | Literal["auto"], options: MethodOptions, seeds: Sequence[Sequence[int]] = ()
+) -> Learned:
+    assert n_topics != "auto"
+    _require_support(n_topics, documents.n_documents, "documents")
+    if options.refine == 0 and options.method != "nmf":
+        topics, form = _estimate(documents, documents.matrix(), n_topics, options)
+        return Learned(topics, None, 0, form)
+    with stage("Sampling"):
+        sample = draw_sample(documents, n_topics)
+    return learn_from_sample(documents, sample, n_topics, options)
+
+
+def learn_from_sample(documents: Documents, sample: Sample, n_topics: int, options: MethodOptions) -> Learned:
+    start, form = _estimate(documents, sample.lanes, n_topics, options)
+    if options.method == "nmf" and not options.refine:
+        return Learned(start, None, 0, form)
+    with stage("Refining"):
+        refined = refine(start, sample, n_topics, options.refine, trust=_ESTIMATE_TRUST)
+    return Learned(refined.topics, refined.held_out_perplexity, refined.passes, form)
+
+
+def relearn_topics(documents: Documents, start: Topics, options: MethodOptions) -> Learned:
+    """Refit from a model, whose topics keep their order."""
+    with stage("Sampling"):
+        sample = draw_sample(documents, len(start))
+    with stage("Refining"):
+        refined = refine(start, sample, len(start), options.refine or None, trust=_MODEL_TRUST)
+    return Learned(refined.topics, refined.held_out_perplexity, refined.passes, None)
+
+
+def _estimate(
+    documents: Documents, matrix: ShardedMatrix, n_topics: int, options: MethodOptions
+) -> tuple[Topics, Form | None]:
+    # The other methods are loaded late, so that the default fit starts sooner.
+    if options.method == "nmf":
+        from anchorflow.methods.nmf import nmf_topics
+
+        _require_support(n_topics, np.count_nonzero(documents.document_frequency), "words")
+        with stage("Factorizing"):
+            return nmf_topics(matrix, n_topics, options), None
+    with stage("Moments"):
+        order = 2 if options.method == "anchors" else 3
+        moments = plan_moments(matrix, options.weighting, options.moments, order, n_topics)
+        note(f"Using {moments.form} moments")
+    n_words = int(np.count_nonzero(moments.row_sums))
+    _require_support(n_topics, n_words, "words that occur with others")
+    with stage("Solving"):
+        if options.method == "anchors":
+            n_found = n_topics if options.refine == 0 else min(int(_SURPLUS * n_topics), n_words)
+            return anchor_topics(moments, documents, n_found, options), moments.form
+        from anchorflow.methods.tensor import jennrich_topics, tensor_topics
+
+        method = tensor_topics if options.method == "tensor" else jennrich_topics
+        return method(moments, n_topics, options), moments.form
+
+
+def _require_support(n_topics: int, available: int, what: str) -> None:
+    if available < n_topics:
+        raise InputError(
+            f"{n_topics} topics need at least as many {what}, and there are {available}. "
+            "Ask for fewer topics, or add documents."
+        )

@@ -1,0 +1,54 @@
+"""Merge the topics that are cheapest to merge, until as many are left as were asked for."""
+
+import numpy as np
+
+from anchorflow.arrays import Floats, Integers
+
+
+def cheapest_merges(word_counts: Floats, usage: Floats, n_topics: int, n_pinned: int) -> Integers:
+    """For each topic, the topic that takes it in, or itself. The first `n_pinned` topics stay apart.
+
+    `word_counts` is words x topics and `usage` documents x topics. Two topics are cheap to merge if one is small, if
+    they have the same words, or if the same documents use them.
+    """
+    sizes = word_counts.sum(axis=0, dtype=np.float64)
+    views = [_Overlaps(word_counts), _Overlaps(usage)]
+    owners = np.arange(len(sizes))
+    costs = np.array([_costs(topic, sizes, views) for topic in owners])
+    costs[:n_pinned, :n_pinned] = np.inf
+    for _ in range(len(sizes) - n_topics):
+        pair = np.unravel_index(costs.argmin(), costs.shape)
+        kept, gone = sorted(map(int, pair), key=lambda topic: (topic >= n_pinned, -sizes[topic]))
+        owners[owners == gone] = kept
+        sizes[kept] += sizes[gone]
+        for view in views:
+            view.merge(kept, gone)
+        costs[gone] = costs[:, gone] = np.inf
+        costs[kept] = costs[:, kept] = np.where(np.isinf(costs[kept]), np.inf, _costs(kept, sizes, views))
+    return owners
+
+
+class _Overlaps:
+    """The Bhattacharyya coefficient of every two columns of counts."""
+
+    def __init__(self, counts: Floats) -> None:
+        self.roots = np.sqrt(np.maximum(counts.T, np.float32(1e-12)), order="C")
+        self.products = self.roots @ self.roots.T
+
+    def merge(self, kept: int, gone: int) -> None:
+        self.roots[kept] = np.hypot(self.roots[kept], self.roots[gone])
+        self.products[kept] = self.products[:, kept] = self.roots @ self.roots[kept]
+
+    def distances(self, topic: int) -> Floats:
+        norms = np.sqrt(self.products.diagonal()) + 1e-15
+        distances: Floats = np.maximum(1 - self.products[topic] / (norms * norms[topic]), 0)
+        return distances
+
+
+def _costs(topic: int, sizes: Floats, views: list[_Overlaps]) -> Floats:
+    """Roughly the log likelihood lost by merging this topic with each other one."""
+    together = sizes + sizes[topic]
+    entropy = sizes * np.log(together / sizes) + sizes[topic] * np.log(together / sizes[topic])
+    costs: Floats = entropy * np.prod([view.distances(topic) for view in views], axis=0)
+    costs[topic] = np.inf
+    return costs
