@@ -19,7 +19,7 @@ from anchorflow.corpus.words import Words, arrow_nulls
 from anchorflow.runtime import storage
 
 # Raise this whenever the tokenizer's output or the files' layout changes.
-_FORMAT = 1
+_FORMAT = 2
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,7 +31,6 @@ class Outline:
     hashes: Integers
     lengths: Integers
     id_hashes: Integers
-    is_ready: bool
 
 
 @dataclass(frozen=True)
@@ -64,19 +63,18 @@ class BlockCache:
             "hashes": tokens.hashes(),
             "lengths": tokens.lengths.astype(np.int32),
             "id_hashes": _hash_ids(block.ids),
-            "is_ready": np.array([block.is_ready], np.uint8),
         }
         _write(outline_url, outline)
 
     def outline(self, key: str) -> Outline:
         stored = {name: _to_numpy(values) for name, values in self._read(self.files(key)[1]).items()}
         words = Words(stored.pop("word_bytes"), stored.pop("word_offsets"))
-        return Outline(words, is_ready=bool(stored.pop("is_ready")[0]), **stored)
+        return Outline(words, **stored)
 
     def block(self, key: str) -> TokenBlock:
         outline, stored = self.outline(key), self._read(self.files(key)[0])
         tokens = Tokens(outline.words, _to_numpy(stored["tokens"]), _to_numpy(stored["offsets"]))
-        return TokenBlock(tokens, stored["ids"], _to_numpy(stored["is_null"]).view(bool), outline.is_ready)
+        return TokenBlock(tokens, stored["ids"], _to_numpy(stored["is_null"]).view(bool))
 
     def _read(self, name: str) -> dict[str, pa.Array]:
         batch = pa.ipc.open_file(storage.read_buffer(storage.join(self.url, name))).get_batch(0)

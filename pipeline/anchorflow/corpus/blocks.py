@@ -87,12 +87,11 @@ class Tokens:
 
 @dataclass(frozen=True, eq=False)
 class TokenBlock:
-    """The rows of one piece. `ids` is its id column; `is_ready` says that the input was lists of tokens."""
+    """The rows of one piece. `ids` is its id column."""
 
     tokens: Tokens
     ids: pa.Array
     is_null: Flags
-    is_ready: bool
 
     @property
     def lengths(self) -> Integers:

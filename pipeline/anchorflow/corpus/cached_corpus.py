@@ -6,6 +6,7 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 from dask.delayed import Delayed
 
 from anchorflow.arrays import Integers
@@ -21,7 +22,10 @@ from anchorflow.runtime.tasks import compute, persist, shared, task, tree_reduce
 
 @dataclass(frozen=True, eq=False)
 class CachedCorpus:
-    """`skipped` has, for each piece, the rows not to learn from; `n_documents` and `n_tokens` count the others."""
+    """`skipped` has, for each piece, the rows not to learn from; `n_documents` and `n_tokens` count the others.
+
+    `is_ready` says that the input is lists of tokens. `n_distinct` is an estimate of the distinct words.
+    """
 
     cache: BlockCache
     keys: Sequence[str]
@@ -43,7 +47,6 @@ class CachedCorpus:
 @dataclass(frozen=True, eq=False)
 class _Survey:
     n_rows: int
-    is_ready: bool
     word_sketch: Integers
 
 
@@ -62,8 +65,9 @@ def cache_corpus(pieces: Sequence[Piece], read_options: ReadOptions, options: Te
     sizes = tree_sum([task(_sizes, cache, key, rows) for key, rows in zip(keys, skipped, strict=True)])
     same_ids = tree_sum([task(len, rows) for rows in find_repeats(partial(_id_hashes, cache), keys, survey.n_rows)])
     (n_documents, n_tokens, n_duplicates), n_repeated_ids = compute((sizes, same_ids))
+    is_ready = pa.types.is_large_list(pieces[0].types.field("text").type)
     counts = survey.n_rows, n_documents, n_tokens, n_duplicates, n_repeated_ids
-    return CachedCorpus(cache, keys, skipped, survey.is_ready, estimate_distinct(survey.word_sketch), *counts)
+    return CachedCorpus(cache, keys, skipped, is_ready, estimate_distinct(survey.word_sketch), *counts)
 
 
 def chosen_rows(hashes: Integers, skipped: Integers, share: float) -> Integers:
@@ -76,12 +80,12 @@ def chosen_rows(hashes: Integers, skipped: Integers, share: float) -> Integers:
 def _tokenize(cache: BlockCache, piece: Piece, read_options: ReadOptions, options: TextOptions) -> _Survey:
     cache.fill(piece, read_options, options)
     outline = cache.outline(piece.key)
-    return _Survey(len(outline.hashes), outline.is_ready, sketch(outline.words.hashes))
+    return _Survey(len(outline.hashes), sketch(outline.words.hashes))
 
 
 def _merge_surveys(parts: Sequence[_Survey]) -> _Survey:
     words = sketch(np.concatenate([part.word_sketch for part in parts]))
-    return _Survey(sum(part.n_rows for part in parts), any(part.is_ready for part in parts), words)
+    return _Survey(sum(part.n_rows for part in parts), words)
 
 
 def _content_hashes(cache: BlockCache, key: str) -> tuple[Integers, Integers]:

@@ -83,6 +83,10 @@ def count_corpus(
 ) -> CountedCorpus:
     """With `previous`, its settings and rules stay, and new words follow its own."""
     options = previous.options if previous else with_files_read(text_options)
+    if any(piece.is_count_matrix for piece in pieces):
+        if options.phrases:
+            raise InputError("A count matrix has no word order, so it has no phrases. Drop --phrases.")
+        options = options.model_copy(update={"keep_duplicates": True})
     with stage("Tokenizing"):
         cached = cache_corpus(pieces, read_options, options, cache_url)
     if not cached.n_tokens:

@@ -122,9 +122,9 @@ class Lexicon:
         saved = {
             "format": _FORMAT,
             "words": self.words,
-            "options": self.options.model_dump(mode="json", include=set(TextOptions.model_fields)),
+            "options": self.options.model_dump(mode="json"),
             "rules": vars(self.rules) | {"stop_words": vars(self.rules.stop_words)},
-            "tokenizer": function and getattr(function, "__name__", type(function).__name__),
+            "tokenizer": getattr(function, "__name__", type(function).__name__) if function else None,
         }
         return json.dumps(saved, ensure_ascii=False).encode()
 

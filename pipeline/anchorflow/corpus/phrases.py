@@ -50,7 +50,7 @@ def join_phrases(tokens: Tokens, phrases: Sequence[Phrase]) -> Tokens:
         return tokens
     present = present[np.argsort(lefts[present] * n_words + rights[present])]
     known = lefts[present] * n_words + rights[present]
-    joined_ids = table.add(Words.of(spelled(phrases[index]) for index in present))
+    joined_ids = table.add(Words.of(spelled(phrases[index]) for index in present.tolist()))
 
     is_left, is_right = (np.bincount(side[present], minlength=n_words) > 0 for side in (lefts, rights))
     starts = _pair_starts(tokens, is_left, is_right)

@@ -2,30 +2,28 @@
 
 import numpy as np
 
-from anchorflow.arrays import Flags, Integers
+from anchorflow.arrays import Integers
 from anchorflow.corpus.blocks import Tokens
 from anchorflow.corpus.words import frozen
-from anchorflow.kernels.counting import hash_windows
+from anchorflow.kernels.counting import find_windows
 
 WINDOW = 10
 LEAST_SHARE = 0.01
 LEAST_DOCUMENTS = 10
 
-_FILTER_BITS = 20
-
 
 def learn_templates(sample: Tokens) -> Integers:
     """The sorted hashes of the runs of WINDOW words that are boilerplate in a sample of distinct documents."""
-    hashes, is_whole = _windows(sample)
     least = max(LEAST_DOCUMENTS, int(np.ceil(LEAST_SHARE * len(sample))))
-    ordered = np.sort(hashes[is_whole])
-    frequent = np.unique(ordered[least - 1 :][ordered[least - 1 :] == ordered[: max(0, len(ordered) - least + 1)]])
-    ends = _ends_among(frequent, hashes, is_whole)
+    ordered = np.sort(_windows(sample)[1])
+    later = ordered[least - 1 :]
+    frequent = np.unique(later[later == ordered[: len(later)]])
+    ends, hashes = _windows(sample, frequent)
     # Text that was written out from counts repeats its words, and is no passage.
     runs = np.sort(sample.ids[ends[:, None] - np.arange(WINDOW)], axis=1)
-    ends = ends[np.count_nonzero(np.diff(runs, axis=1), axis=1) >= 0.7 * WINDOW]
-    rows = np.searchsorted(sample.offsets, ends, side="right") - 1
-    pairs = np.unique(np.searchsorted(frequent, hashes[ends]) * len(sample) + rows)
+    is_varied = np.count_nonzero(np.diff(runs, axis=1), axis=1) >= 0.7 * WINDOW
+    rows = np.searchsorted(sample.offsets, ends[is_varied], side="right") - 1
+    pairs = np.unique(np.searchsorted(frequent, hashes[is_varied]) * len(sample) + rows)
     templates: Integers = frequent[np.bincount(pairs // max(1, len(sample)), minlength=len(frequent)) >= least]
     return templates[:0] if _are_the_content(sample, templates) else templates
 
@@ -33,7 +31,7 @@ def learn_templates(sample: Tokens) -> Integers:
 def remove_templates(tokens: Tokens, templates: Integers) -> Tokens:
     if not len(templates):
         return tokens
-    ends = _ends_among(templates, *_windows(tokens))
+    ends = _windows(tokens, templates)[0]
     is_covered = np.zeros(len(tokens.ids), bool)
     for back in range(WINDOW):
         is_covered[ends - back] = True
@@ -46,17 +44,18 @@ def _are_the_content(sample: Tokens, templates: Integers) -> bool:
     return bool(2 * is_gutted.sum() > len(sample))
 
 
-def _windows(tokens: Tokens) -> tuple[Integers, Flags]:
-    hashes, is_whole = np.empty(len(tokens.ids), np.uint64), np.empty(len(tokens.ids), bool)
-    hash_windows(frozen(tokens.ids), frozen(tokens.offsets), tokens.words.hashes, WINDOW, hashes, is_whole)
-    return hashes, is_whole
-
-
-def _ends_among(wanted: Integers, hashes: Integers, is_whole: Flags) -> Integers:
-    """The positions at which a wanted window ends. A table of leading bits rules out nearly all others."""
-    shift = np.uint64(64 - _FILTER_BITS)
-    may_match = np.zeros(1 << _FILTER_BITS, bool)
-    may_match[wanted >> shift] = True
-    ends = np.flatnonzero(may_match.take((hashes >> shift).view(np.int64)) & is_whole)
-    nearest = np.minimum(np.searchsorted(wanted, hashes[ends]), len(wanted) - 1)
-    return ends[wanted[nearest] == hashes[ends]]
+def _windows(tokens: Tokens, among: Integers | None = None) -> tuple[Integers, Integers]:
+    """The last position and the hash of every window, or of those whose hash is among some sorted ones."""
+    # A table of leading bits rules out nearly all other windows.
+    is_wanted = np.full(1 << 16, among is None)
+    if among is not None:
+        is_wanted[among >> np.uint64(48)] = True
+    ends, hashes = np.empty(len(tokens.ids), np.int64), np.empty(len(tokens.ids), np.uint64)
+    count = find_windows(
+        frozen(tokens.ids), frozen(tokens.offsets), tokens.words.hashes, WINDOW, is_wanted, ends, hashes
+    )
+    ends, hashes = ends[:count], hashes[:count]
+    if among is None:
+        return ends, hashes
+    is_among = among.take(np.searchsorted(among, hashes), mode="clip") == hashes
+    return ends[is_among], hashes[is_among]

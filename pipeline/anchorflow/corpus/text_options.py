@@ -21,28 +21,38 @@ WordSource = Annotated[str | tuple[str, ...], BeforeValidator(_path_as_text)]
 
 class TextOptions(Options):
     vocabulary: WordSource | None = Field(
-        None, description="File with one word a line: count exactly these, with no pruning, stop list or templates."
+        default=None,
+        description="File with one word a line: count exactly these, with no pruning, stop list or templates.",
     )
     min_df: int | None = Field(
-        None, ge=1, description="Keep words that are in at least this many documents. Default: 1 to 5, by corpus size."
+        default=None,
+        ge=1,
+        description="Keep words that are in at least this many documents. Default: 1 to 5, by corpus size.",
     )
     max_df: float | None = Field(
-        None,
+        default=None,
         gt=0,
         le=1,
         description="Drop words in more than this share of documents. Default: 0.5 where that is safe.",
     )
-    max_words: int = Field(50_000, ge=1, le=MOST_WORDS, description="Keep at most this many words, the most common.")
-    stop_words: WordSource = Field(
-        "auto", description="auto (by the corpus's languages), none, language codes such as en,de, or a file of words."
+    max_words: int = Field(
+        default=50_000, ge=1, le=MOST_WORDS, description="Keep at most this many words, the most common."
     )
-    extra_stop_words: WordSource | None = Field(None, description="File of words to drop on top of the stop words.")
-    stem: bool = Field(False, description="Count the forms of a word together, shown as the most common one.")
-    phrases: bool = Field(False, description="Join words that belong together, such as new_york.")
-    keep_duplicates: bool = Field(False, description="Learn from every row, also from copies of a document.")
-    keep_templates: bool = Field(False, description="Keep footers and other passages that many documents share.")
+    stop_words: WordSource = Field(
+        default="auto",
+        description="auto (by the corpus's languages), none, language codes such as en,de, or a file of words.",
+    )
+    extra_stop_words: WordSource | None = Field(
+        default=None, description="File of words to drop on top of the stop words."
+    )
+    stem: bool = Field(default=False, description="Count the forms of a word together, shown as the most common one.")
+    phrases: bool = Field(default=False, description="Join words that belong together, such as new_york.")
+    keep_duplicates: bool = Field(default=False, description="Learn from every row, also from copies of a document.")
+    keep_templates: bool = Field(
+        default=False, description="Keep footers and other passages that many documents share."
+    )
     tokenizer: Callable[[str], Iterable[str]] | None = Field(
-        None, exclude=True, description="Python only: a function from a text to its tokens."
+        default=None, exclude=True, description="Python only: a function from a text to its tokens."
     )
 
 

@@ -7,8 +7,9 @@ from string import ascii_letters, digits
 import numpy as np
 import pyarrow as pa
 
-from anchorflow.arrays import Integers
+from anchorflow.arrays import Flags, Integers
 from anchorflow.corpus.blocks import TokenBlock, Tokens
+from anchorflow.corpus.limits import check_document_size
 from anchorflow.corpus.options import ReadOptions
 from anchorflow.corpus.pieces import Piece
 from anchorflow.corpus.reading import read_piece
@@ -20,7 +21,6 @@ from anchorflow.errors import InputError
 from anchorflow.kernels.counting import expand_chunks
 from anchorflow.kernels.tokenizer import split_chunks
 
-LARGEST_DOCUMENT = 64_000_000
 LONGEST_READY_TOKEN = 10_000
 MOST_DISTINCT_CHUNKS = 16_000_000
 
@@ -39,20 +39,18 @@ _KIND_OF_BYTE = bytes(_KINDS.get(chr(byte), _OTHER) for byte in range(256))
 
 
 def tokenize_piece(piece: Piece, read_options: ReadOptions, text_options: TextOptions) -> TokenBlock:
-    ids, nulls, are_ready = [], [], []
+    ids, nulls = [], []
 
     def texts() -> Iterator[pa.Array]:
         for batch in read_piece(piece, read_options):
-            _check_sizes(batch["text"], batch["id"])
             ids.append(batch["id"])
             nulls.append(arrow_nulls(batch["text"]))
-            are_ready.append(pa.types.is_large_list(batch["text"].type) and not nulls[-1].all())
             yield batch["text"]
 
     tokens = tokenize(texts(), text_options)
     if not ids:
-        return TokenBlock(tokens, pa.nulls(0), np.zeros(0, bool), is_ready=False)
-    return TokenBlock(tokens, pa.concat_arrays(ids), np.concatenate(nulls), any(are_ready))
+        return TokenBlock(tokens, pa.nulls(0), np.zeros(0, bool))
+    return TokenBlock(tokens, pa.concat_arrays(ids), np.concatenate(nulls))
 
 
 def tokenize(columns: Iterable[pa.Array], options: TextOptions) -> Tokens:
@@ -61,6 +59,7 @@ def tokenize(columns: Iterable[pa.Array], options: TextOptions) -> Tokens:
     ids: list[Integers] = [np.empty(0, np.int32)]
     lengths: list[Integers] = [np.empty(0, np.int64)]
     holds_chunks = False
+    parts: list[tuple[Integers, Integers]]
     for column in columns:
         if column.null_count == len(column):
             parts = [(ids[0], np.zeros(len(column), np.int64))]
@@ -77,22 +76,11 @@ def tokenize(columns: Iterable[pa.Array], options: TextOptions) -> Tokens:
     return Tokens(table.words, np.concatenate(ids), offsets_of(np.concatenate(lengths)))
 
 
-def _check_sizes(texts: pa.Array, ids: pa.Array) -> None:
-    offsets = arrow_offsets(texts)
-    if pa.types.is_large_list(texts.type):
-        offsets = arrow_offsets(texts.values)[offsets] + offsets
-    too_large = np.flatnonzero(np.diff(offsets) > LARGEST_DOCUMENT)
-    if len(too_large):
-        raise InputError(
-            f"Document {ids[int(too_large[0])].as_py()!r} is over the limit of {LARGEST_DOCUMENT // 10**6} MB. "
-            "Cut it into several rows, or leave it out with --filter."
-        )
-
-
 def _number_chunks(texts: pa.Array, table: WordTable) -> Iterator[tuple[Integers, Integers]]:
     """Slice by slice: the ids of the chunks between white space, and how many each document has."""
     # A null's bytes are unspecified.
     documents = Words.from_arrow(texts.fill_null(_empty_text()) if texts.null_count else texts)
+    check_document_size(documents.lengths.max())
     data, offsets = frozen(documents.data), frozen(documents.offsets)
     cuts = np.searchsorted(offsets, np.arange(_SLICE_BYTES, offsets[-1], _SLICE_BYTES))
     bounds = np.unique([0, *cuts, len(documents)])
@@ -139,9 +127,7 @@ def _number_custom(
     return _number_tokens(words, np.array([len(tokens) for tokens in lists]), np.zeros(len(words), bool), table)
 
 
-def _number_tokens(
-    words: Words, lengths: Integers, is_absent: np.ndarray, table: WordTable
-) -> tuple[Integers, Integers]:
+def _number_tokens(words: Words, lengths: Integers, is_absent: Flags, table: WordTable) -> tuple[Integers, Integers]:
     """Number tokens as they are, apart from the absent and the empty ones."""
     if words.lengths.max(initial=0) > LONGEST_READY_TOKEN:
         raise InputError(
@@ -197,8 +183,6 @@ def _spell(chunks: Words, listed: frozenset[str]) -> Iterator[tuple[Integers, Wo
 
 
 def _by_line(owners: Integers, items: list[str]) -> tuple[Integers, Words]:
-    data = np.frombuffer(" ".join([*items, ""]).encode(), np.uint8)
-    ends = np.flatnonzero(data == ord(" "))
-    is_break = data[ends - 1] == ord("\n")
-    words = Words(data[data != ord(" ")], np.append(0, ends - np.arange(len(ends))))
+    words = Words.of(items)
+    is_break = words.data[words.offsets[:-1]] == ord("\n")
     return owners[np.cumsum(is_break)[~is_break]], words.take(~is_break)

@@ -3,7 +3,6 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import pairwise
 
 import numpy as np
 import pyarrow as pa
@@ -50,9 +49,13 @@ class Words:
 
     @classmethod
     def of(cls, strings: Iterable[str]) -> "Words":
-        encoded = [string.encode(errors="replace") for string in strings]
-        lengths = np.fromiter(map(len, encoded), np.int64, len(encoded))
-        return cls(np.frombuffer(b"".join(encoded), np.uint8), offsets_of(lengths))
+        strings = list(strings)
+        data = np.frombuffer("\0".join([*strings, ""]).encode(errors="replace"), np.uint8)
+        ends = np.flatnonzero(data == 0)
+        if len(ends) > len(strings):
+            # Some words hold the separator themselves.
+            ends = ends[np.cumsum([string.count("\0") + 1 for string in strings]) - 1]
+        return cls(np.delete(data, ends), np.append(0, ends - np.arange(len(ends))))
 
     @classmethod
     def from_arrow(cls, strings: pa.Array) -> "Words":
@@ -85,8 +88,10 @@ class Words:
         return Words(data, offsets)
 
     def to_list(self) -> list[str]:
-        data = self.data.tobytes()
-        return [data[start:end].decode() for start, end in pairwise(self.offsets.tolist())]
+        strings: list[str] = pa.LargeStringArray.from_buffers(
+            len(self), pa.py_buffer(self.offsets), pa.py_buffer(self.data)
+        ).to_pylist()
+        return strings
 
     def to_lines(self) -> str:
         return np.insert(self.data, self.offsets[1:], ord("\n")).tobytes().decode()

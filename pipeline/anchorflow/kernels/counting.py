@@ -84,18 +84,30 @@ def count_words(
 
 
 @kernel
-def hash_windows(
-    tokens: Integers, offsets: Integers, word_hashes: Integers, width: int, hashes: Integers, is_whole: Flags
-) -> None:
-    """Hash the `width` words that end at each token, and mark the windows that lie within one document."""
+def find_windows(
+    tokens: Integers,
+    offsets: Integers,
+    word_hashes: Integers,
+    width: int,
+    is_wanted: Flags,
+    ends: Integers,
+    hashes: Integers,
+) -> int:
+    """Hash each run of `width` words within a document, and list those whose leading 16 bits are wanted.
+
+    Writes each one's last position and hash, and returns how many there are.
+    """
     oldest_weight = np.uint64(1)
-    for _ in range(width):
+    for _ in range(width - 1):
         oldest_weight *= _ODD
+    count = 0
     for document in range(len(offsets) - 1):
         value, first = np.uint64(0), offsets[document]
         for position in range(first, offsets[document + 1]):
             value = value * _ODD + word_hashes[np.uint32(tokens[np.uint64(position)])]
-            if position - first >= width:
-                value -= oldest_weight * word_hashes[np.uint32(tokens[np.uint64(position - width)])]
-            hashes[np.uint64(position)] = value
-            is_whole[np.uint64(position)] = position - first >= width - 1
+            if position - first >= width - 1:
+                if is_wanted[value >> np.uint64(48)]:
+                    ends[count], hashes[count] = position, value
+                    count += 1
+                value -= oldest_weight * word_hashes[np.uint32(tokens[np.uint64(position - width + 1)])]
+    return count

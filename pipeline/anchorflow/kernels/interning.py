@@ -1,25 +1,48 @@
 """Hash byte strings, and number the distinct ones in an open-addressing table."""
 
+from typing import Any
+
 import numpy as np
+from llvmlite import ir
+from numba import types
+from numba.extending import intrinsic, register_jitable
 
 from anchorflow.arrays import Integers
 from anchorflow.kernels.compiler import kernel
 
 _ODD = np.uint64(0x9E3779B97F4A7C15)
+_LOOK_AHEAD = 16
 _HALF = np.uint64(32)
 _LOW_BYTES = np.array([2 ** (8 * count) - 1 for count in range(9)], np.uint64)
 
 
-@kernel
-def _load(data: Integers, start: int, end: int) -> np.uint64:
+@intrinsic  # type: ignore[untyped-decorator]
+def _prefetch(typing_context: Any, array: Any, index: Any) -> Any:
+    """Ask the processor to start loading the item at a flat index. It never faults."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        address = builder.gep(context.make_array(array)(context, builder, arguments[0]).data, [arguments[1]])
+        flag = ir.IntType(32)
+        kind = ir.FunctionType(ir.VoidType(), [address.type, flag, flag, flag])
+        # The flags mean: for reading, into every cache level, as data.
+        builder.call(
+            builder.module.declare_intrinsic("llvm.prefetch", [address.type], kind),
+            [address, flag(0), flag(3), flag(1)],
+        )
+
+    return types.void(array, index), generate
+
+
+@register_jitable(forceinline=True)  # type: ignore[untyped-decorator]
+def _load(data: Integers, start: int, length: int) -> np.uint64:
     """The first eight bytes of a span as one number, padded with zeros."""
     value = np.uint64(0)
     if start + 8 <= len(data):
         # With unsigned indices and a fixed count, this compiles to a single load.
         for place in range(8):
             value |= np.uint64(data[np.uint64(start) + np.uint64(place)]) << np.uint64(8 * place)
-        return np.uint64(value & _LOW_BYTES[np.uint64(min(end - start, 8))])
-    for place in range(end - start):
+        return np.uint64(value & _LOW_BYTES[np.uint64(min(length, 8))])
+    for place in range(length):
         value |= np.uint64(data[start + place]) << np.uint64(8 * place)
     return value
 
@@ -34,13 +57,15 @@ def _mix(value: np.uint64) -> np.uint64:
 
 @kernel
 def hash_spans(data: Integers, starts: Integers, ends: Integers, hashes: Integers) -> None:
-    """Spans of one length, up to eight bytes, have equal hashes only if their bytes are equal."""
     for span in range(len(starts)):
         start, end = starts[span], ends[span]
-        value = _mix(np.uint64(end - start + 1) * _ODD ^ _load(data, start, end))
-        while end - start > 8:
-            start += 8
-            value = _mix(value ^ _load(data, start, end))
+        value = _mix(np.uint64(end - start + 1) * _ODD ^ _load(data, start, end - start))
+        # Always a second round, even of nothing: that is cheaper than a branch on the length.
+        while True:
+            start = min(start + 8, end)
+            value = _mix(value ^ _load(data, start, end - start))
+            if end - start <= 8:
+                break
         hashes[span] = value
 
 
@@ -66,18 +91,18 @@ def intern_spans(
     for span in range(len(starts)):
         start, length, value = starts[span], ends[span] - starts[span], np.int64(hashes[span])
         slot = np.uint64(value) & mask
+        _prefetch(slots, (hashes[min(span + _LOOK_AHEAD, len(starts) - 1)] & mask) * np.uint64(2))
         while True:
             entry = slots[slot, 1]
             word = (entry & 0xFFFFFFFF) - 1
             if entry == 0:
                 break
             if slots[slot, 0] == value and entry >> 32 == length:
-                if length <= 8:
-                    break
-                stored, difference = offsets[word], 0
-                for place in range(length):
-                    difference |= store[np.uint64(stored + place)] ^ data[np.uint64(start + place)]
-                if difference == 0:
+                # Each round of the hash is one to one, so if all else is equal, the last eight bytes are too.
+                same = 0
+                while length - same > 8 and _load(data, start + same, 8) == _load(store, offsets[word] + same, 8):
+                    same += 8
+                if length - same <= 8:
                     break
             slot = (slot + np.uint64(1)) & mask
         if word < 0 and insert:
