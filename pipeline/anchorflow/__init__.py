@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from anchorflow.jobs.fit import fit
     from anchorflow.jobs.runner import run_job
     from anchorflow.model.model import Model, load
+    from anchorflow.moments.exported import open_moments
 
 __all__ = [
     "NMF",
@@ -22,6 +23,7 @@ __all__ = [
     "TopicModel",
     "fit",
     "load",
+    "open_moments",
     "run_job",
     "tensor",
 ]
@@ -36,6 +38,7 @@ _HOMES = {
     "TopicModel": "estimators.topic_model",
     "fit": "jobs.fit",
     "load": "model.model",
+    "open_moments": "moments.exported",
     "run_job": "jobs.runner",
 }
 _MODULES = ("exact_nmf", "synthetic", "tensor")

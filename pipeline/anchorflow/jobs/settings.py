@@ -5,7 +5,7 @@ from difflib import get_close_matches
 from pathlib import PurePath
 from typing import Any, ClassVar, Self, TypeVar
 
-from pydantic import Field, ValidationError, model_validator
+from pydantic import ConfigDict, Field, ValidationError, model_validator
 
 from anchorflow.corpus.options import ReadOptions
 from anchorflow.errors import InputError
@@ -17,6 +17,9 @@ Group = TypeVar("Group", bound=Options)
 
 
 class JobSettings(Options):
+    # YAML reads a column or a topic called 2020 as a number.
+    model_config = ConfigDict(coerce_numbers_to_str=True)
+
     arguments: ClassVar[tuple[str, ...]] = ()
     """The fields that the command line takes by position."""
 

@@ -76,7 +76,9 @@ def _update(
     parts = run.parts((start or current).record.folder)
     known = pieces_of(parts)
     fresh, gone = _missing_from(known, layout.pieces), _missing_from(layout.pieces, known)
-    reporting = check_columns(fresh, reading, restored(ReportOptions, current.record.report_settings))
+    reporting = check_columns(
+        fresh, reading, restored(ReportOptions, current.record.report_settings), whole_corpus=False
+    )
     corpus = count_corpus(layout.pieces, reading, current.lexicon.options, run.path(TOKENS), current.lexicon)
     if not settings.force:
         check_vanished(current, gone, fresh, corpus)
