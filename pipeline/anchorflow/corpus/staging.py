@@ -34,18 +34,16 @@ def parquet_parts(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.Buffer]:
         waiting.append(batch)
         n_bytes += batch.nbytes
         if n_bytes >= PIECE_BYTES:
-            yield _as_parquet(waiting)
+            yield as_parquet(pa.Table.from_batches(waiting))
             waiting, n_bytes = [], 0
     if waiting:
-        yield _as_parquet(waiting)
+        yield as_parquet(pa.Table.from_batches(waiting))
 
 
-def _as_parquet(batches: list[pa.RecordBatch]) -> pa.Buffer:
+def as_parquet(table: pa.Table) -> pa.Buffer:
     sink = pa.BufferOutputStream()
     # Without dictionaries the footer gives the text's true size; the rest is chosen for speed.
-    pq.write_table(
-        pa.Table.from_batches(batches), sink, compression="lz4", use_dictionary=False, write_statistics=False
-    )
+    pq.write_table(table, sink, compression="lz4", use_dictionary=False, write_statistics=False)
     return sink.getvalue()
 
 

@@ -27,7 +27,7 @@ def scratch_database() -> Iterator[tuple[duckdb.DuckDBPyConnection, Path]]:
 def stream(
     connection: duckdb.DuckDBPyConnection, query: str, parameters: dict[str, object]
 ) -> Iterator[pa.RecordBatch]:
-    yield from connection.execute(query, parameters).to_arrow_reader(BATCH_ROWS)
+    yield from connection.sql(query, params=parameters).to_arrow_reader(BATCH_ROWS)
 
 
 def parse_error(error: duckdb.Error, copy: Path, fix: str) -> InputError:

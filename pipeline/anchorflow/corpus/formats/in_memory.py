@@ -9,6 +9,7 @@ from dask.base import is_dask_collection
 
 from anchorflow.corpus.columns import find_column, folded
 from anchorflow.corpus.options import ReadOptions
+from anchorflow.corpus.selection import Selection
 from anchorflow.corpus.shards import Shard, describe
 from anchorflow.corpus.spans import batch_rows
 from anchorflow.corpus.staging import parquet_parts
@@ -22,14 +23,19 @@ _UNCONVERTIBLE = (pa.ArrowInvalid, pa.ArrowTypeError, pa.ArrowNotImplementedErro
 def stage_in_memory(corpus: Any, options: ReadOptions, staging_url: str) -> list[Shard]:
     """Write the corpus as shards named by their content, so that an equal corpus is the same input."""
     if not is_dask_collection(corpus):
-        return _stage_partition(corpus, 0, options, staging_url)
+        return _stage_partition(corpus, 0, True, options, staging_url)
+    # Positions, and the index that most of Dask's readers give, start again in each partition.
+    indexed = hasattr(corpus, "divisions") and (corpus.known_divisions or corpus.index.name is not None)
     partitions = enumerate(corpus.to_delayed())
-    staged = compute([task(_stage_partition, rows, number, options, staging_url) for number, rows in partitions])
+    staged = compute(
+        [task(_stage_partition, rows, number, indexed, options, staging_url) for number, rows in partitions]
+    )
     return [shard for shards in staged for shard in shards]
 
 
-def _stage_partition(corpus: Any, number: int, options: ReadOptions, staging_url: str) -> list[Shard]:
+def _stage_partition(corpus: Any, number: int, indexed: bool, options: ReadOptions, staging_url: str) -> list[Shard]:
     table = _as_table(corpus, options)
+    table = _with_ids(table, corpus, options) if indexed else table
     shards = []
     for part, data in enumerate(parquet_parts(table.to_batches(batch_rows(len(table), table.nbytes)))):
         url = storage.join(staging_url, f"{hashlib.blake2b(data, digest_size=16).hexdigest()}.parquet")
@@ -37,30 +43,41 @@ def _stage_partition(corpus: Any, number: int, options: ReadOptions, staging_url
             storage.write_bytes(url, data)
         store, path = storage.filesystem(url)
         shards.append(describe(url, f"memory-{number:05d}-{part:05d}", store.info(path)))
+    if shards:
+        # A missing column is reported here, before any message could name the copy.
+        Selection(shards[0], table.schema, options)
     return shards
 
 
 def _as_table(corpus: Any, options: ReadOptions) -> pa.Table:
-    """Rows without an id column get their pandas index, or else their position."""
-    is_pandas = hasattr(corpus, "iloc")
-    if isinstance(corpus, Mapping) or (is_pandas and corpus.ndim == 2):
-        table = _from_columns(corpus, options)
-    elif hasattr(corpus, "__arrow_c_stream__") and hasattr(corpus, "schema"):
-        table = pa.table(corpus)
-    elif isinstance(corpus, Iterable) and not isinstance(corpus, bytes) and getattr(corpus, "ndim", 1) == 1:
-        table = pa.table({options.text_column[0]: _as_column(corpus, "The corpus")})
-    else:
+    if isinstance(corpus, Mapping) or (_is_pandas(corpus) and corpus.ndim == 2):
+        return _from_columns(corpus, options)
+    if hasattr(corpus, "__arrow_c_stream__") and hasattr(corpus, "schema"):
+        return pa.table(corpus)
+    if isinstance(corpus, bytes) or not isinstance(corpus, Iterable) or getattr(corpus, "ndim", 1) != 1:
         raise InputError(
-            f"Cannot read a corpus from a {type(corpus).__name__}. Give a path, a list of texts or of token lists, "
+            f"Cannot read a corpus of type {type(corpus).__name__}. Give a path, a list of texts or of token lists, "
             "or a pandas, Arrow or Dask frame. For a matrix of counts, use anchorflow.TopicModel."
         )
-    id_name = options.id_column or "id"
-    if find_column(id_name, table.schema) or (options.id_column and not (is_pandas and corpus.index.name == id_name)):
+    rows = _as_column(corpus, "The corpus")
+    return (
+        pa.Table.from_struct_array(rows) if pa.types.is_struct(rows.type) else pa.table({options.text_column[0]: rows})
+    )
+
+
+def _is_pandas(corpus: Any) -> bool:
+    return hasattr(corpus, "iloc")
+
+
+def _with_ids(table: pa.Table, corpus: Any, options: ReadOptions) -> pa.Table:
+    """Rows without an id column get their pandas index, or else their position."""
+    name = options.id_column or "id"
+    index = corpus.index if _is_pandas(corpus) else None
+    if find_column(name, table.schema) or options.id_column not in (None, getattr(index, "name", None)):
         return table
-    if not is_pandas:
-        return table.append_column(id_name, pa.arange(0, len(table)))
-    index = corpus.index if corpus.index.nlevels == 1 else corpus.index.map(str)
-    return table.append_column(id_name, _as_column(index, "The index"))
+    if index is None:
+        return table.append_column(name, pa.arange(0, len(table)))
+    return table.append_column(name, _as_column(index if index.nlevels == 1 else index.map(str), "The index"))
 
 
 def _from_columns(frame: Any, options: ReadOptions) -> pa.Table:

@@ -27,7 +27,7 @@ def read_json_lines(shard: Shard, options: ReadOptions) -> Iterator[pa.RecordBat
             return
         layout: dict[str, object] = {
             "path": str(copy),
-            "format": "array" if top.lstrip().startswith("[") else "unstructured",
+            "format": _layout_of(top.lstrip()),
             "size": min(copy.stat().st_size + 1, MOST_DOCUMENT_BYTES),
         }
         try:
@@ -37,6 +37,12 @@ def read_json_lines(shard: Shard, options: ReadOptions) -> Iterator[pa.RecordBat
         id_name = folded(options.id_column or "id").rpartition(".")[2]
         columns = {name: str(_as_typed(name, guess, id_name)) for name, guess, *_ in found}
         yield from stream(connection, f"FROM {_READ.format('columns = $columns')}", layout | {"columns": columns})
+
+
+def _layout_of(start: str) -> str:
+    if start.startswith("["):
+        return "array"
+    return "unstructured" if start.startswith("{\n") else "newline_delimited"
 
 
 def _as_typed(name: str, guess: DuckDBPyType, id_name: str) -> DuckDBPyType:

@@ -1,0 +1,181 @@
+import subprocess
+import sys
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from anchorflow.corpus import spans, staging, survey
+from anchorflow.corpus.options import ReadOptions
+from anchorflow.corpus.pieces import Piece, plan_pieces, remove_unused_staging
+from anchorflow.corpus.reading import batches
+from anchorflow.errors import InputError
+from anchorflow.runtime import storage
+from tests.support.corpora import write_shard, write_texts
+from tests.support.rows import read_rows, rows_of
+from tests.support.s3 import failure, s3_server, upload
+
+PLAIN = ReadOptions()
+
+
+def texts(count, start=0):
+    return [f"document {row} " * 20 for row in range(start, start + count)]
+
+
+def plan(folder, known=(), options=PLAIN):
+    return plan_pieces(folder / "corpus", options, str(folder / "staging"), known)
+
+
+@pytest.fixture
+def small_pieces(monkeypatch):
+    for module in (survey, staging):
+        monkeypatch.setattr(module, "PIECE_BYTES", 40_000)
+    monkeypatch.setattr(spans, "BATCH_BYTES", 10_000)
+
+
+@given(st.lists(st.tuples(st.integers(0, 900), st.sampled_from([7, 100, 10_000])), min_size=1, max_size=4))
+def test_every_row_is_read_once_and_in_order(tmp_path_factory, shards):
+    folder = tmp_path_factory.mktemp("cut")
+    expected = [("0.parquet:0", "first")]
+    write_shard(folder / "0.parquet", text=["first"])
+    for number, (n_rows, group_rows) in enumerate(shards, 1):
+        table = pa.table({"text": pa.array(texts(n_rows), pa.string())})
+        pq.write_table(table, folder / f"{number}.parquet", row_group_size=group_rows)
+        expected += [(f"{number}.parquet:{row}", text) for row, text in enumerate(texts(n_rows))]
+    assert read_rows(folder) == expected
+
+
+def test_a_small_corpus_gives_several_pieces_and_a_bag(tmp_path):
+    write_texts(tmp_path / "corpus", texts(1000))
+    pieces = plan(tmp_path).pieces
+    bag = batches(pieces, PLAIN)
+    assert bag.npartitions == len({piece.name for piece in pieces}) == len({piece.key for piece in pieces}) == 6
+    assert bag.map(len).sum().compute(scheduler="sync") == 1000
+
+
+def test_tiny_shards_share_pieces_and_batches_within_a_partition(tmp_path):
+    for year in (2020, 2021):
+        write_texts(tmp_path / f"corpus/year={year}", ["tiny"] * 60, shards=60)
+    pieces = plan(tmp_path).pieces
+    assert [piece.partition for piece in pieces] == ["year=2020", "year=2021"]
+    assert batches(pieces, PLAIN).map(len).compute(scheduler="sync") == [60, 60]
+
+
+@pytest.mark.usefixtures("small_pieces")
+def test_a_huge_row_group_is_copied_once_into_pieces(tmp_path):
+    write_shard(tmp_path / "corpus/huge.parquet", text=texts(3000), label=range(3000))
+    pieces = plan(tmp_path).pieces
+    assert max(piece.n_bytes for piece in pieces) < 80_000
+    assert all(piece.spans[0].staged_url for piece in pieces)
+    assert rows_of(pieces, PLAIN, ["label"]) == [(f"huge.parquet:{n}", text, n) for n, text in enumerate(texts(3000))]
+
+    written = {file: file.stat().st_mtime_ns for file in (tmp_path / "staging").iterdir()}
+    assert plan(tmp_path).pieces == pieces
+    remove_unused_staging(str(tmp_path / "staging"), pieces)
+    assert {file: file.stat().st_mtime_ns for file in (tmp_path / "staging").iterdir()} == written
+
+    remove_unused_staging(str(tmp_path / "staging"), [])
+    assert not list((tmp_path / "staging").iterdir())
+    assert len(rows_of(plan(tmp_path, pieces).pieces, PLAIN)) == 3000
+
+
+def test_dictionary_coding_does_not_hide_the_size_of_the_text(tmp_path):
+    write_texts(tmp_path / "corpus", ["the same again " * 200] * 2000)
+    assert sum(piece.n_bytes for piece in plan(tmp_path).pieces) == pytest.approx(6e6, rel=0.05)
+
+
+def test_known_pieces_are_kept_unopened_and_the_rest_planned_again(tmp_path, monkeypatch):
+    corpus = tmp_path / "corpus"
+    write_shard(corpus / "big.parquet", text=texts(2000))
+    for name in "abc":
+        write_shard(corpus / f"{name}.parquet", text=[name])
+    known = [Piece.model_validate_json(piece.model_dump_json()) for piece in plan(tmp_path).pieces]
+    assert [piece.key for piece in plan(tmp_path, known[:3]).pieces] == [piece.key for piece in known]
+
+    write_shard(corpus / "a.parquet", text=["changed"])
+    (corpus / "c.parquet").unlink()
+    write_shard(corpus / "d.parquet", text=["d"])
+    opened = []
+    monkeypatch.setattr(survey, "open_parquet", lambda url: opened.append(url) or spans.open_parquet(url))
+    pieces = plan(tmp_path, known).pieces
+    assert sorted(url.rpartition("/")[2] for url in opened) == ["a.parquet", "b.parquet", "d.parquet"]
+    assert sorted(text for _, text in rows_of(pieces, PLAIN)) == sorted(["changed", "b", *texts(2000), "d"])
+    kept = {piece.key for piece in known} & {piece.key for piece in pieces}
+    assert kept == {piece.key for piece in known if piece.origin == "big.parquet"}
+    assert not kept & {piece.key for piece in plan(tmp_path, known, ReadOptions(id_column="text")).pieces}
+
+
+@pytest.mark.parametrize("change", ["changed", "vanished"])
+def test_a_shard_that_changes_after_planning_fails_the_run(tmp_path, change):
+    shard = write_shard(tmp_path / "corpus/a.parquet", text=["one", "two"])
+    pieces = plan(tmp_path).pieces
+    shard.unlink()
+    if change == "changed":
+        write_shard(shard, text=["another"])
+    with pytest.raises(InputError, match=rf"a\.parquet {change} during the run"):
+        rows_of(pieces, PLAIN)
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [lambda data: b"", lambda data: data[:-50], lambda data: data[:4] + b"\xff" * 200 + data[204:]],
+    ids=["empty", "cut short", "past the footer"],
+)
+def test_a_damaged_shard_is_named_or_skipped(tmp_path, damage):
+    write_texts(tmp_path / "corpus", texts(150), shards=3)
+    shard = tmp_path / "corpus/part-00001.parquet"
+    shard.write_bytes(damage(shard.read_bytes()))
+    with pytest.raises(InputError, match=r"part-00001\.parquet: The file is damaged.*--skip-bad-shards"):
+        read_rows(tmp_path / "corpus")
+
+    lenient = ReadOptions(skip_bad_shards=True)
+    layout = plan(tmp_path, options=lenient)
+    assert [skipped.name for skipped in layout.skipped] == [shard.name]
+    assert [row[0] for row in rows_of(layout.pieces, lenient)] == [*range(50), *range(100, 150)]
+    with pytest.raises(InputError, match="No shard of"):
+        read_rows(shard, skip_bad_shards=True)
+
+
+def test_on_s3_a_failing_server_is_retried_and_never_taken_for_damage(tmp_path, monkeypatch):
+    monkeypatch.setattr("anchorflow.runtime.retries.PAUSES", (0, 0))
+    write_texts(tmp_path / "day=1", texts(20), shards=2)
+    refusals = [failure(403, "AccessDenied")]
+    lenient = ReadOptions(skip_bad_shards=True)
+
+    def refuse_once(request, serve):
+        return refusals.pop() if refusals else serve()
+
+    with s3_server() as s3:
+        bucket = s3.bucket()
+        upload(tmp_path, f"{bucket}/corpus")
+        storage.write_bytes(f"{bucket}/more.csv", b"id,text\n1,words\n")
+        assert read_rows(f"{bucket}/*.csv") == [("1", "words")]
+
+        pieces = plan_pieces(f"{bucket}/corpus", PLAIN, f"{bucket}/staging").pieces
+        with s3.hooked(refuse_once), pytest.raises(InputError, match="Cannot open"):
+            rows_of(pieces, PLAIN)
+
+        store, faults = storage.filesystem(bucket)[0], [ConnectionResetError()]
+        real_open = store.open
+
+        def flaky_open(*arguments, **keywords):
+            if faults:
+                raise faults.pop()
+            return real_open(*arguments, **keywords)
+
+        monkeypatch.setattr(type(store), "open", staticmethod(flaky_open))
+        layout = plan_pieces(f"{bucket}/corpus", lenient, f"{bucket}/staging")
+        assert not faults
+        assert rows_of(layout.pieces, lenient, ["day"]) == [(row, text, "1") for row, text in enumerate(texts(20))]
+
+
+def test_reading_parquet_imports_no_heavy_library(tmp_path):
+    write_shard(tmp_path / "day=1/a.parquet", text=["one"])
+    write_shard(tmp_path / "day=1/b.parquet", text=["two"])
+    script = (
+        "import sys; from tests.support.rows import read_rows; read_rows(sys.argv[1], ['day']); "
+        "print(sorted({'pandas', 'duckdb', 'pyarrow.dataset'} & set(sys.modules)))"
+    )
+    assert subprocess.check_output([sys.executable, "-c", script, tmp_path], text=True).strip() == "[]"
