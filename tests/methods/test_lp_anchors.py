@@ -1,11 +1,11 @@
 import numpy as np
 import pytest
 
-from anchorflow.methods.anchors import normalize_rows
+from anchorflow.methods.anchors import anchor_topics
 from anchorflow.methods.lp_anchors import estimate_hull_distances, lp_anchor_rows, solve_hull_distances
+from anchorflow.methods.options import MethodOptions
+from anchorflow.methods.sample import MatrixDocuments
 from anchorflow.moments.factored import FactoredMoments
-from anchorflow.moments.spectrum import leading_spectrum
-from anchorflow.runtime.tasks import compute
 from anchorflow.synthetic import plant
 from tests.support.moments import in_blocks
 
@@ -14,8 +14,8 @@ from tests.support.moments import in_blocks
 def test_one_planted_anchor_is_found_for_each_topic(n_words, anchors):
     model = plant(n_words, 6, anchors=anchors)
     moments = FactoredMoments(in_blocks(model.counts(8000, 50)[0]), "counts")
-    points = normalize_rows(compute(leading_spectrum(moments, 6, seed=0)), moments.row_sums, 0, n_words).points
-    assert np.isin(model.anchors, lp_anchor_rows(points, 6)).sum(axis=1).tolist() == [1] * 6
+    topics = anchor_topics(moments, MatrixDocuments(moments.matrix), 6, MethodOptions(anchor_search="lp", refine=0))
+    assert np.isin(model.anchors, topics.anchors).sum(axis=1).tolist() == [1] * 6
 
 
 def test_exact_copies_of_a_corner_do_not_hide_it():

@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 from scipy.linalg import block_diag
 
-from anchorflow.errors import InputError
 from anchorflow.methods import tensor
 from anchorflow.methods.anchors import anchor_topics
 from anchorflow.methods.options import MethodOptions
+from anchorflow.methods.sample import MatrixDocuments
 from anchorflow.methods.tensor import jennrich_topics, tensor_topics
 from anchorflow.moments.planner import plan_moments
 from anchorflow.runtime.cluster import open_cluster
@@ -43,7 +43,7 @@ def test_planted_topics_and_alpha_are_recovered(method, form, anchors):
 
 def test_anchors_recover_planted_topics_from_the_stored_form():
     model, moments = planted("stored", anchors=1)
-    topics = anchor_topics(moments, np.full(60, 1000), 40_000, 5, MethodOptions())
+    topics = anchor_topics(moments, MatrixDocuments(moments.matrix), 5, MethodOptions(refine=0))
     assert match_topics(topics.components, model.components)[1].min() > 0.99
 
 
@@ -77,12 +77,6 @@ def test_exactly_k_valid_topics_from_counts_that_no_model_fits(method, n_topics,
     assert topics.alpha.min() > 0
     np.testing.assert_allclose(topics.components.sum(axis=1), 1, rtol=1e-5)
     assert topics.moments.sum() == pytest.approx(1)
-
-
-@both_methods
-def test_more_topics_than_words(method):
-    with pytest.raises(InputError, match="61 topics need as many words"):
-        method(planted()[1], 61, MethodOptions())
 
 
 @both_methods

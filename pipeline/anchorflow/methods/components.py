@@ -9,7 +9,7 @@ from anchorflow.arrays import Array, Floats
 from anchorflow.methods.contractions import Tensor, column_dots, image, unit_columns
 from anchorflow.runtime.tasks import compute, persist, shared, task
 
-TASKS_PER_ROUND = 4
+_TASKS_PER_ROUND = 4
 _DUPLICATE_COSINE = 0.5
 # Below this share of the largest weight, a component is rounding error.
 _NEGLIGIBLE_WEIGHT = 1e-6
@@ -91,17 +91,19 @@ def search(
 
     A round keeps its distinct candidates that weigh at least `least_share` of its heaviest.
     """
-    held = persist(shared(tensor)) if tensor.in_memory else None
+    # Each task has its own copy. With one for all, Dask would run them all on the worker that holds it.
+    copies = persist([shared(tensor) for _ in range(_TASKS_PER_ROUND)]) if tensor.in_memory else []
     for round_seed in np.random.SeedSequence(seed).spawn(rounds):
         missing = rank - len(found)
         if missing == 0:
             break
         deflation = Deflation(found)
-        generators = np.random.default_rng(round_seed).spawn(TASKS_PER_ROUND)
-        if held is None:
-            proposals = [propose(tensor, deflation, missing, generators[0])]
+        generators = np.random.default_rng(round_seed).spawn(_TASKS_PER_ROUND)
+        if tensor.in_memory:
+            starts = zip(copies, generators, strict=True)
+            proposals = compute([task(propose, copy, deflation, missing, generator) for copy, generator in starts])
         else:
-            proposals = compute([task(propose, held, deflation, missing, generator) for generator in generators])
+            proposals = [propose(tensor, deflation, missing, generators[0])]
         fresh = Components.joined(proposals).distinct(missing)
         fresh = fresh.take(fresh.weights >= least_share * fresh.weights.max(initial=0))
         grown = Components.joined([found, fresh]).significant()

@@ -12,7 +12,6 @@ import numpy as np
 from dask.delayed import Delayed
 
 from anchorflow.arrays import Floats
-from anchorflow.errors import InputError
 from anchorflow.methods.centring import centred
 from anchorflow.methods.chunked_tensor import ChunkedTensor
 from anchorflow.methods.components import Components
@@ -34,8 +33,6 @@ _PLAIN_CONCENTRATION = 1.0
 # Shares that cannot reach this total mean text that is more skewed than any Dirichlet.
 _LEAST_TOTAL_SHARE = 0.95
 _POLISH_STEPS = 6
-# Small corpora run out of positive eigenvalues, and whitening divides by their roots.
-_LEAST_EIGENVALUE = 1e-6
 
 
 def tensor_topics(moments: Moments, n_topics: int, options: MethodOptions) -> Topics:
@@ -77,12 +74,6 @@ class CorrectedMoment:
 def _spectral_topics(
     moments: Moments, n_topics: int, options: MethodOptions, solve: Callable[[Tensor, int, int], Components]
 ) -> Topics:
-    n_words = np.count_nonzero(moments.row_sums)
-    if n_words < n_topics:
-        raise InputError(
-            f"{n_topics} topics need as many words that occur with others, and there are {n_words}. "
-            "Ask for fewer topics, or add documents."
-        )
     concentration = options.concentration or _PLAIN_CONCENTRATION
     if n_topics == 1:
         return _dirichlet_topics(moments.row_sums[None], np.ones(1), concentration)
@@ -110,13 +101,8 @@ def _jennrich_components(tensor: Tensor, rank: int, seed: int) -> Components:
     return power_components(tensor, rank, seed, found)
 
 
-def _deviations(spectrum: Spectrum) -> Floats:
-    deviations: Floats = np.sqrt(np.maximum(spectrum.values, _LEAST_EIGENVALUE))
-    return deviations
-
-
 def _whitening(spectrum: Spectrum, row_sums: Floats) -> Floats:
-    basis: Floats = (spectrum.vectors * inverse_root(row_sums)[:, None] / _deviations(spectrum)).astype(np.float32)
+    basis: Floats = (spectrum.vectors * inverse_root(row_sums)[:, None] / spectrum.deviations).astype(np.float32)
     return basis
 
 
@@ -166,7 +152,7 @@ def _fitting_concentration(skews: Floats) -> float:
 
 
 def _unwhiten(spectrum: Spectrum, row_sums: Floats, corners: Floats) -> Floats:
-    offsets = (corners.T * _deviations(spectrum)).astype(np.float32) @ spectrum.vectors.T
+    offsets = (corners.T * spectrum.deviations).astype(np.float32) @ spectrum.vectors.T
     components: Floats = np.maximum(row_sums + offsets * np.sqrt(row_sums), 0)
     return components
 

@@ -69,7 +69,7 @@ def count_cooccurrence(matrix: ShardedMatrix, counting: Counting, fix: str) -> C
 
 def orderings(first: Integers | int, second: Integers, third: Integers) -> Integers:
     """How many entries of the symmetric tensor each sorted triple stands for."""
-    return np.array([6, 3, 1])[(first == second).astype(np.intp) + (second == third)]
+    return np.array([6, 3, 1])[np.equal(first, second).astype(np.intp) + np.equal(second, third)]
 
 
 def _tuples_by_word(block: csr_array, order: int) -> Floats:
@@ -89,7 +89,8 @@ def _expected_entries(tuples: Floats, order: int) -> Floats:
         return bound
     shares = tuples / max(tuples.sum(), 1)
     grid = np.geomspace(1, tuples.max() + 2, _SIZE_GRID_POINTS)
-    return np.interp(tuples, grid, [-np.expm1(-draws * shares).sum() for draws in grid], left=0)
+    expected: Floats = np.interp(tuples, grid, [-np.expm1(-draws * shares).sum() for draws in grid], left=0)
+    return expected
 
 
 def _cut(loads: Floats) -> list[range]:

@@ -47,7 +47,7 @@ def cheaper_form(matrix: ShardedMatrix, order: int, rank: int) -> Form:
     pairs, triples = 2 * matrix.n_rows * length**2, matrix.n_rows * length**3
     entries = min(pairs, words**2)
     each_entry = PRODUCTS * _columns(rank)
-    factored = 2 * matrix.n_entries * each_entry
+    factored = 2.0 * matrix.n_entries * each_entry
     stored = _STORED_OVERHEAD + _INDEXING_COST * matrix.n_entries + _COUNTING_COST * pairs + entries * each_entry
     if order == 3:
         sorted_triples = min(triples, words**3 / 6)

@@ -22,7 +22,8 @@ def document_weights(block: csr_array, order: int) -> Floats:
     """1/(n - 1) for pairs and 1/((n - 1)(n - 2)) for triples, so that a document of length n weighs n in all."""
     lengths = block.sum(axis=1)
     tuples_per_token = lengths - 1 if order == 2 else (lengths - 1) * (lengths - 2)
-    return np.divide(1, tuples_per_token, out=np.zeros(len(lengths), np.float32), where=lengths >= order)
+    weights: Floats = np.divide(1, tuples_per_token, out=np.zeros(len(lengths), np.float32), where=lengths >= order)
+    return weights
 
 
 def require_tuples(total: float, order: int) -> None:

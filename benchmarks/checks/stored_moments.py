@@ -1,0 +1,113 @@
+"""The stored moments: speed beside SciPy, and builds on two worker processes with little memory.
+
+speed CORPUS    build the matrix on all cores; SciPy's X.T @ X runs whole, and in one band of rows for each core
+matrix CORPUS   build a matrix larger than a worker's memory limit, and find anchor topics from it
+tensor CORPUS   build the tensor, and find topics by power iteration
+"""
+
+import argparse
+import json
+import os
+import time
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+from tempfile import TemporaryDirectory
+
+from dask.utils import parse_bytes
+from distributed import Client, LocalCluster, get_task_stream
+from scipy.sparse import vstack
+
+from anchorflow.corpus.counted import count_corpus
+from anchorflow.corpus.options import ReadOptions
+from anchorflow.corpus.pieces import plan_pieces
+from anchorflow.corpus.text_options import TextOptions
+from anchorflow.methods.anchors import anchor_topics
+from anchorflow.methods.options import MethodOptions
+from anchorflow.methods.tensor import tensor_topics
+from anchorflow.moments.stored import StoredMoments
+from anchorflow.runtime.cluster import open_cluster
+from anchorflow.runtime.options import ClusterOptions
+from anchorflow.runtime.tasks import compute, task, tree_sum
+
+
+def best_seconds(work) -> float:
+    times = []
+    for _ in range(3):
+        started = time.perf_counter()
+        work()
+        times.append(time.perf_counter() - started)
+    return round(min(times), 3)
+
+
+def chunk_bytes(chunk) -> int:
+    return chunk.data.nbytes + chunk.indices.nbytes
+
+
+def speed(corpus) -> None:
+    matrix, cores = corpus.matrix().persisted(), len(os.sched_getaffinity(0))
+    counts = vstack(compute(matrix.blocks), format="csr")
+
+    def in_bands():
+        by_word = counts.T.tocsr()
+        with ThreadPoolExecutor(cores) as pool:
+            list(pool.map(lambda core: by_word[core::cores] @ counts, range(cores)))
+
+    builds = {
+        "anchorflow": lambda: StoredMoments(matrix, "counts").pairs,
+        "scipy": lambda: counts.T @ counts,
+        "scipy_in_bands": in_bands,
+    }
+    seconds = {name: best_seconds(build) for name, build in builds.items()}
+    print(json.dumps({"words": matrix.n_columns, "cores": cores, **seconds}))
+
+
+def on_two_workers(corpus, order: int, n_topics: int, memory_limit: str) -> None:
+    local = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "scheduler_kwargs": {"dashboard": False}}
+    with (
+        LocalCluster(n_workers=2, threads_per_worker=1, memory_limit=memory_limit, **local) as cluster,
+        Client(cluster, set_as_default=False) as client,
+        open_cluster(ClusterOptions(cluster=cluster.scheduler_address)),
+        get_task_stream(client) as stream,
+    ):
+        started, workers = time.perf_counter(), set(client.nthreads())
+        moments = StoredMoments(corpus.matrix(), "presence")
+        chunks = (moments.pairs if order == 2 else moments.triples).chunks
+        built = time.perf_counter()
+        if order == 2:
+            topics = anchor_topics(moments, corpus, n_topics, MethodOptions(refine=0))
+        else:
+            topics = tensor_topics(moments, n_topics, MethodOptions())
+        result = {
+            "build_seconds": round(built - started, 1),
+            "solve_seconds": round(time.perf_counter() - built, 1),
+            "words": len(corpus.lexicon),
+            "topics": len(topics),
+            "stored_mb": compute(tree_sum([task(chunk_bytes, chunk) for chunk in chunks])) // 10**6,
+            "worker_limit_mb": parse_bytes(memory_limit) // 10**6,
+            "workers_lost": len(workers - set(client.nthreads())),
+        }
+    for step in ("reduce_cooccurrence", "power_iterations"):
+        by_worker = Counter(event["worker"] for event in stream.data if event["key"].startswith(step))
+        result[f"{step}_tasks_by_worker"] = sorted(by_worker.values())
+    print(json.dumps(result))
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("check", choices=["speed", "matrix", "tensor"])
+    parser.add_argument("corpus")
+    parser.add_argument("--words", type=int, default=10_000)
+    parser.add_argument("--topics", type=int, default=20)
+    parser.add_argument("--memory-limit", default="1GB", help="of each worker")
+    arguments = parser.parse_args()
+    with TemporaryDirectory() as scratch, open_cluster(ClusterOptions()):
+        pieces = plan_pieces(arguments.corpus, ReadOptions(), f"{scratch}/staged").pieces
+        corpus = count_corpus(pieces, ReadOptions(), TextOptions(max_words=arguments.words), f"{scratch}/tokens")
+        if arguments.check == "speed":
+            speed(corpus)
+        else:
+            on_two_workers(corpus, 2 if arguments.check == "matrix" else 3, arguments.topics, arguments.memory_limit)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,105 @@
+"""Export a corpus's co-occurrence matrix or tensor as Parquet, with its vocabulary."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import numpy as np
+
+from anchorflow.corpus.counted import CountedCorpus, count_corpus
+from anchorflow.corpus.options import ReadOptions
+from anchorflow.corpus.pieces import plan_pieces
+from anchorflow.corpus.text_options import TextOptions
+from anchorflow.errors import InputError
+from anchorflow.jobs.moments_settings import MomentsSettings
+from anchorflow.jobs.summary import Summary, counted
+from anchorflow.jobs.workspace import check_apart, skipped_notes
+from anchorflow.moments.cooccurrence import Counting, count_cooccurrence
+from anchorflow.moments.pmi import Chances
+from anchorflow.moments.triplets import (
+    ENTRIES,
+    MANIFEST,
+    VOCABULARY,
+    Columns,
+    ExportManifest,
+    total_weight,
+    write_entries,
+    write_table,
+)
+from anchorflow.runtime import storage
+from anchorflow.runtime.cluster import open_cluster
+from anchorflow.runtime.lock import exclusive
+from anchorflow.runtime.progress import stage
+
+# Holds the tokenized corpus while the job runs. After a failure it marks the folder as an unfinished export.
+_SCRATCH = "_unfinished_moments"
+
+
+def run(settings: MomentsSettings) -> Summary:
+    out, reading = storage.absolute(settings.out), settings.only(ReadOptions)
+    check_apart(settings.corpus, out)
+    _check_folder(out, settings.overwrite)
+    with _working_in(out, settings) as scratch:
+        layout = plan_pieces(settings.corpus, reading, storage.join(scratch, "staged"))
+        corpus = count_corpus(layout.pieces, reading, settings.only(TextOptions), storage.join(scratch, "tokens"))
+        manifest = _export(corpus, settings, out)
+    n_entries = sum(part.n_entries for part in manifest.parts)
+    facts = {
+        "out": storage.redact(out),
+        "documents": manifest.n_documents,
+        "words": manifest.n_words,
+        "entries": n_entries,
+        "parts": len(manifest.parts),
+    }
+    written = (
+        f"{counted(n_entries, 'pair' if settings.order == 2 else 'triple')} of {counted(manifest.n_words, 'word')}"
+    )
+    message = f"Wrote {written} from {counted(manifest.n_documents, 'document')} to {facts['out']}."
+    return Summary(message, facts, notes=skipped_notes(layout))
+
+
+def _export(corpus: CountedCorpus, settings: MomentsSettings, out: str) -> ExportManifest:
+    matrix, words = corpus.matrix(), corpus.lexicon.words
+    with stage("Counting co-occurrences"):
+        counting = Counting(settings.order, settings.weighting, by_length=settings.probabilities)
+        stored = count_cooccurrence(matrix, counting, "Use a smaller --max-words, or more workers.")
+        chances = Chances.of(matrix, settings.weighting, corpus.n_documents) if settings.pmi else None
+        total = total_weight(stored, settings.order) if settings.probabilities else None
+        columns = Columns(settings.order, settings.min_count, chances, total)
+    with stage("Writing"):
+        storage.remove(storage.join(out, name) for name in (MANIFEST, ENTRIES))
+        vocabulary = {"index": np.arange(len(words)), "word": words, "documents": corpus.document_frequency}
+        write_table(storage.join(out, VOCABULARY), vocabulary)
+        manifest = ExportManifest(
+            order=settings.order,
+            weighting=settings.weighting,
+            n_words=len(words),
+            n_documents=corpus.n_documents,
+            min_count=settings.min_count,
+            values=columns.value_names,
+            parts=write_entries(stored, columns, out),
+        )
+        storage.write_bytes(storage.join(out, MANIFEST), manifest.model_dump_json(indent=1).encode())
+    return manifest
+
+
+def _check_folder(out: str, overwrite: bool) -> None:
+    shown = storage.redact(out)
+    if (local := storage.local_path(out)) and local.is_file():
+        raise InputError(f"{shown} is a file, and moments writes a folder. Choose another --out.")
+    names = set(storage.list_names(out))
+    ours = {MANIFEST, VOCABULARY, ENTRIES, _SCRATCH} if names & {MANIFEST, _SCRATCH} else set()
+    if foreign := sorted(names - ours):
+        raise InputError(f"{shown} holds {foreign[0]}, which moments did not write. Choose another --out.")
+    if MANIFEST in names and not overwrite:
+        raise InputError(f"{shown} already holds an export. Add --overwrite to replace it, or choose another --out.")
+
+
+@contextmanager
+def _working_in(out: str, settings: MomentsSettings) -> Iterator[str]:
+    scratch = storage.join(out, _SCRATCH)
+    with exclusive(out):
+        with open_cluster(settings):
+            storage.check_workers_reach(out)
+            storage.write_bytes(storage.join(scratch, "started"), b"")
+            yield scratch
+        storage.remove([scratch])

@@ -1,0 +1,32 @@
+import numpy as np
+from distributed import get_task_stream
+
+from anchorflow.methods.lp_anchors import lp_anchor_rows
+from anchorflow.methods.options import MethodOptions
+from anchorflow.methods.tensor import jennrich_topics, tensor_topics
+from anchorflow.moments.planner import plan_moments
+from anchorflow.runtime.cluster import open_cluster
+from anchorflow.runtime.options import ClusterOptions
+from anchorflow.synthetic import plant
+from tests.support.clusters import two_workers
+from tests.support.moments import in_blocks
+
+
+def solve():
+    moments = plan_moments(in_blocks(plant(80, 8).counts(2000, 12)[0]), "counts", "stored", 3, 8)
+    topics = [method(moments, 8, MethodOptions()).components for method in (tensor_topics, jennrich_topics)]
+    return [*topics, lp_anchor_rows(topics[0].T, 8)]
+
+
+def test_both_workers_share_the_work_and_give_the_bits_of_one_thread():
+    with open_cluster(ClusterOptions(workers=1)):
+        expected = solve()
+    with (
+        two_workers() as client,
+        open_cluster(ClusterOptions(cluster=client.scheduler.address)),
+        get_task_stream(client) as stream,
+    ):
+        found = solve()
+    assert all(map(np.array_equal, found, expected))
+    for step in ("reduce_cooccurrence", "power_iterations", "jennrich_trials", "solve_hull_distances"):
+        assert len({event["worker"] for event in stream.data if event["key"].startswith(step)}) == 2, step
