@@ -13,14 +13,11 @@ from anchorflow.errors import InputError
 from anchorflow.runtime.sharded import ShardedMatrix
 from anchorflow.runtime.tasks import compute, shared, task, tree_sum
 
-Check = Callable[[Floats], None]
-"""Raises an `InputError` if a block's nonzero values do not suit the model."""
-
 _BLOCK_ENTRIES = 400_000
 _MOST_BLOCKS = 16
 
 
-def check_nonnegative(values: Floats) -> None:
+def _check_nonnegative(values: Floats) -> None:
     if np.isnan(values).any():
         raise InputError("The matrix contains NaN. Fill in the missing values, or drop their rows.")
     if (values < 0).any():
@@ -29,29 +26,28 @@ def check_nonnegative(values: Floats) -> None:
         raise InputError("The matrix contains infinity or a value too large for float32. Rescale or drop it.")
 
 
-def check_binary(values: Floats) -> None:
-    check_nonnegative(values)
-    if len(others := values[values != 1]):
-        raise InputError(
-            f"Symptoms must be 0 or 1 (or boolean), but the matrix holds {others[0]:g}. "
-            "Pass X > 0 to count any positive value as present."
-        )
-
-
 def in_memory(X: Any) -> Any:
     """A `sparse` array as SciPy's, which scikit-learn understands; anything else as it is."""
     return X.asformat("coo").tocsr() if hasattr(X, "asformat") and not issparse(X) and X.ndim == 2 else X
 
 
-def as_block(X: Any, check: Check = check_nonnegative) -> csr_array:
+def as_block(X: Any) -> csr_array:
     """A float32 copy with int32 indices, no repeated entries and no stored zeros."""
     X = in_memory(X)
-    block = csr_array(X if issparse(X) else np.asarray(X, np.float64), dtype=np.float64, copy=True)
+    block = csr_array(X, dtype=np.float64, copy=True) if issparse(X) else _from_dense(np.asarray(X, np.float64))
     block.sum_duplicates()
     block.eliminate_zeros()
-    check(block.data)
+    _check_nonnegative(block.data)
     arrays = block.data.astype(np.float32), block.indices.astype(np.int32), block.indptr.astype(np.int32)
     return csr_array(arrays, shape=block.shape)
+
+
+def _from_dense(array: Floats) -> csr_array:
+    """Several times faster than SciPy's own conversion, which goes through coordinates."""
+    stored = array != 0
+    columns = np.broadcast_to(np.arange(array.shape[1], dtype=np.int32), array.shape)
+    starts = np.concatenate([[0], stored.sum(axis=1).cumsum()])
+    return csr_array((array[stored], columns[stored], starts), shape=array.shape)
 
 
 def row_chunked(X: Any) -> Any:
@@ -62,17 +58,17 @@ def row_chunked(X: Any) -> Any:
     return array.rechunk({1: -1})
 
 
-def as_sharded(X: Any, check: Check = check_nonnegative) -> ShardedMatrix:
+def as_sharded(X: Any, convert: Callable[[Any], csr_array] = as_block) -> ShardedMatrix:
     """A Dask collection keeps its row chunks and is read once here, for its size and its values.
 
     A matrix in memory is cut by its size alone, so that the result does not depend on the number of workers.
     """
     if dask.is_dask_collection(X):
         array = row_chunked(X)
-        blocks = [task(as_block, chunk, check) for chunk in array.to_delayed().ravel()]
+        blocks = [task(convert, chunk) for chunk in array.to_delayed().ravel()]
         n_rows, n_entries = compute(tree_sum([task(_size, block) for block in blocks]))
         return ShardedMatrix(blocks, n_rows, array.shape[1], n_entries)
-    whole = as_block(X, check)
+    whole = convert(X)
     n_rows, n_columns = whole.shape
     # A power of two divides evenly among the usual numbers of cores.
     n_blocks = min(2 ** math.ceil(math.log2(max(whole.nnz / _BLOCK_ENTRIES, 1))), _MOST_BLOCKS)

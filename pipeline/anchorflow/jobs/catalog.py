@@ -38,6 +38,7 @@ JOBS = {
     "rollback": Job("rollback", "run_settings.RollbackSettings", "Make an earlier version the current one."),
     "name": Job("name", "run_settings.NameSettings", "Give a topic a name that lasts through updates."),
     "moments": Job("moments", "moments_settings.MomentsSettings", "Export word co-occurrence counts, or their PMI."),
+    "noisy-or": Job("noisy_or", "noisy_or_settings.NoisyOrSettings", "Find the hidden causes of records of symptoms."),
     "run": Job("flow", "run_settings.FlowSettings", "Run the jobs of a flow file."),
     "sample": Job("sample", "sample_settings.SampleSettings", "Write a corpus drawn from a known topic model."),
     "demo": Job("demo", "demo_settings.DemoSettings", "Fit the State of the Union addresses, with their trends."),

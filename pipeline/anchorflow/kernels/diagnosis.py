@@ -12,9 +12,6 @@ import numpy as np
 from anchorflow.arrays import Flags, Floats, Integers
 from anchorflow.kernels.compiler import kernel
 
-MOST_SETS = 64
-# The search ends when the next set has less than this share of the best set's probability, in logs.
-_LEAST_LOG_SHARE = -5.0
 # Chances of presence are at least SMALLEST_LEAK, so a product of this many stays within float64.
 _FACTORS_PER_LOG = 32
 SMALLEST_LEAK = 1e-8
@@ -95,13 +92,17 @@ def _search(
     gains: Floats,
     frontier: Floats,
     absences: Floats,
+    depth: float,
 ) -> int:
-    """Fill `sets` with the likeliest sets and return their number. Scores are log odds against the empty set."""
+    """Fill `sets` with the likeliest sets and return their number. Scores are log odds against the empty set.
+
+    The search ends when `sets` is full, or when the next set scores more than `depth` below the best.
+    """
     n_causes = len(base_odds)
     for cause in range(n_causes):
         sets[0, cause] = False
     scores[0] = best = 0.0
-    for newest in range(MOST_SETS):
+    for newest in range(len(sets)):
         _absences(present, sets[newest], misses, quiet, absences)
         _flip_gains(present, sets[newest], absences, misses, base_odds, gains[newest], frontier[newest])
         for cause in range(n_causes):
@@ -113,7 +114,7 @@ def _search(
             for cause in range(n_causes):
                 if frontier[earlier, cause] > score:
                     score, parent, flipped = frontier[earlier, cause], earlier, cause
-        if score < best + _LEAST_LOG_SHARE or newest + 1 == MOST_SETS:
+        if score < best - depth or newest + 1 == len(sets):
             break
         frontier[parent, flipped] = -np.inf
         for cause in range(n_causes):
@@ -146,6 +147,8 @@ def diagnose(
     misses: Floats,
     quiet: Floats,
     empty_odds: Floats,
+    most_sets: int,
+    depth: float,
     posteriors: Floats,
     evidence: Floats,
     credit: Floats,
@@ -155,14 +158,14 @@ def diagnose(
     `credit` is symptoms x (causes + 1) and takes the sums that EM needs; with no rows, that work is skipped.
     """
     n_symptoms, n_causes = misses.shape
-    sets = np.empty((MOST_SETS, n_causes), np.bool_)
-    gains, frontier = np.empty((MOST_SETS, n_causes)), np.empty((MOST_SETS, n_causes))
-    scores, absences, chances = np.empty(MOST_SETS), np.empty(n_symptoms), np.empty(n_causes)
+    sets = np.empty((most_sets, n_causes), np.bool_)
+    gains, frontier = np.empty((most_sets, n_causes)), np.empty((most_sets, n_causes))
+    scores, absences, chances = np.empty(most_sets), np.empty(n_symptoms), np.empty(n_causes)
     base_odds = np.empty(n_causes)
     for record in range(len(indptr) - 1):
         present = indices[indptr[record] : indptr[record + 1]]
         leak_odds = _observe(present, weights, quiet, empty_odds, base_odds)
-        n_sets = _search(present, misses, quiet, base_odds, sets, scores, gains, frontier, absences)
+        n_sets = _search(present, misses, quiet, base_odds, sets, scores, gains, frontier, absences, depth)
         best, kept, passed_over = 0.0, 0.0, 0.0
         for found in range(n_sets):
             best = max(best, scores[found])

@@ -10,6 +10,11 @@ from anchorflow.arrays import Floats, Integers
 if TYPE_CHECKING:
     from scipy.sparse import csr_array
 
+# The most sets of causes tried for a record, and how far below the best they may lie in log probability.
+# Learning averages over many records and passes, so a shallower search serves it.
+_DIAGNOSIS_SEARCH = (256, 12.0)
+_LEARNING_SEARCH = (48, 5.0)
+
 
 class Diagnosis(NamedTuple):
     posteriors: Floats
@@ -57,9 +62,19 @@ class Causes:
         weights, priors = np.ascontiguousarray(self.weights, np.float64), self.priors.astype(np.float64)
         quiet = 1 - np.clip(self.leaks.astype(np.float64), SMALLEST_LEAK, 1 - SMALLEST_LEAK)
         empty_odds = np.log(priors) - np.log1p(-priors) - weights.sum(axis=0)
+        search = _LEARNING_SEARCH if with_credit else _DIAGNOSIS_SEARCH
         posteriors, evidence = np.zeros((n_records, len(self))), np.empty(n_records)
         credit = np.zeros((len(quiet) if with_credit else 0, len(self) + 1))
         diagnose(
-            counts.indptr, counts.indices, weights, np.exp(-weights), quiet, empty_odds, posteriors, evidence, credit
+            counts.indptr,
+            counts.indices,
+            weights,
+            np.exp(-weights),
+            quiet,
+            empty_odds,
+            *search,
+            posteriors,
+            evidence,
+            credit,
         )
         return Diagnosis(posteriors, evidence + np.log1p(-priors).sum() + np.log(quiet).sum(), credit)

@@ -30,4 +30,5 @@ class MethodOptions(Options):
     )
     loss: Literal["frobenius", "kullback-leibler"] = Field("frobenius", description="What nmf minimizes.")
     solver: Literal["auto", "hals", "mu"] = Field("auto", description="HALS or multiplicative updates, for nmf.")
+    tfidf: bool = Field(True, description="Weigh the counts by tf-idf, for nmf.")
     seed: int = Field(0, ge=0, description="Seed of every random choice.")

@@ -1,0 +1,25 @@
+"""Find the hidden causes of records of symptoms, and publish them with a diagnosis of every record as a new run."""
+
+from anchorflow.corpus.counted import CountedCorpus
+from anchorflow.corpus.options import ReadOptions
+from anchorflow.corpus.reading import item_names
+from anchorflow.corpus.text_options import EVERYTHING, TextOptions
+from anchorflow.jobs.fitting import Outcome, fit_run
+from anchorflow.jobs.noisy_or_settings import NoisyOrSettings
+from anchorflow.jobs.summary import Summary
+from anchorflow.methods.networks.options import NetworkOptions
+from anchorflow.methods.noisy_or import learn_network, set_aside_notes
+
+
+def run(settings: NoisyOrSettings) -> Summary:
+    return fit_run(settings, TextOptions.model_validate(EVERYTHING), lambda corpus: _learn(corpus, settings))
+
+
+def _learn(corpus: CountedCorpus, settings: NoisyOrSettings) -> Outcome:
+    network = learn_network(corpus.matrix(), settings.causes, settings.only(NetworkOptions))
+    symptoms = corpus.lexicon.words
+    # A column of a wide table that is never set is in no record, so only the table's own names show it.
+    never = sorted(set(item_names(corpus.pieces[0], settings.only(ReadOptions))) - set(symptoms))
+    always = [symptoms[symptom] for symptom in network.always_present]
+    facts = {"moments": network.form, "passes": network.passes, "never_present": never, "always_present": always}
+    return Outcome(network.causes, facts, set_aside_notes(never, always))

@@ -1,0 +1,1 @@
+"""The parts of nonnegative matrix factorization: its start, losses, descent and merging."""

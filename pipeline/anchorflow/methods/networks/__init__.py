@@ -1,0 +1,1 @@
+"""The parts of noisy-OR learning: moments of absences, their decomposition, and likelihood passes."""
