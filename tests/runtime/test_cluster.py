@@ -157,9 +157,10 @@ def test_a_cluster_without_workers_times_out(tmp_path):
 
 def test_a_cluster_that_loses_every_worker_times_out():
     with two_workers(processes=False) as client:
-        with open_cluster(ClusterOptions(cluster=client.scheduler.address, cluster_timeout=2)):
+        options = ClusterOptions(cluster=client.scheduler.address, cluster_timeout=0.2)
+        with open_cluster(options):
             client.retire_workers(list(client.nthreads()), close_workers=True)
-            with pytest.raises(RunError, match="no worker for 2 s"):
+            with pytest.raises(RunError, match="no worker for"):
                 compute(task(abs, -1))
 
 

@@ -4,6 +4,7 @@ import os
 import shutil
 import uuid
 from collections.abc import Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias
@@ -22,6 +23,8 @@ Bytes: TypeAlias = "bytes | memoryview | pa.Buffer"
 # Files with this ending are the runtime's own, and listings leave them out.
 HOUSEKEEPING = ".anchorflow"
 DRAFT = f".draft{HOUSEKEEPING}"
+
+_PARALLEL_DELETIONS = 16
 
 
 def local_path(url: str) -> Path | None:
@@ -123,8 +126,10 @@ def create_bytes(url: str, data: Bytes) -> None:
 
 def remove(urls: Iterable[str]) -> None:
     """Delete files, and folders with all that they hold. What is already gone is no error."""
-    for url in urls:
-        _remove_one(url)
+    # On an object store each deletion is a round trip, and a large run has many thousands of files.
+    with ThreadPoolExecutor(_PARALLEL_DELETIONS) as pool:
+        files = [file for found in pool.map(_files_to_remove, urls) for file in found]
+        list(pool.map(_remove_one, files))
 
 
 def check_workers_reach(url: str) -> None:
@@ -169,14 +174,19 @@ def _upload(url: str, data: Bytes, **keywords: str) -> None:
 
 
 @retried
+def _files_to_remove(url: str) -> list[str]:
+    if local_path(url):
+        return [url]
+    # fsspec's recursive `rm` would read brackets and stars in a name as a pattern.
+    store, path = filesystem(url)
+    return [join(url, file.removeprefix(path)) for file in store.find(path)]
+
+
+@retried
 def _remove_one(url: str) -> None:
     store, path = filesystem(url)
     with suppress(FileNotFoundError):
-        if local_path(url) and not os.path.isdir(path):
-            os.unlink(path)
-        elif local_path(url):
+        if local_path(url) and os.path.isdir(path) and not os.path.islink(path):
             shutil.rmtree(path)
         else:
-            # `rm` would read brackets and stars in a name as a pattern.
-            for file in store.find(path):
-                store.rm_file(file)
+            store.rm_file(path)

@@ -1,0 +1,14 @@
+# Take in the day's shards, then score them. With nothing new, neither step does anything.
+#   CORPUS=corpus RUN=runs/news SCORED=scored anchorflow run flows/nightly.yaml
+steps:
+  - job: update
+    run: ${RUN}
+    corpus: ${CORPUS}
+    retain: 14
+    # cluster: cluster.yaml
+
+  - job: transform
+    run: ${RUN}
+    corpus: ${CORPUS}
+    out: ${SCORED}
+    # cluster: cluster.yaml
