@@ -22,7 +22,10 @@ def print_json(summary: Summary) -> None:
 
 def print_summary(summary: Summary) -> None:
     if summary.rows:
-        Console(width=None if sys.stdout.isatty() else _UNWRAPPED).print(_table(summary.rows))
+        console = Console(width=None if sys.stdout.isatty() else _UNWRAPPED)
+        with console.capture() as table:
+            console.print(_table(summary.rows))
+        click.echo("\n".join(line.rstrip() for line in table.get().split("\n")), nl=False)
     stages = ", ".join(f"{name} {seconds:.1f} s" for name, seconds in summary.seconds.items())
     if lines := [line for line in (summary.message, *summary.notes, stages) if line]:
         click.echo("\n" * bool(summary.rows) + "\n".join(line.translate(_CONTROL_CODES) for line in lines))

@@ -17,9 +17,7 @@ def parameters(settings: type[JobSettings]) -> list[click.Parameter]:
     fields = _own_first(settings)
     arguments = [click.Argument([name], required=fields[name].is_required()) for name in settings.arguments]
     options = [
-        _option(name, field)
-        for name, field in fields.items()
-        if name not in settings.arguments and not _is_python_only(field)
+        _option(name, field) for name, field in fields.items() if name not in settings.arguments and _has_flag(field)
     ]
     return [*arguments, *options]
 
@@ -77,5 +75,8 @@ def _placeholder(kind: Any) -> str:
     return _PLACEHOLDERS.get(kind, "TEXT")
 
 
-def _is_python_only(field: FieldInfo) -> bool:
-    return all(get_origin(kind) is Callable for kind in _kinds(field.annotation))
+def _has_flag(field: FieldInfo) -> bool:
+    """Functions can be given only from Python, and a field with one possible value needs no flag."""
+    return _kinds(field.annotation) != [Literal[True]] and any(
+        get_origin(kind) is not Callable for kind in _kinds(field.annotation)
+    )

@@ -2,6 +2,7 @@
 
 import gc
 import sys
+import warnings
 from typing import Any
 
 import click
@@ -39,6 +40,7 @@ def main() -> None:
     # Importing NumPy, Numba and Dask makes a great many objects and no garbage; so does leaving.
     gc.set_threshold(200_000)
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+    warnings.formatwarning = lambda message, *_: f"Warning: {message}\n"
     try:
         anchorflow(prog_name="anchorflow")
     finally:

@@ -18,7 +18,7 @@ from anchorflow.jobs.publishing import drafted, publish
 from anchorflow.jobs.recipe import Recipe, recipe_of
 from anchorflow.jobs.settings import NewRunSettings
 from anchorflow.jobs.summary import Summary, counted
-from anchorflow.jobs.workspace import check_apart, location, pieces_of, working_in
+from anchorflow.jobs.workspace import check_places, location, pieces_of, working_in
 from anchorflow.methods.causes import Causes
 from anchorflow.methods.topics import Topics
 from anchorflow.model.model import Model
@@ -43,7 +43,7 @@ Learner = Callable[[CountedCorpus], Outcome]
 def fit_run(settings: NewRunSettings, text: TextOptions, learn: Learner) -> Summary:
     run, reading = RunFolder.at(settings.out), settings.only(ReadOptions)
     run.check_usable()
-    check_apart(settings.source, run.url)
+    check_places(settings.source, run.url)
     recipe = recipe_of(settings, text)
     if settings.dry_run:
         return plan_summary(settings.source, reading, settings, settings.planned_size, text.max_words)

@@ -70,6 +70,11 @@ def _checked(step: Any) -> tuple[str, JobSettings]:
     job = str(given.pop("job"))
     if job in JOBS and JOBS[job].settings_class() is FlowSettings:
         raise InputError("A flow cannot run another flow. List that flow's steps here.")
+    for name in given.keys() & {"corpus", "records"}:
+        # In Python a list is the documents themselves, which is never what a flow file means.
+        if isinstance(given[name], list | dict):
+            raise InputError(f"`{name}` is one path or URL. Use a folder or a glob for several files.")
+        given[name] = given[name] and str(given[name])
     return job, settings_for(job, given)
 
 

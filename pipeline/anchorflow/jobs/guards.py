@@ -44,7 +44,7 @@ def _sampled(cache: BlockCache, key: str, every: int) -> Array:
     except FileNotFoundError:
         # The cache was cleared, so nothing shows that these documents live on.
         return np.empty(0, np.uint64)
-    return hashes[hashes % every == 0]
+    return np.compress(hashes % every == 0, hashes)
 
 
 def check_fit(previous: Model, model: Model) -> None:

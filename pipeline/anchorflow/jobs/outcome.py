@@ -49,5 +49,5 @@ def published_summary(model: Model, message: str, is_new: bool = True) -> Summar
         message,
         {**facts, **record.facts, "report": report},
         model.topics(),
-        [*record.notes, " ".join([f"Report: {report}", *notice])],
+        [*record.notes, f"Report: {report}", *notice],
     )

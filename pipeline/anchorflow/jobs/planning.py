@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from tempfile import TemporaryDirectory
+from typing import Any
 
 from dask.system import CPU_COUNT
 from dask.utils import format_bytes
@@ -33,7 +34,7 @@ def plan_summary(
     to_read = [piece for piece in layout.pieces if not unchanged.issuperset(s.fingerprint for s in piece.shards)]
     threads = 1 if place.cluster else place.workers or CPU_COUNT
     memory = _worker_bytes(layout.pieces, n_topics, n_words, threads)
-    facts = {
+    facts: dict[str, Any] = {
         "dry_run": True,
         "corpus": location(source),
         "shards": len(layout.shards),

@@ -33,7 +33,7 @@ def refitted(
     words, options = corpus.lexicon.words, restored(MethodOptions, child.record.settings)
     topics = _in_words(start, words)
     with stage("Looking for new themes"):
-        themes = find_themes(_documents_of(corpus, fresh), topics, options) if fresh else []
+        themes = find_themes(_documents_of(corpus, fresh), topics) if fresh else []
     described = [Theme(share=theme.share, words=_best_words(theme.component, topics, words)) for theme in themes]
     learned = relearn_topics(corpus, with_themes(topics, themes) if grow and themes else topics, options)
 

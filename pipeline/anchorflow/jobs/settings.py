@@ -48,7 +48,7 @@ class JobSettings(Options):
 class RunSettings(JobSettings):
     """For jobs on a run that exists."""
 
-    arguments = ("run",)
+    arguments: ClassVar[tuple[str, ...]] = ("run",)
 
     run: str = Field(description="The run folder: a path or an fsspec URL.")
 

@@ -1,6 +1,6 @@
 """A run's topics and document rows as tables, streamed into one Parquet or CSV file."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import chain
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -9,7 +9,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from anchorflow.corpus.columns import common_type
 from anchorflow.corpus.options import ReadOptions
+from anchorflow.corpus.pieces import Piece
+from anchorflow.errors import InputError
 from anchorflow.jobs.scoring import kept_columns
 from anchorflow.jobs.settings import restored
 from anchorflow.jobs.spreadsheet import write_csv
@@ -37,12 +40,21 @@ def topic_tables(model: Model) -> Iterator[pa.Table]:
 
 
 def document_tables(model: Model, keep: tuple[str, ...]) -> Iterator[pa.Table]:
-    for part in model.run.parts(model.record.folder):
+    parts, reading = model.run.parts(model.record.folder), restored(ReadOptions, model.record.settings)
+    pieces = pieces_of(parts)
+    schema = _kept_schema(pieces, reading, keep) if keep else None
+    for part, piece in zip(parts, pieces, strict=True):
         rows = read_rows(model.run.path(part.rows))
-        if keep:
-            piece, reading = pieces_of([part])[0], restored(ReadOptions, model.record.settings)
-            rows = with_columns(rows, kept_columns(piece, reading, keep))
-        yield rows
+        yield with_columns(rows, kept_columns(piece, reading, keep).cast(schema)) if keep else rows
+
+
+def _kept_schema(pieces: Sequence[Piece], reading: ReadOptions, keep: tuple[str, ...]) -> pa.Schema:
+    """One file has one schema, and shards may disagree on a column's type."""
+    try:
+        schemas = [kept_columns(piece, reading, keep).schema for piece in pieces]
+    except InputError as error:
+        raise InputError(f"--keep reads the shards that this version was fitted to. {error}") from None
+    return pa.schema({name: common_type(each.field(name).type for each in schemas) for name in schemas[0].names})
 
 
 def write_tables(url: str, suffix: str, tables: Iterator[pa.Table]) -> None:
@@ -57,4 +69,4 @@ def _write_parquet(path: Path, tables: Iterator[pa.Table]) -> None:
     first = next(tables)
     with pq.ParquetWriter(path, first.schema, compression="zstd") as writer:
         for table in chain([first], tables):
-            writer.write_table(table.cast(first.schema))
+            writer.write_table(table)

@@ -17,7 +17,7 @@ from anchorflow.jobs.retention import commit_and_sweep, retained
 from anchorflow.jobs.run_settings import UpdateSettings
 from anchorflow.jobs.settings import restored
 from anchorflow.jobs.summary import Summary, counted
-from anchorflow.jobs.workspace import check_apart, location, pieces_of, skipped_notes, working_in
+from anchorflow.jobs.workspace import check_places, location, pieces_of, skipped_notes, working_in
 from anchorflow.model.model import Model, load
 from anchorflow.model.records import Changes, Manifest, Part
 from anchorflow.model.run import STAGED, TOKENS, RunFolder
@@ -57,7 +57,7 @@ def _input(current: Model, settings: UpdateSettings) -> tuple[Any, ReadOptions]:
     source = current.record.corpus if settings.corpus is None else settings.corpus
     if source is None:
         raise InputError(f"{current.run} was fitted to data in memory. Give the whole corpus as it is now: --corpus.")
-    check_apart(source, current.run.url)
+    check_places(source, current.run.url)
     skipping = {"skip_bad_shards": True} if settings.skip_bad_shards else {}
     return source, restored(ReadOptions, current.record.settings | skipping)
 
@@ -99,7 +99,7 @@ def _update(
         child = replace(current, record=current.record.model_copy(update=changed))
         return refitted(child, start, corpus, fresh, manifest.next_topic_id, settings.grow) if start else child
 
-    model = drafted(run, manifest, corpus, [settings.grow, start and start.version], build)
+    model = drafted(run, manifest, corpus, [settings.grow, settings.rescore, start and start.version], build)
     if not settings.force:
         check_fit(current, model)
     kept = [] if settings.rescore else _lasting(run.parts(current.record.folder), fresh)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from glob import has_magic
 
 from anchorflow.corpus.pieces import Layout, Piece
 from anchorflow.errors import InputError
@@ -20,13 +21,24 @@ def working_in(run: RunFolder, cluster: ClusterOptions, is_new: bool = False) ->
         yield manifest
 
 
-def check_apart(source: object, out: str) -> None:
-    """Output inside the corpus would be read as shards the next time, unless its folder's name hides it."""
-    corpus, written = location(source), storage.redact(storage.absolute(out))
-    if corpus is None or not f"{written}/".startswith(f"{corpus}/"):
+def check_places(source: object, out: str) -> None:
+    """Refuse, before anything is written, a corpus that is not there or that would take the output for shards."""
+    if (path := storage.local_path(out)) and path.is_file():
+        raise InputError(f"{out} is a file, and this job writes a folder. Choose another --out.")
+    if not isinstance(source, str):
         return
-    if not any(name.startswith(("_", ".")) for name in written.removeprefix(corpus).split("/")):
-        raise InputError(f"{written} lies in the corpus {corpus}, and would be read as part of it. Put it elsewhere.")
+    if not has_magic(source) and not storage.exists(source):
+        raise InputError(f"There is no such file or folder: {location(source)}. Check the path.")
+    corpus, written = storage.absolute(source), storage.absolute(out)
+    if f"{written}/".startswith(f"{corpus}/") and not is_hidden(written.removeprefix(corpus)):
+        raise InputError(
+            storage.redact(f"{written} lies in the corpus {corpus} and would be read as part of it. Put it elsewhere.")
+        )
+
+
+def is_hidden(path: str) -> bool:
+    """Whether readers of a Parquet folder pass over this path within it."""
+    return any(name.startswith(("_", ".")) and "=" not in name for name in path.split("/"))
 
 
 def location(source: object) -> str | None:

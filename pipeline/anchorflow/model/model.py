@@ -145,7 +145,13 @@ def load(run: str | os.PathLike[str], version: int | None = None, tokenizer: Tok
     """Open a run's current model, or a kept version. A run fitted with a `tokenizer` needs it again to read text."""
     folder = RunFolder.at(os.fspath(run))
     manifest = folder.published()
-    return Model.read(folder, folder.entry(manifest, version).folder, manifest.names, tokenizer)
+    try:
+        return Model.read(folder, folder.entry(manifest, version).folder, manifest.names, tokenizer)
+    except InputError:
+        # A job may have just published a version, and removed the one that was being read.
+        if folder.latest().sequence == manifest.sequence:
+            raise
+        return load(run, version, tokenizer)
 
 
 def infer(fitted: Topics | Causes, counts: "csr_array") -> Floats:

@@ -15,6 +15,10 @@ class Record(BaseModel):
         return self.model_dump_json(indent=1).encode()
 
 
+class Marker(Record):
+    format: int
+
+
 class Entry(Record):
     version: int
     folder: str
@@ -24,7 +28,6 @@ class Entry(Record):
 class Manifest(Record):
     """The state of a run. Each change writes the next manifest, and the last one counts."""
 
-    format: int = FORMAT
     sequence: int = 0
     attempt: str = ""
     """Tells a job's own manifest from an equal one that a racing job wrote."""

@@ -1,6 +1,5 @@
 """A run folder: its manifests, its versions and its cache. docs/run-folder.md describes the layout."""
 
-import json
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -10,7 +9,7 @@ from typing import TypeVar
 from pydantic import ValidationError
 
 from anchorflow.errors import InputError, RunError
-from anchorflow.model.records import FORMAT, Entry, Manifest, Part, Parts, Record, Version
+from anchorflow.model.records import FORMAT, Entry, Manifest, Marker, Part, Parts, Record, Version
 from anchorflow.runtime import storage
 from anchorflow.runtime.lock import exclusive
 
@@ -53,28 +52,22 @@ class RunFolder:
 
     def check_usable(self) -> None:
         """Refuse a folder that holds anything but a run, finished or not. Hidden files are let be."""
-        path = storage.local_path(self.url)
-        if path and path.is_file():
-            raise InputError(f"{self} is a file. Choose a new or empty folder for the run.")
         names = [name for name in storage.list_names(self.url) if not name.startswith(".")]
         if names and MARKER not in names:
             raise InputError(f"{self} holds {names[0]!r} and is not a run. Choose a new or empty folder.")
 
     def claim(self) -> None:
         if not storage.exists(self.path(MARKER)):
-            storage.write_bytes(self.path(MARKER), json.dumps({"format": FORMAT}).encode())
+            storage.write_bytes(self.path(MARKER), Marker(format=FORMAT).to_bytes())
 
     def latest(self) -> Manifest:
         """The last manifest, or an empty one if nothing has been published."""
         if not storage.exists(self.path(MARKER)):
             return Manifest()
+        if (found := self._record(Marker, MARKER).format) > FORMAT:
+            raise InputError(f"{self} has format {found}, from a later release. Upgrade anchorflow.")
         names = [name for name in storage.list_names(self.path(MANIFESTS)) if name.removesuffix(".json").isdigit()]
-        if not names:
-            return Manifest()
-        manifest = self._record(Manifest, MANIFESTS, names[-1])
-        if manifest.format > FORMAT:
-            raise InputError(f"{self} has format {manifest.format}, from a later release. Upgrade anchorflow.")
-        return manifest
+        return self._record(Manifest, MANIFESTS, names[-1]) if names else Manifest()
 
     def published(self) -> Manifest:
         manifest = self.latest()

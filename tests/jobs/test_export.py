@@ -1,0 +1,78 @@
+import csv
+import json
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+import anchorflow
+from anchorflow.jobs.spreadsheet import write_csv
+from tests.support.cli import invoke, summary_of
+from tests.support.runs import fit_daily, rows_in
+
+
+@pytest.fixture(scope="module")
+def fitted(tmp_path_factory):
+    corpus, run = fit_daily(tmp_path_factory.mktemp("fitted"))
+    summary_of("name", run, 1, "=cmd|' /C calc'!A0")
+    return corpus, run
+
+
+def read_csv(path):
+    with path.open(newline="", encoding="utf-8") as file:
+        return list(csv.DictReader(file))
+
+
+def test_every_format_holds_the_same_topics(fitted, tmp_path):
+    model = anchorflow.load(fitted[1])
+    for suffix in ("npz", "parquet", "csv"):
+        summary_of("export", fitted[1], "--out", tmp_path / f"topics.{suffix}")
+    saved = np.load(tmp_path / "topics.npz", allow_pickle=False)
+    np.testing.assert_array_equal(saved["components"], model.components)
+    assert (saved["vocabulary"].tolist(), saved["topic_ids"].tolist()) == (model.words, [0, 1, 2, 3])
+    assert saved["topic_moments"].sum() == pytest.approx(1)
+
+    for rows in (pq.read_table(tmp_path / "topics.parquet").to_pylist(), read_csv(tmp_path / "topics.csv")):
+        table = np.zeros_like(model.components)
+        for row in rows:
+            table[int(row["topic"]), model.words.index(row["word"])] = float(row["probability"])
+        np.testing.assert_allclose(table, model.components, rtol=1e-6)
+    assert {row["name"] for row in rows} == {"", "'=cmd|' /C calc'!A0"}
+
+
+def test_document_rows_carry_kept_columns(fitted, tmp_path):
+    corpus, run = fitted
+    for suffix in ("parquet", "csv"):
+        summary_of("export", run, "--documents", "--keep", "label,day", "--out", tmp_path / f"rows.{suffix}")
+    rows = rows_in(tmp_path / "rows.parquet")
+    assert rows.drop_columns(["label", "day"]).equals(anchorflow.load(run).documents())
+    assert rows["label"] == rows_in(corpus)["label"]
+    for line, row in zip(read_csv(tmp_path / "rows.csv"), rows.to_pylist(), strict=True):
+        assert (int(line["id"]), int(line["label"])) == (row["id"], row["label"])
+        assert json.loads(line["weights"]) == [pytest.approx(pair) for pair in row["weights"]]
+
+
+def test_csv_defuses_formulas_and_nothing_else(tmp_path):
+    words = ["=cmd", "+a", "-b", "@c", "\t=d", " =e", "-12", "007", 'a"b,\nc', "c++"]
+    write_csv(tmp_path / "words.csv", [pa.table({"=word": words, "tags": [["x", "é"]] * len(words)})])
+    rows = read_csv(tmp_path / "words.csv")
+    assert [row["'=word"] for row in rows] == [f"'{word}" for word in words[:6]] + words[6:]
+    assert json.loads(rows[0]["tags"]) == ["x", "é"]
+
+
+@pytest.mark.parametrize(
+    ("flags", "complaint"),
+    [
+        (["--out", "topics.xlsx"], ".parquet, .csv, .npz"),
+        (["--out", "rows.npz", "--documents"], ".parquet, .csv."),
+        (["--out", "rows.csv", "--keep", "label"], "--documents"),
+        (["--out", "rows.csv", "--documents", "--keep", "lable"], "lable"),
+    ],
+)
+def test_bad_requests_write_nothing(fitted, tmp_path, monkeypatch, flags, complaint):
+    monkeypatch.chdir(tmp_path)
+    result = invoke("export", fitted[1], *flags)
+    assert result.exit_code == 2
+    assert complaint in result.stderr
+    assert not list(tmp_path.iterdir())

@@ -1,0 +1,155 @@
+import shutil
+from dataclasses import replace
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+import anchorflow
+from anchorflow.errors import InputError
+from anchorflow.jobs import publishing, refit
+from anchorflow.synthetic import plant
+from tests.support.cli import invoke, summary_of
+from tests.support.runs import PLANTED, SHARD_ROWS, add_shard, fit_daily, ids_of_planted, rows_in, snapshot
+
+OTHER = plant(60, 2, seed=5)
+NEW_THEME = replace(OTHER, components=OTHER.components[[0, 0]], words=[f"new{word}" for word in OTHER.words])
+
+
+@pytest.fixture
+def fitted(tmp_path):
+    return fit_daily(tmp_path)
+
+
+def update(run, **settings):
+    return anchorflow.run_job("update", run=run, **settings).facts
+
+
+def row_versions(run):
+    return anchorflow.load(run).documents().sort_by("id")["version"].to_pylist()[::SHARD_ROWS]
+
+
+def test_ids_and_names_stay_and_only_new_shards_are_read(fitted):
+    corpus, run = fitted
+    ids = ids_of_planted(anchorflow.load(run))
+    summary_of("name", run, 2, "Weather")
+    before = snapshot(run)
+    assert not update(run, grow=True, rescore=True)["published"]
+    assert snapshot(run) == before
+
+    add_shard(corpus, 5)
+    assert update(run, dry_run=True)["documents_to_read"] == SHARD_ROWS
+    facts = update(run, grow=True)
+    model = anchorflow.load(run)
+    assert (model.version, ids_of_planted(model), model.names) == (2, ids, {2: "Weather"})
+    assert (facts["shards_added"], facts["added"], facts["retired"], facts["themes"]) == (1, [], [], [])
+    assert all(0 < topic["drift"] < 0.15 for topic in model.topics())
+    assert row_versions(run) == [1] * 5 + [2]
+    assert all(snapshot(run)[name] == time for name, time in before.items() if name.startswith("cache/tokens"))
+
+    update(run, rescore=True)
+    assert row_versions(run) == [3] * 6
+    np.testing.assert_array_equal(anchorflow.load(run).components, model.components)
+
+
+def test_changed_and_removed_shards_leave_no_row_lost_or_doubled(fitted, tmp_path):
+    corpus, run = fitted
+    grown = [pq.read_table(path, partitioning=None) for path in (corpus / "day=1/part.parquet", add_shard(tmp_path, 8))]
+    pq.write_table(pa.concat_tables(grown), corpus / "day=1/part.parquet")
+    shutil.rmtree(corpus / "day=3")
+    facts = update(run)
+    assert (facts["shards_added"], facts["shards_changed"], facts["shards_removed"]) == (0, 1, 1)
+    assert anchorflow.load(run).documents().sort_by("id")["id"] == rows_in(corpus)["id"]
+
+
+def test_a_new_theme_is_reported_and_grow_gives_it_an_id_that_is_never_reused(fitted):
+    corpus, run = fitted
+    ids = ids_of_planted(anchorflow.load(run))
+    add_shard(corpus, 5, NEW_THEME, rows=100)
+    facts = update(run)
+    assert facts["unseen_share"] > 0.03
+    assert all(word.startswith("new") for word in facts["themes"][0]["words"])
+
+    assert update(run, grow=True)["added"] == [4]
+    model = anchorflow.load(run)
+    assert model.record.topic_ids == [0, 1, 2, 3, 4]
+    assert set(model.documents().sort_by("id")["topic"].to_pylist()[-100:]) == {4}
+    assert model.transform([PLANTED.words[word] for word in PLANTED.anchors[:, 0]]).argmax(axis=1).tolist() == ids
+
+    summary_of("rollback", run, "--version", 1)
+    assert update(run, grow=True)["added"] == [5]
+
+
+def test_vanished_documents_need_force_but_compacted_ones_do_not(fitted):
+    corpus, run = fitted
+    compacted = rows_in(corpus).drop_columns("day")
+    shutil.rmtree(corpus)
+    corpus.mkdir()
+    pq.write_table(compacted, corpus / "all.parquet")
+    assert update(run)["version"] == 2
+
+    pq.write_table(compacted.slice(300), corpus / "all.parquet")
+    add_shard(corpus, 7, rows=400)
+    with pytest.raises(InputError, match=r"30% of the 1,000 documents.*--force"):
+        update(run)
+    assert anchorflow.load(run).version == 2
+    assert update(run, force=True)["documents"] == 1100
+
+
+def test_a_collapse_of_fit_needs_force(fitted):
+    corpus, run = fitted
+    noise = replace(PLANTED, components=np.full_like(PLANTED.components, 1 / len(PLANTED.words)))
+    add_shard(corpus, 9, noise, rows=3000)
+    with pytest.raises(InputError, match="collapsed"):
+        update(run)
+    assert anchorflow.load(run).version == 1
+    assert update(run, force=True)["version"] == 2
+
+
+def test_old_versions_serve_until_retention_removes_them_and_their_cache(fitted):
+    corpus, run = fitted
+    first = summary_of("topics", run)
+    n_cached = len(list(run.glob("cache/tokens/*")))
+    add_shard(corpus, 4, seed=20)
+    update(run, retain=2)
+    assert summary_of("topics", run, "--version", 1) == first != summary_of("topics", run)
+    summary_of("rollback", run)
+    assert summary_of("topics", run) == first
+    assert "nothing to go back to" in invoke("rollback", run).stderr
+
+    update(run)
+    listed = [(row["version"], row["current"], row["parent"]) for row in summary_of("versions", run)]
+    assert listed == [(1, False, None), (3, True, 1)]
+    update(run, retain=1)
+    assert "It keeps: 3." in invoke("topics", run, "--version", 1).stderr
+    assert row_versions(run) == [1, 1, 1, 1, 3]
+    assert len(list(run.glob("cache/tokens/*"))) == n_cached
+    assert len(list(run.glob("versions/*/model.npz"))) == 1
+    assert len(list(run.glob("versions/*/documents/*/*.parquet"))) == 5
+
+
+def test_an_interrupted_update_resumes_and_the_cache_can_be_deleted(fitted, monkeypatch):
+    corpus, run = fitted
+    shutil.rmtree(run / "cache")
+    add_shard(corpus, 5)
+
+    def fail(*arguments):
+        raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch:
+        patch.setattr(publishing, "commit_and_sweep", fail)
+        with pytest.raises(KeyboardInterrupt):
+            update(run)
+    assert row_versions(run) == [1] * 5
+    monkeypatch.setattr(refit, "relearn_topics", fail)
+    update(run)
+    assert row_versions(run) == [1] * 5 + [2]
+
+
+def test_a_run_of_data_in_memory_needs_its_corpus_again(fitted, tmp_path):
+    texts = rows_in(fitted[0])["text"].to_pylist()
+    anchorflow.fit(texts[:800], 4, tmp_path / "memory")
+    with pytest.raises(InputError, match="in memory"):
+        update(tmp_path / "memory")
+    assert update(tmp_path / "memory", corpus=texts)["documents"] == 1000
