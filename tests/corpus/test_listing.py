@@ -1,6 +1,7 @@
 import pytest
 
 from anchorflow.corpus.listing import find_shards
+from anchorflow.corpus.options import ReadOptions
 from anchorflow.errors import InputError
 from tests.support.corpora import write_shard
 from tests.support.rows import read_rows
@@ -12,7 +13,7 @@ def fill(folder, *names):
 
 
 def names_in(source):
-    return [shard.name for shard in find_shards(str(source))]
+    return [shard.name for shard in find_shards(str(source), ReadOptions())]
 
 
 def test_markers_and_unfinished_files_are_passed_over(tmp_path):

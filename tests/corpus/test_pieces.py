@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from anchorflow.corpus import spans, staging, survey
 from anchorflow.corpus.options import ReadOptions
 from anchorflow.corpus.pieces import Piece, plan_pieces, remove_unused_staging
-from anchorflow.corpus.reading import batches
+from anchorflow.corpus.reading import batches, pick_rows
 from anchorflow.errors import InputError
 from anchorflow.runtime import storage
 from tests.support.corpora import write_shard, write_texts
@@ -61,6 +61,13 @@ def test_tiny_shards_share_pieces_and_batches_within_a_partition(tmp_path):
     pieces = plan(tmp_path).pieces
     assert [piece.partition for piece in pieces] == ["year=2020", "year=2021"]
     assert batches(pieces, PLAIN).map(len).compute(scheduler="sync") == [60, 60]
+
+
+def test_picking_rows_opens_only_their_shards(tmp_path):
+    write_texts(tmp_path / "corpus", list("abcdef"), shards=3)
+    (piece,) = plan(tmp_path).pieces
+    (tmp_path / "corpus/part-00001.parquet").unlink()
+    assert list(pick_rows(piece, PLAIN, [5, 0, 4, 5])) == [(0, 0, "a"), (4, 4, "e"), (5, 5, "f")]
 
 
 @pytest.mark.usefixtures("small_pieces")

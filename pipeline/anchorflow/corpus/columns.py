@@ -7,7 +7,7 @@ from typing import TypeAlias
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from anchorflow.corpus.limits import check_document_size
+from anchorflow.corpus import limits
 from anchorflow.errors import InputError
 
 TEXT = pa.large_string()
@@ -139,9 +139,10 @@ def as_documents(columns: dict[str, pa.Array], tokens: bool, encoding: str) -> p
     else:
         ((name, values),) = columns.items()
         documents = (as_tokens if tokens else as_text)(values, name, encoding)
-    # A token takes eight bytes in a list, besides its letters.
-    longest = pc.max(pc.list_value_length(documents) if tokens else pc.binary_length(documents)).as_py() or 0
-    check_document_size(8 * longest if tokens else longest)
+    if documents.get_total_buffer_size() > limits.MOST_DOCUMENT_BYTES:
+        # A token takes eight bytes in a list, besides its letters.
+        longest = pc.max(pc.list_value_length(documents) if tokens else pc.binary_length(documents)).as_py() or 0
+        limits.check_document_size(8 * longest if tokens else longest)
     return documents
 
 

@@ -17,9 +17,8 @@ from anchorflow.runtime import storage
 _NOT_DATA = re.compile(r"(^|/)(\.|~\$|_[^/=]*(/|$))|(\.crc|\.tmp|\.inprogress|_COPYING_|\$folder\$|/)$")
 
 
-def find_shards(source: str, options: ReadOptions | None = None) -> list[Shard]:
+def find_shards(source: str, options: ReadOptions) -> list[Shard]:
     """The shards of a corpus, sorted by name. Only listings are read, and the first bytes of a file of unknown kind."""
-    options = options or ReadOptions()
     url = storage.absolute(source)
     try:
         root, files = _list_source(url)
@@ -60,7 +59,8 @@ def _list_glob(url: str) -> tuple[str, dict[str, Any]]:
         raise InputError(f"There is no such file or folder: {storage.redact(url)}. Check the path.")
     root = "/".join(parts[:first])
     store, path = storage.filesystem(root)
-    files, passed_through = {}, set()
+    files: dict[str, Any] = {}
+    passed_through: set[PurePosixPath] = set()
     for found, info in store.glob("/".join([path, *parts[first:]]), detail=True).items():
         name = found[len(path) :].lstrip("/")
         passed_through.update(PurePosixPath(name).parents)
@@ -76,7 +76,7 @@ def _list_folder(url: str, prefix: str = "") -> dict[str, Any]:
     store, path = storage.filesystem(url)
     # Left to itself, fsspec passes silently over a local folder that it cannot list.
     strictly = {"on_error": "raise"} if storage.local_path(url) else {}
-    files = {}
+    files: dict[str, Any] = {}
     for found, info in store.find(path, detail=True, **strictly).items():
         name = found[len(path) :].lstrip("/")
         if info.get("islink") and store.isdir(found):

@@ -1,7 +1,7 @@
 """Pieces as Arrow batches, and a corpus as a Dask bag of them."""
 
-from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING
+from collections.abc import Iterable, Iterator, Sequence
+from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
 
@@ -41,6 +41,19 @@ def _in_one_schema(found: list[pa.RecordBatch], piece: Piece) -> list[pa.RecordB
         return [batch.cast(schema) for batch in found]
     except (pa.ArrowInvalid, pa.ArrowNotImplementedError) as error:
         raise InputError(f"Shards {piece.origin} give a column types that clash ({error}). Make them alike.") from None
+
+
+def pick_rows(piece: Piece, options: ReadOptions, rows: Iterable[int]) -> Iterator[tuple[int, Any, Any]]:
+    """The position, id and text of a few of a piece's rows, in order. Shards that hold none of them stay closed."""
+    waiting = sorted(set(rows), reverse=True)
+    start = 0
+    for span in piece.spans:
+        if waiting and waiting[-1] < start + span.n_rows:
+            table = pa.Table.from_batches(read_span(span, options, piece.types))
+            while waiting and waiting[-1] < start + span.n_rows:
+                row = waiting.pop()
+                yield row, table["id"][row - start].as_py(), table["text"][row - start].as_py()
+        start += span.n_rows
 
 
 def batches(pieces: Sequence[Piece], options: ReadOptions) -> "Bag":

@@ -2,9 +2,10 @@
 
 import hashlib
 import io
+import os
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from typing import IO, Any
+from typing import IO, Any, cast
 from urllib.parse import unquote
 
 import pyarrow as pa
@@ -63,21 +64,34 @@ def fingerprint_of(*values: object) -> str:
     return hashlib.blake2b(repr(values).encode(), digest_size=16).hexdigest()
 
 
-def describe(url: str, name: str, info: Mapping[str, Any], file_format: Format = "parquet") -> Shard:
+def describe(url: str, name: str, info: Mapping[str, Any]) -> Shard:
     """A shard from fsspec's description of a file."""
-    return Shard(url=url, name=name, size=info["size"] or 0, version=_version(info), format=file_format)
+    return Shard(url=url, name=name, size=info["size"] or 0, version=_version(info))
 
 
 def _version(info: Mapping[str, Any]) -> str:
     return next((str(info[key]) for key in _VERSION_KEYS if info.get(key)), "")
 
 
-@contextmanager
-def open_bytes(url: str) -> Iterator[IO[bytes]]:
+def _is_local(url: str) -> bool:
+    """Local files go around fsspec here, because its work for each call doubles the time that tiny shards take."""
+    return "://" not in url
+
+
+def open_bytes(url: str) -> IO[bytes]:
+    if _is_local(url):
+        return cast(IO[bytes], pa.OSFile(url))
     store, path = storage.filesystem(url)
     # Parquet's reader jumps between columns and buffers for itself, so reading ahead would only waste transfers.
-    with store.open(path, "rb", cache_type="none") as file:
-        yield file
+    return cast(IO[bytes], store.open(path, "rb", cache_type="none"))
+
+
+def current_info(url: str) -> Mapping[str, Any]:
+    if _is_local(url):
+        status = os.stat(url)
+        return {"size": status.st_size, "mtime": status.st_mtime}
+    store, path = storage.filesystem(url)
+    return dict(store.info(path))
 
 
 @contextmanager
@@ -133,9 +147,8 @@ def _is_damage(error: Exception) -> bool:
 
 
 def _check_unchanged(shard: Shard) -> None:
-    store, path = storage.filesystem(shard.url)
     try:
-        info = store.info(path)
+        info = current_info(shard.url)
     except FileNotFoundError:
         raise InputError(
             f"{storage.redact(shard.url)} vanished during the run, or a worker cannot reach it. "

@@ -12,14 +12,14 @@ import pyarrow as pa
 from anchorflow.errors import InputError
 
 BATCH_ROWS = 512
+NO_EXTENSIONS = {"autoinstall_known_extensions": False, "autoload_known_extensions": False}
 
 
 @contextmanager
 def scratch_database() -> Iterator[tuple[duckdb.DuckDBPyConnection, Path]]:
     """A connection, and the path at which to put the file. A copy in UTF-8 spares DuckDB every extension."""
     with tempfile.TemporaryDirectory(prefix="anchorflow-") as folder:
-        settings = {"autoinstall_known_extensions": False, "autoload_known_extensions": False, "temp_directory": folder}
-        with duckdb.connect(config=settings) as connection:
+        with duckdb.connect(config={**NO_EXTENSIONS, "temp_directory": folder}) as connection:
             connection.execute("SET enable_progress_bar = false")
             yield connection, Path(folder, "input")
 

@@ -2,6 +2,7 @@
 
 import shutil
 from collections.abc import Iterator
+from typing import Any
 
 import duckdb
 import pyarrow as pa
@@ -45,7 +46,7 @@ def _layout_of(start: str) -> str:
     return "unstructured" if start.startswith("{\n") else "newline_delimited"
 
 
-def _as_typed(name: str, guess: DuckDBPyType, id_name: str) -> DuckDBPyType:
+def _as_typed(name: str, guess: Any, id_name: str) -> DuckDBPyType:
     """Undo the guesses that change a value: dates and UUIDs seen in strings, and long ids rounded to floats."""
     if guess.id == "struct":
         return duckdb.struct_type({field: _as_typed(field, inner, id_name) for field, inner in guess.children})

@@ -4,7 +4,7 @@ import re
 from contextlib import suppress
 
 from anchorflow.corpus.options import Format, ReadOptions
-from anchorflow.corpus.shards import CODECS, Shard, describe, open_bytes, open_text
+from anchorflow.corpus.shards import CODECS, Shard, current_info, describe, open_bytes, open_text
 from anchorflow.runtime import storage
 from anchorflow.runtime.progress import note
 
@@ -81,6 +81,8 @@ def _starts_with_header(file: Shard, options: ReadOptions) -> bool:
 
 
 def _in_format(file: Shard, file_format: Format) -> Shard:
+    if file_format == file.format:
+        return file
     word_list = _word_list(file) if file_format in ("uci", "mtx") else None
     return file.model_copy(update={"format": file_format, "word_list": word_list})
 
@@ -96,6 +98,5 @@ def _word_list(matrix: Shard) -> Shard | None:
     for candidate in [*usual, "vocab.txt", "vocabulary.txt", "words.txt"]:
         if candidate != name and candidate in neighbours:
             url = storage.join(folder, neighbours[candidate])
-            store, path = storage.filesystem(url)
-            return describe(url, neighbours[candidate], store.info(path), "lines")
+            return _in_format(describe(url, neighbours[candidate], current_info(url)), "lines")
     return None
