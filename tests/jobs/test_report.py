@@ -32,8 +32,10 @@ def test_the_page_is_made_again_without_the_corpus_and_with_new_names(tmp_path):
     assert quotes_the_corpus(page)
 
     summary_of("name", run, 3, "Shipping")
-    assert summary_of("report", run, "--no-excerpts", "--out", tmp_path / "bare.html")["notes"] == []
-    assert "Shipping" in (tmp_path / "bare.html").read_text(encoding="utf-8")
+    assert summary_of("report", run, "--no-excerpts", "--title", "Q&A", "--out", tmp_path / "bare.html")["notes"] == []
+    bare = (tmp_path / "bare.html").read_text(encoding="utf-8")
+    assert "Shipping" in bare
+    assert "<title>Q&amp;A" in bare
     assert not quotes_the_corpus(tmp_path / "bare.html")
     assert pq.read_table(tmp_path / "bare.prevalence.parquet") == pq.read_table(run / "prevalence.parquet")
     assert invoke("report", run, "--by", "label").exit_code == 2

@@ -18,9 +18,7 @@ def test_correlations_and_tree_agree_with_numpy_and_scipy():
     similarity = layout.correlations(mixes.T @ mixes / len(mixes))
     np.testing.assert_allclose(similarity, np.corrcoef(mixes.T), atol=1e-9)
     expected = linkage(squareform(1 - similarity, checks=False), "average")
-    joins = np.array(layout.tree(similarity))
-    np.testing.assert_array_equal(np.sort(joins[:, :2]), expected[:, :2])
-    np.testing.assert_allclose(1 - joins[:, 2], expected[:, 2])
+    np.testing.assert_array_equal(np.sort(layout.tree(similarity)), expected[:, :2])
 
 
 def test_the_map_keeps_families_together_and_circles_apart():

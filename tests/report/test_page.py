@@ -57,7 +57,7 @@ def test_slider_and_search(browser, scene, report):
     with opened(browser, report, fragment="#topic-13") as page:
         for step, relevance in [(4, 0.6), (0, 1.0), (10, 0.0)]:
             page.fill("#slider", str(step))
-            expected = ranked_words(model.components, model.shares, 15, relevance)[3]
+            expected = ranked_words(model.components, model.shares, 16, relevance)[3]
             assert page.locator(".word-bars .label").all_inner_texts() == [model.words[word] for word in expected]
         page.fill("#search", model.anchors[2].upper())
         assert listed_ids(page) == [12]

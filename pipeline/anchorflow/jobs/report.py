@@ -1,8 +1,8 @@
 """Write a run's report again: with today's names, with or without excerpts, or by another time or group column."""
 
+from anchorflow.corpus.block_cache import BlockCache
 from anchorflow.corpus.options import ReadOptions
 from anchorflow.corpus.pieces import Piece
-from anchorflow.corpus.tokens import tokenize_piece
 from anchorflow.errors import InputError
 from anchorflow.jobs.publishing import provenance
 from anchorflow.jobs.report_settings import ReportSettings
@@ -10,6 +10,7 @@ from anchorflow.jobs.scoring import Scorer
 from anchorflow.jobs.settings import restored
 from anchorflow.jobs.summary import Summary
 from anchorflow.model.model import Model, load
+from anchorflow.model.run import TOKENS
 from anchorflow.report.columns import check_columns
 from anchorflow.report.digest import Digest, DigestContext, digest_block, digest_context, merge_digests
 from anchorflow.report.examples import Example, fetch_examples
@@ -22,6 +23,9 @@ from anchorflow.runtime.cluster import open_cluster
 from anchorflow.runtime.progress import stage
 from anchorflow.runtime.tasks import compute, shared, task, tree_reduce
 
+# The options that leave the saved sums as they are.
+_LOOKS = {"title", "excerpts"}
+
 
 def run(settings: ReportSettings) -> Summary:
     model = load(settings.run, settings.version)
@@ -30,7 +34,7 @@ def run(settings: ReportSettings) -> Summary:
     options = _changed(saved, settings)
     digest = Digest.from_bytes(model.run.read(model.record.folder, DIGEST))
     examples = read_examples(model.run.read(model.record.folder, EXAMPLES)) if options.excerpts else []
-    needs_sums = options.model_dump(exclude={"excerpts"}) != saved.model_dump(exclude={"excerpts"})
+    needs_sums = options.model_dump(exclude=_LOOKS) != saved.model_dump(exclude=_LOOKS)
     needs_examples = options.excerpts and not saved.excerpts
     if needs_sums or needs_examples:
         with open_cluster(settings):
@@ -76,13 +80,14 @@ def _digest_again(model: Model, options: ReportOptions) -> Digest:
     pieces, reading = _pieces(model), restored(ReadOptions, model.record.settings)
     context = shared(digest_context(model, reading, check_columns(pieces, reading, options)))
     scorer = shared(Scorer.of(model, model.lexicon, min_weight=1))
+    cache = BlockCache.at(model.run.path(TOKENS), model.lexicon.options)
+    digests = [task(_digest, piece, scorer, cache, context) for piece in pieces]
     with stage("Scoring"):
-        digest: Digest = compute(
-            tree_reduce(merge_digests, [task(_digest, piece, scorer, context) for piece in pieces])
-        )
+        digest: Digest = compute(tree_reduce(merge_digests, digests))
     return digest
 
 
-def _digest(piece: Piece, scorer: Scorer, context: DigestContext) -> Digest:
-    block = tokenize_piece(piece, context.reading, scorer.lexicon.options)
+def _digest(piece: Piece, scorer: Scorer, cache: BlockCache, context: DigestContext) -> Digest:
+    cache.fill(piece, context.reading, scorer.lexicon.options)
+    block = cache.block(piece.key)
     return digest_block(piece, ((scored.counts, scored.mixes) for scored in scorer.slices(block)), context)

@@ -21,7 +21,7 @@ MOST_PERIODS_SHOWN = 300
 MOST_GROUPS_SHOWN = 60
 
 _SLIDER_STEPS = 10
-_WORDS_SHOWN = 15
+_WORDS_SHOWN = 16
 _RELATED_SHOWN = 4
 _LABEL_LENGTH = 80
 
@@ -57,14 +57,13 @@ def page_content(model: Model, digest: Digest, examples: Sequence[Example]) -> d
         "term": "word" if are_topics else "symptom",
         "rows": digest.n_rows,
         "scored": digest.n_scored,
-        "vocabulary": len(model.words),
         "coherence": float(signs.coherence.mean()),
         "diversity": diversity(pool[:, :TOP_WORDS]),
         "slider": {"steps": _SLIDER_STEPS, "start": round((1 - DEFAULT_RELEVANCE) * _SLIDER_STEPS)},
         "spellings": spellings,
         "topics": topics,
         "circles": _rounded(layout.circles(similarity, model.shares[order])),
-        "tree": [(left, right, round(height, 3)) for left, right, height in layout.tree(similarity)],
+        "tree": layout.tree(similarity),
         "trends": _trends(digest, order),
         "groups": _groups(digest, order),
     }

@@ -3,6 +3,7 @@
 import io
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, fields, replace
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -82,7 +83,7 @@ class Digest:
     @classmethod
     def from_bytes(cls, data: bytes) -> "Digest":
         arrays = np.load(io.BytesIO(pa.input_stream(pa.py_buffer(data), "zstd").read()))
-        values = []
+        values: list[Any] = []
         for field in fields(cls):
             if field.type is WeightSums:
                 values.append(WeightSums(*(arrays[f"{field.name}.{part.name}"] for part in fields(WeightSums))))
@@ -120,7 +121,8 @@ def digest_block(piece: Piece, slices: Iterable[tuple[csr_array, Floats]], conte
     columns = read_columns(piece, context.reading, context.options)
     nothing = csr_array((0, context.top_words.max() + 1)), np.empty((0, len(context.topic_ids)), np.float32)
     remaining = iter(slices)
-    digest = _digest_slice(piece, 0, *next(remaining, nothing), columns, context)
+    counts, mixes = next(remaining, nothing)
+    digest = _digest_slice(piece, 0, counts, mixes, columns, context)
     for counts, mixes in remaining:
         digest = merge_digests([digest, _digest_slice(piece, digest.n_rows, counts, mixes, columns, context)])
     return digest

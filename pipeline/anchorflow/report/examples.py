@@ -37,15 +37,26 @@ def fetch_examples(digest: Digest, pieces: Sequence[Piece], reading: ReadOptions
             for key in np.unique(candidates["piece"]).tolist()
         }
     )
-    chosen: list[list[Example]] = [[] for _ in digest.topic_ids]
-    for key, topic, row, weight, _ in candidates.tolist():
+    offers: list[list[tuple[float, Example]]] = [[] for _ in digest.topic_ids]
+    for key, topic, row, weight, score in candidates.tolist():
         document, excerpt = openings[key][row]
-        examples = chosen[topic]
-        if len(examples) < EXAMPLES_SHOWN and not any(_alike(excerpt, other.excerpt) for other in examples):
-            examples.append(
-                Example(topic=int(digest.topic_ids[topic]), document=document, weight=round(weight, 3), excerpt=excerpt)
-            )
-    return [example for examples in chosen for example in examples]
+        example = Example(int(digest.topic_ids[topic]), document, round(weight, 3), excerpt)
+        offers[topic].append((score * _clarity(excerpt, digest.top_spellings[topic].tolist()), example))
+    return [example for offered in offers for example in _best_distinct(offered)]
+
+
+def _clarity(excerpt: str, top_words: list[str]) -> int:
+    """A table of figures can be pure in a topic, yet show a reader none of its words."""
+    lowered = excerpt.lower()
+    return len(top_words) + sum(word in lowered for word in top_words)
+
+
+def _best_distinct(offers: list[tuple[float, Example]]) -> list[Example]:
+    chosen: list[Example] = []
+    for _, example in sorted(offers, reverse=True):
+        if len(chosen) < EXAMPLES_SHOWN and not any(_alike(example.excerpt, other.excerpt) for other in chosen):
+            chosen.append(example)
+    return chosen
 
 
 def _read_openings(piece: Piece, reading: ReadOptions, rows: Integers) -> dict[int, tuple[str, str]]:
@@ -71,7 +82,7 @@ def clipped(text: str, length: int) -> str:
     if len(line) <= length:
         return line
     space = line.rfind(" ", length * 4 // 5, length)
-    return line[: space if space > 0 else length] + "…"
+    return line[: space if space > 0 else length].rstrip(".,:;") + "…"
 
 
 def _alike(first: str, second: str) -> bool:

@@ -24,8 +24,8 @@ def cosines(products: Floats) -> Floats:
     return scaled
 
 
-def tree(similarity: Floats) -> list[tuple[int, int, float]]:
-    """Average linkage: the two nodes of each join and their mean similarity. Join j makes node `topics + j`.
+def tree(similarity: Floats) -> list[tuple[int, int]]:
+    """Average linkage: the two nodes of each join, most alike first. Join j makes node `topics + j`.
 
     SciPy's would do, but takes longer to import than the whole report takes to make.
     """
@@ -36,7 +36,7 @@ def tree(similarity: Floats) -> list[tuple[int, int, float]]:
     joins = []
     for node in range(count, 2 * count - 1):
         kept, gone = divmod(int(between.argmax()), count)
-        joins.append((nodes[kept], nodes[gone], float(between[kept, gone])))
+        joins.append((nodes[kept], nodes[gone]))
         joined = np.average(between[[kept, gone]], axis=0, weights=sizes[[kept, gone]])
         between[kept], between[:, kept] = joined, joined
         between[gone], between[:, gone] = -np.inf, -np.inf
@@ -60,7 +60,7 @@ def _path_lengths(similarity: Floats) -> Floats:
     lengths = np.where(near, np.sqrt(mutual), 2 + np.sqrt(count)).astype(np.float32)
     for via in range(count):
         np.minimum(lengths, lengths[:, via, None] + lengths[via], out=lengths)
-    return lengths.astype(np.float64)
+    return np.asarray(lengths, np.float64)
 
 
 def _embed(lengths: Floats) -> Floats:

@@ -16,4 +16,5 @@ class ReportOptions(Options):
     )
     period: Period = Field("auto", description="The step of time. auto takes the finest that gives at most 120.")
     by: str | None = Field(None, description="Column that puts documents in groups: adds topics by group.")
+    title: str | None = Field(None, description="The heading of the report. By default, the name of the corpus.")
     excerpts: bool = Field(True, description="Quote a few documents for each topic in the report.")

@@ -33,7 +33,7 @@ class Provenance:
     """The words of each theme that the topics fail to explain."""
 
     @property
-    def title(self) -> str:
+    def corpus_name(self) -> str:
         """The corpus's last name that is no pattern. The rest of its path is not for a page that travels."""
         names = [name for name in PurePosixPath(self.corpus.replace("\\", "/")).parts if not set(name) & set("*?[")]
         return names[-1] if names else "Corpus"
@@ -59,6 +59,7 @@ def render_report(
     script = _joined(_SCRIPTS)
     return environment.get_template("page.html").render(
         page=content,
+        title=options.title or provenance.corpus_name,
         version=model.version,
         options=options,
         provenance=provenance,

@@ -45,7 +45,7 @@ def merge_shortlists(shortlists: Sequence[Array]) -> Array:
 
 
 def worth_fetching(shortlist: Array) -> Array:
-    """The candidates, best first, of as few pieces as give every topic nearly its best examples."""
+    """The candidates of as few pieces as give every topic nearly its best examples."""
     steps = list(_best_pieces(shortlist))
     keys = []
     for key, scores in steps:
@@ -54,14 +54,15 @@ def worth_fetching(shortlist: Array) -> Array:
         if scores.sum() >= _GOOD_ENOUGH * attainable.sum() and (scores.any(axis=1) == attainable.any(axis=1)).all():
             break
     chosen: Array = shortlist[np.isin(shortlist["piece"], np.array(keys, CANDIDATE["piece"]))]
-    return chosen[np.argsort(-chosen["score"], kind="stable")]
+    return chosen
 
 
 def _best_of_each(groups: Integers, scores: Floats, count: int) -> Integers:
     """Positions of each group's highest scores, group by group. Equal scores come from copies, and count once."""
     order = np.lexsort((-scores, groups))
     order = order[(np.diff(groups[order], prepend=-1) != 0) | (np.diff(scores[order], prepend=-1) != 0)]
-    return order[_ranks(groups[order]) < count]
+    best: Integers = order[_ranks(groups[order]) < count]
+    return best
 
 
 def _ranks(sorted_groups: Integers) -> Integers:

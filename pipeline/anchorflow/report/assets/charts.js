@@ -28,16 +28,29 @@ function trendCeiling(topic) {
   return Math.max(0.001, Math.min(Math.max(...high[topic.place]), 1.4 * Math.max(...mean[topic.place])));
 }
 
+/** The periods, in runs that no long gap interrupts. A line across a gap would show a trend that nobody saw. */
+function unbrokenRuns(days) {
+  const steps = days.slice(1).map((day, cell) => day - days[cell]);
+  const longGap = Math.max(5 * sortedBy(steps, (step) => step)[steps.length >> 1], (days.at(-1) - days[0]) / 20);
+  const runs = [[0]];
+  steps.forEach((step, cell) => (step > longGap ? runs.push([cell + 1]) : runs.at(-1).push(cell + 1)));
+  return runs;
+}
+
+const trendRuns = page.trends && unbrokenRuns(page.trends.days);
+
 /** A topic's line and interval band in a box, and the box's scales. */
 function trendShapes(topic, width, height, ceiling = trendCeiling(topic)) {
   const { days, mean, low, high } = page.trends;
   const span = days.at(-1) - days[0];
   const x = (cell) => (span ? (width * (days[cell] - days[0])) / span : width / 2);
   const y = (value) => height * (1 - Math.min(value / ceiling, 1));
-  const points = (values) => values[topic.place].map((value, cell) => `${x(cell).toFixed(1)},${y(value).toFixed(1)}`);
-  const band = svg("path", { class: "band", d: `M${[...points(high), ...points(low).reverse()].join(" ")}Z` });
-  // The closing "h0" leaves a dot where there is only one period.
-  return { x, y, shapes: [band, svg("path", { class: "line", d: `M${points(mean).join(" ")}h0` })] };
+  const points = (run, values) => run.map((cell) => [x(cell).toFixed(1), y(values[topic.place][cell]).toFixed(1)]);
+  const band = trendRuns.map((run) => `M${[...points(run, high), ...points(run, low).reverse()].join(" ")}Z`);
+  // The closing "h0" leaves a dot where a run has only one period.
+  const line = trendRuns.map((run) => `M${points(run, mean).join(" ")}h0`);
+  const path = (kind, parts) => svg("path", { class: kind, d: parts.join("") });
+  return { x, y, shapes: [path("band", band), path("line", line)] };
 }
 
 function sparkline(topic, width, height) {
@@ -45,9 +58,10 @@ function sparkline(topic, width, height) {
   return svg("svg", { class: "trend", "aria-hidden": true, ...frame }, trendShapes(topic, width, height).shapes);
 }
 
+/** By the low end of the interval, so that a few documents do not make a peak. */
 function peakCell(topic) {
-  const means = page.trends.mean[topic.place];
-  return means.indexOf(Math.max(...means));
+  const lows = page.trends.low[topic.place];
+  return lows.indexOf(Math.max(...lows));
 }
 
 /** A step of 1, 2 or 5 times a power of ten that reaches `top` in at most four. */

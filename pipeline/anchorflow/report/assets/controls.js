@@ -20,10 +20,11 @@ function showList() {
   const entries = listRows.map((row) => ({ row, hits: searchHits(topicOf(row)) }));
   for (const { row, hits } of entries) {
     const topic = topicOf(row);
-    const others = shownWords(topic).filter((word) => !hits?.some((hit) => hit.text === word.text));
+    const afterTitle = shownWords(topic).slice(topic.name ? 0 : 3);
+    const others = afterTitle.filter((word) => !hits?.some((hit) => hit.text === word.text));
     const marks = (hits ?? []).map((hit) => [html("mark", {}, hit.text), ", "]);
     find(".title bdi", row).textContent = titleOf(topic);
-    replace(find(".words", row), marks, listed(others.slice(0, 10)));
+    replace(find(".words", row), marks, listed(others.slice(0, 8)));
     row.parentElement.hidden = !hits;
   }
   const ranked = sortedBy(entries, ({ hits }) => -sum((hits ?? []).map((hit) => hit.weight)));

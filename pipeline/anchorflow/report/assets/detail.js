@@ -27,7 +27,7 @@ function topicFacts(topic) {
     Drift: page.drift[topic.id]?.toFixed(3),
   };
   const entries = Object.entries(facts).filter(([, value]) => value);
-  const items = entries.map(([name, value]) => html("div", {}, html("dt", {}, name), html("dd", {}, value)));
+  const items = entries.map(([name, value]) => html("div", {}, html("dt", {}, name), html("dd", { dir: "auto" }, value)));
   return html("dl", { class: "facts" }, items);
 }
 

@@ -23,6 +23,7 @@ function drawGroups() {
     const estimates = topics.map((topic) => ({ topic, ...estimateAt(page.groups, topic, cell) }));
     const rows = sortedBy(estimates, ({ low, overall }) => overall - low)
       .slice(0, TOPICS_FOR_GROUP)
+      .filter(({ mean, overall }, rank) => rank === 0 || mean > overall)
       .map((estimate) =>
         topicButton(estimate.topic, "measure", topicLabel(estimate.topic), intervalFigures(estimate, scale)),
       );

@@ -1,16 +1,17 @@
 // The map and the tree. Nodes are numbered as in layout.py: topics first, then each join.
 
 const root = topics.length + page.tree.length - 1;
-const childrenOf = (node) => (node < topics.length ? [] : page.tree[node - topics.length].slice(0, 2));
+const childrenOf = (node) => (node < topics.length ? [] : page.tree[node - topics.length]);
 const leavesOf = (node) => (node < topics.length ? [node] : childrenOf(node).flatMap(leavesOf));
 
-/** Undo the last few joins, and give each branch that is left a hue. */
+/** A hue for each of the largest branches that are still small, and for all their nodes. */
 function branchHues() {
-  const count = Math.min(10, Math.round(Math.sqrt(topics.length)));
+  const mostLeaves = 1.7 * Math.sqrt(topics.length);
+  const goldenAngle = 137.5;
   const hues = new Map();
   let next = 0;
   function paint(node, hue) {
-    if (hue === undefined && node <= root - count + 1) hue = (215 + (next++ * 360) / count) % 360;
+    if (hue === undefined && leavesOf(node).length <= mostLeaves) hue = (215 + goldenAngle * next++) % 360;
     hues.set(node, hue);
     for (const child of childrenOf(node)) paint(child, hue);
   }
@@ -61,14 +62,11 @@ function mapLabels(places, width) {
 function drawTree(outerWidth) {
   const [width, rowHeight] = [Math.min(220, outerWidth * 0.3), 28];
   const leaves = leavesOf(root);
-  const similarities = page.tree.map(([, , similarity]) => similarity);
-  const [least, most] = [Math.min(...similarities), Math.max(...similarities)];
   const points = new Map(leaves.map((leaf, row) => [leaf, { x: width, y: (row + 0.5) * rowHeight }]));
-  const paths = page.tree.map(([first, second, similarity], join) => {
+  const paths = page.tree.map(([first, second], join) => {
     const node = topics.length + join;
     const [upper, lower] = [points.get(first), points.get(second)];
-    // The root spreads out the many weak joins.
-    const x = 1 + (width - 12) * Math.sqrt((similarity - least) / (most - least || 1));
+    const x = 1 + (width - 12) * (1 - (join + 1) / page.tree.length);
     points.set(node, { x, y: (upper.y + lower.y) / 2 });
     return svg("path", { d: `M${upper.x},${upper.y}H${x}V${lower.y}H${lower.x}`, ...branchStyle(node) });
   });

@@ -1,0 +1,71 @@
+"""The CPU seconds that the report adds to a fit, beside those of inferring the mixes, and the page's size.
+
+python benchmarks/checks/report_cost.py RUN
+"""
+
+import json
+import sys
+import time
+from collections import Counter
+from contextlib import contextmanager
+
+import anchorflow
+from anchorflow.corpus.options import ReadOptions
+from anchorflow.corpus.pieces import Piece
+from anchorflow.corpus.tokens import tokenize_piece
+from anchorflow.jobs.publishing import provenance
+from anchorflow.jobs.settings import restored
+from anchorflow.model.model import infer
+from anchorflow.report.digest import digest_block, digest_context, merge_digests
+from anchorflow.report.examples import fetch_examples
+from anchorflow.report.options import ReportOptions
+from anchorflow.report.page import render_report
+from anchorflow.report.shortlist import worth_fetching
+from anchorflow.runtime.cluster import open_cluster
+from anchorflow.runtime.options import ClusterOptions
+
+seconds = Counter()
+
+
+@contextmanager
+def timed(name):
+    start = time.process_time()
+    yield
+    seconds[name] += time.process_time() - start
+
+
+def measure(run):
+    model = anchorflow.load(run)
+    reading, options = (
+        restored(ReadOptions, model.record.settings),
+        restored(ReportOptions, model.record.report_settings),
+    )
+    pieces = [Piece.model_validate(part.piece) for part in model.run.parts(model.record.folder)]
+    with timed("context"):
+        context = digest_context(model, reading, options)
+    digests = []
+    for piece in pieces:
+        counts = model.lexicon.count(tokenize_piece(piece, reading, model.lexicon.options))
+        with timed("baseline_inference"):
+            mixes = infer(model.fitted, counts)
+        with timed("digests"):
+            digests.append(digest_block(piece, [(counts, mixes)], context))
+            saved = digests[-1].to_bytes()
+    with timed("merge"):
+        digest = merge_digests(digests)
+    with timed("excerpts"):
+        examples = fetch_examples(digest, pieces, reading)
+    with timed("page"):
+        page = render_report(model, digest, examples, options, provenance(model))
+    return {
+        **{name: round(value, 3) for name, value in seconds.items()},
+        "pieces": len(pieces),
+        "pieces_read_for_excerpts": len(set(worth_fetching(digest.shortlist)["piece"])),
+        "digest_bytes": len(saved),
+        "page_bytes": len(page.encode()),
+    }
+
+
+if __name__ == "__main__":
+    with open_cluster(ClusterOptions(workers=1)):
+        print(json.dumps(measure(sys.argv[1])))
