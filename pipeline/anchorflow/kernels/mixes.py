@@ -9,6 +9,7 @@ from anchorflow.kernels.vectors import larger, load, spread, store, total
 
 # Far below any count that matters, and far enough above zero that products never turn denormal and slow.
 _TINY = 1e-9
+_LEAP = 0.8
 
 
 @kernel
@@ -36,7 +37,7 @@ def share_out(
     for row in range(len(starts) - 1):
         first, last = starts[row], starts[row + 1] - 1
         soft = spread(softness[row])
-        for _ in range(most_sweeps):
+        for sweep in range(most_sweeps):
             for at in range(0, width, WIDTH):
                 count = larger(load(counts, row, at), spread(_TINY))
                 weight = count * count / (count + soft) + load(priors, 0, at)
@@ -67,8 +68,14 @@ def share_out(
                 count = load(weights, row, at) * load(gains, 0, at)
                 moved = moved + larger(count - load(counts, row, at), spread(0))
                 length = length + count
-                store(counts, row, at, count)
-            if total(moved) <= tolerance * total(length):
+                store(gains, 0, at, count)
+            settled = sweep == most_sweeps - 1 or total(moved) <= tolerance * total(length)
+            # Sweeps creep, so all but the last go further the way that they went.
+            leap = spread(0 if settled else _LEAP)
+            for at in range(0, width, WIDTH):
+                count = load(gains, 0, at)
+                store(counts, row, at, larger(count + leap * (count - load(counts, row, at)), spread(0.5) * count))
+            if settled:
                 break
 
 
@@ -77,6 +84,9 @@ def blend(table: Floats, gains: Floats, kept: float, gained: float, floor: float
     """out = table * (kept + gained * gains) + floor, and its column sums."""
     for word in range(len(table)):
         for at in range(0, table.shape[1], WIDTH):
-            count = load(table, word, at) * (spread(kept) + spread(gained) * load(gains, word, at)) + spread(floor)
+            gain = load(gains, word, at)
+            # A move past the target may not go below half of it.
+            factor = larger(spread(kept) + spread(gained) * gain, spread(0.5) * gain)
+            count = load(table, word, at) * factor + spread(floor)
             store(out, word, at, count)
             store(sums, 0, at, load(sums, 0, at) + count)

@@ -18,7 +18,7 @@ _MOST_SWEEPS = 30
 _TOLERANCE = 0.005
 # A word that no topic holds must still go somewhere.
 _LEAST_CHANCE = 1e-12
-_SOFT = (0.5, 40.0)
+_SOFT = (3.0, 0.0)
 
 
 @dataclass(frozen=True)

@@ -18,7 +18,7 @@ from anchorflow.runtime.progress import note, stage
 from anchorflow.runtime.sharded import Documents, ShardedMatrix
 
 _SURPLUS = 1.5
-_ESTIMATE_TRUST = 0.25
+_ESTIMATE_TRUST = 0.5
 _MODEL_TRUST = 0.99
 
 

@@ -19,7 +19,7 @@ class MethodOptions(Options):
         "auto", description="Store the co-occurrences, or take products straight from the counts."
     )
     weighting: Literal["presence", "counts"] = Field(
-        "presence", description="In the moments, count a word once a document or each time it occurs."
+        "counts", description="In the moments, count a word once a document or each time it occurs."
     )
     anchor_search: Literal["furthest", "lp"] = Field(
         "furthest", description="Find anchors as the furthest rows from a span, or by linear programs."

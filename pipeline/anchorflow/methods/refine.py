@@ -4,33 +4,24 @@ import math
 from dataclasses import dataclass
 
 import numpy as np
+from dask.delayed import Delayed
 from scipy.sparse import csr_array
 
 from anchorflow.arrays import Floats, Integers
 from anchorflow.kernels.padding import padded
 from anchorflow.methods.inference import Table
 from anchorflow.methods.merging import cheapest_merges
-from anchorflow.methods.passes import (
-    WORD_PRIOR,
-    Counts,
-    Cut,
-    State,
-    held_out_loss,
-    largest_prior,
-    stepped_pass,
-    usage,
-    whole_pass,
-)
+from anchorflow.methods.passes import WORD_PRIOR, held_out_loss, largest_prior, stepped_pass, usage, whole_pass
 from anchorflow.methods.sample import Sample
 from anchorflow.methods.topics import Topics
 from anchorflow.runtime.tasks import compute, persist, shared, task
 
 _SURPLUS_UPDATES = 12
+_SURPLUS_SWEEPS = 4
+_MERGES = 2
 _MOST_PASSES = 100
-_FEWEST_UPDATES = 8
 _LEAST_GAIN = 1e-4
 _PATIENCE = 2
-_WHOLE = 1
 _DEBUG = False
 
 
@@ -48,43 +39,43 @@ def refine(
 
     Zeros are slow to recover, so each topic begins as `trust` of the start and the rest the corpus's word frequencies.
     """
-    word_counts = sample.lanes.sum(_word_counts)
     prior = largest_prior(sample.n_tokens / sample.lanes.n_rows)
-    state = State.fresh(task(_starting_table, shared(start), word_counts, trust, prior), sample)
+    table = task(_starting_table, shared(start), sample.lanes.sum(_word_counts), trust, prior)
     anchors, done = start.anchors, 0
     if len(start) > n_topics:
-        surplus_passes = max(2, math.ceil(_SURPLUS_UPDATES / sample.n_steps))
-        for done in range(1, 1 + (surplus_passes if passes is None else min(surplus_passes, max(1, passes // 3)))):
-            state = _kept(stepped_pass(state, sample, len(start), relax=done > 1))
-        state, survivors = _merged(state, sample, n_topics, n_pinned)
-        anchors = anchors[survivors]
+        between = math.ceil(_SURPLUS_UPDATES / _MERGES / sample.n_steps)
+        for size in np.linspace(len(start), n_topics, _MERGES + 1).astype(int)[1:]:
+            for _ in range(between if passes is None else min(between, passes // (2 * _MERGES))):
+                table = persist(stepped_pass(table, sample, _SURPLUS_SWEEPS))
+                done += 1
+            table, survivors = _merged(table, sample, size, n_pinned)
+            anchors = anchors[survivors]
 
     losses: list[float] = []
+    best = table
     while done + 1 < passes if passes else not _settled(losses, sample, n_topics):
-        state = _kept(stepped_pass(state, sample, n_topics, relax=bool(losses)))
-        loss, tokens = compute(held_out_loss(state.table, sample))
+        table = persist(stepped_pass(table, sample))
+        loss, tokens = compute(held_out_loss(table, sample))
         losses.append(loss / tokens if tokens else 0.0)
         done += 1
+        if passes or losses[-1] == min(losses):
+            best = table
     if _DEBUG:
         print(np.exp(losses).round(1))
 
-    table, moments = compute(whole_pass(state, sample))
-    components = np.ascontiguousarray((table.cells[:, :n_topics] / table.sums).T)
-    perplexity = math.exp(losses[-1]) if losses and losses[-1] else None
-    return Refined(Topics(components, table.alpha, moments, anchors), perplexity, done + 1)
+    final, moments = compute(whole_pass(best, sample))
+    components = np.ascontiguousarray((final.cells[:, :n_topics] / final.sums).T)
+    perplexity = math.exp(losses[-1] if passes else min(losses)) if losses and losses[-1] else None
+    return Refined(Topics(components, final.alpha, moments, anchors), perplexity, done + 1)
 
 
 def _settled(losses: list[float], sample: Sample, n_topics: int) -> bool:
-    if len(losses) <= _PATIENCE or len(losses) * sample.n_steps < _FEWEST_UPDATES:
+    if len(losses) <= _PATIENCE:
         return False
     # A dear pass must earn more than a cheap one.
-    least = _LEAST_GAIN * np.clip(sample.lanes.n_entries * n_topics / 5e7, 1, 10)
+    least = _LEAST_GAIN * np.clip(sample.lanes.n_entries * n_topics / 3e7, 1, 20)
     gain = min(losses[:-_PATIENCE]) - min(losses[-_PATIENCE:])
     return bool(gain < least * _PATIENCE or len(losses) >= _MOST_PASSES)
-
-
-def _kept(state: State) -> State:
-    return State(*persist((state.table, state.counts)))
 
 
 def _word_counts(lane: csr_array) -> Floats:
@@ -99,25 +90,15 @@ def _starting_table(start: Topics, word_counts: Floats, trust: float, prior: flo
     return Table(padded(cells), cells.sum(axis=0), np.full(len(start), prior / len(start)))
 
 
-def _merged(state: State, sample: Sample, n_topics: int, n_pinned: int) -> tuple[State, Integers]:
-    cut = Cut.of(sample)
-    usages = [
-        task(usage, lane, cut, state.table, counts)
-        for lane, counts in zip(sample.lanes.blocks, state.counts[-1], strict=True)
-    ]
-    owners = compute(task(_choose_merges, state.table, usages, n_topics, n_pinned))
+def _merged(table: Delayed, sample: Sample, n_topics: int, n_pinned: int) -> tuple[Delayed, Integers]:
+    table = persist(table)
+    owners = compute(task(_choose_merges, table, sample.lanes.map(usage, table)[:4], n_topics, n_pinned))
     survivors = np.unique(owners)
-    joins = shared((owners[:, None] == survivors).astype(np.float32))
-    counts = [[None if part is None else task(_merge_counts, part, joins) for part in step] for step in state.counts]
-    return State(task(_merge_table, state.table, joins), counts), survivors
+    return task(_merge_table, table, (owners[:, None] == survivors).astype(np.float32)), survivors
 
 
 def _choose_merges(table: Table, usages: list[Floats], n_topics: int, n_pinned: int) -> Integers:
     return cheapest_merges(table.cells[:, : len(table)], np.vstack(usages), n_topics, n_pinned)
-
-
-def _merge_counts(counts: Counts, joins: Floats) -> Counts:
-    return None if counts is None else counts @ joins
 
 
 def _merge_table(table: Table, joins: Floats) -> Table:
