@@ -1,21 +1,22 @@
 """From counted documents to topics: sample, moments, method, refinement."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 import numpy as np
 
 from anchorflow.errors import InputError
 from anchorflow.methods.anchors import anchor_topics
+from anchorflow.methods.choosing import choose_count, count_by_size
 from anchorflow.methods.options import MethodOptions
 from anchorflow.methods.refine import refine
 from anchorflow.methods.sample import Sample, draw_sample
+from anchorflow.methods.seeding import Seeds, check_seeds, with_seeds
 from anchorflow.methods.topics import Topics
 from anchorflow.moments.interface import Form
 from anchorflow.moments.planner import plan_moments
 from anchorflow.runtime.progress import note, stage
-from anchorflow.runtime.sharded import Documents, ShardedMatrix
+from anchorflow.runtime.sharded import Documents, mean_entries, ShardedMatrix
 
 _SURPLUS = 1.5
 _ESTIMATE_TRUST = 0.5
@@ -33,24 +34,34 @@ class Learned:
 
 
 def learn_topics(
-    documents: Documents, n_topics: int | Literal["auto"], options: MethodOptions, seeds: Sequence[Sequence[int]] = ()
+    documents: Documents, n_topics: int | Literal["auto"], options: MethodOptions, seeds: Seeds = ()
 ) -> Learned:
-    assert n_topics != "auto"
-    _require_support(n_topics, documents.n_documents, "documents")
-    if options.refine == 0 and options.method != "nmf":
+    """Seeded topics come first, in the order of `seeds`."""
+    check_seeds(seeds, n_topics, options, documents)
+    planned = count_by_size(documents) if n_topics == "auto" else n_topics
+    _require_support(planned, documents.n_documents, "documents")
+    if n_topics != "auto" and options.refine == 0 and options.method != "nmf":
         topics, form = _estimate(documents, documents.matrix(), n_topics, options)
         return Learned(topics, None, 0, form)
     with stage("Sampling"):
-        sample = draw_sample(documents, n_topics)
-    return learn_from_sample(documents, sample, n_topics, options)
+        sample = draw_sample(documents, planned)
+    if n_topics != "auto":
+        return learn_from_sample(documents, sample, n_topics, options, seeds)
+    with stage("Counting topics"):
+        choice = choose_count(documents, sample.lanes, options.seed).with_room_for(len(seeds))
+    return replace(learn_from_sample(documents, sample, choice.n_topics, options, seeds), remark=choice.remark)
 
 
-def learn_from_sample(documents: Documents, sample: Sample, n_topics: int, options: MethodOptions) -> Learned:
+def learn_from_sample(
+    documents: Documents, sample: Sample, n_topics: int, options: MethodOptions, seeds: Seeds = ()
+) -> Learned:
     start, form = _estimate(documents, sample.lanes, n_topics, options)
-    if options.method == "nmf" and not options.refine:
+    if seeds:
+        start = with_seeds(start, seeds, sample.lanes)
+    elif options.refine == 0 or (options.refine is None and options.method == "nmf"):
         return Learned(start, None, 0, form)
     with stage("Refining"):
-        refined = refine(start, sample, n_topics, options.refine, trust=_ESTIMATE_TRUST)
+        refined = refine(start, sample, n_topics, options.refine, trust=_ESTIMATE_TRUST, n_pinned=len(seeds))
     return Learned(refined.topics, refined.held_out_perplexity, refined.passes, form)
 
 
@@ -81,7 +92,7 @@ def _estimate(
     _require_support(n_topics, n_words, "words that occur with others")
     with stage("Solving"):
         if options.method == "anchors":
-            n_found = n_topics if options.refine == 0 else min(int(_SURPLUS * n_topics), n_words)
+            n_found = n_topics if options.refine == 0 or mean_entries(documents) < 15 else min(int(_SURPLUS * n_topics), n_words)
             return anchor_topics(moments, documents, n_found, options), moments.form
         from anchorflow.methods.tensor import jennrich_topics, tensor_topics
 

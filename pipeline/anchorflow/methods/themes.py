@@ -12,24 +12,25 @@ from functools import cached_property
 import numpy as np
 from scipy.sparse import csr_array, vstack
 
-from anchorflow.arrays import Array, Floats, Integers
+from anchorflow.arrays import Array, Flags, Floats, Integers
 from anchorflow.kernels.row_hashes import row_hashes
 from anchorflow.methods.inference import infer_mixes
 from anchorflow.methods.topics import Topics
 from anchorflow.runtime.sharded import Documents
 from anchorflow.runtime.tasks import compute, shared, task
 
-_SAMPLE_ENTRIES = 400_000
+_SAMPLE_ENTRIES = 250_000
 _CHUNK_ENTRIES = 10_000
-_MOST_ATTEMPTS = 8
+_MOST_THEMES = 10
+_MOST_MISSES = 4
 _ROUNDS = 10
 
 # A word is surprising at this many times its predicted count, and with this log likelihood ratio over its documents.
 _LEAST_EXCESS = 1.5
 _LEAST_SURPRISE = 5.0
-# A theme has this much of its weight on surprising words, leads this many documents, and is this share of the text.
-_LEAST_NOVELTY = 0.25
-_FEWEST_DOCUMENTS = 10
+# A theme has this much of its weight on surprising words, and more if it leads few documents, which differ by chance.
+_LEAST_NOVELTY = 0.1
+_CHANCE_DOCUMENTS = 4
 _LEAST_SHARE = 0.01
 
 
@@ -67,21 +68,19 @@ def search_themes(blocks: list[csr_array], topics: Topics) -> list[Theme]:
     if not counts.nnz:
         return []
     batch, surprise = _read(counts[np.argsort(row_hashes(counts), kind="stable")], topics)
-    is_surprising, themes = surprise > 0, []
-    for _ in range(_MOST_ATTEMPTS):
-        if not surprise.any():
-            break
+    themes: list[Theme] = []
+    misses = 0
+    while surprise.any() and len(themes) < _MOST_THEMES and misses < _MOST_MISSES:
         anchor = int(surprise.argmax())
-        component, weights = batch.grow(anchor, is_surprising)
+        component, weights = batch.grow(anchor, surprise > 0)
         share = float(weights @ batch.lengths / batch.lengths.sum())
-        is_large = share >= _LEAST_SHARE and np.count_nonzero(weights > 0.5) >= _FEWEST_DOCUMENTS
-        claimed = batch.claimed(component, weights)
-        if is_large and component[is_surprising].sum() >= _LEAST_NOVELTY:
+        novelty, n_led = component[surprise > 0].sum(), np.count_nonzero(weights > 0.5)
+        surprise[batch.by_word(batch.claimed(component, weights) - batch.counts.data / 2) > 0] = surprise[anchor] = 0
+        if share >= _LEAST_SHARE and (novelty - _LEAST_NOVELTY) * n_led >= _CHANCE_DOCUMENTS:
             themes.append(Theme(component.astype(np.float32), share, anchor))
             batch = replace(batch, chances=batch.chances_with(component, weights))
-        is_surprising &= batch.by_word(claimed) <= batch.by_word(batch.counts.data) / 2
-        is_surprising[anchor] = False
-        surprise *= is_surprising
+        else:
+            misses += 1
     return sorted(themes, key=lambda theme: -theme.share)
 
 
@@ -117,7 +116,7 @@ class _Batch:
         claimed: Floats = self.counts.data * from_theme / (self.chances_with(component, weights) + 1e-30)
         return claimed
 
-    def grow(self, anchor: int, is_surprising: Array) -> tuple[Floats, Floats]:
+    def grow(self, anchor: int, is_surprising: Flags) -> tuple[Floats, Floats]:
         """A theme and its weight in each document, by EM from the documents that hold the anchor."""
         holds_anchor = self.by_document(self.counts.indices == anchor)
         claimed = self.counts.data * holds_anchor[self.rows] * np.where(is_surprising, 1, 0.1)[self.counts.indices]
