@@ -3,6 +3,7 @@
 import itertools
 
 import numpy as np
+import pyarrow as pa
 from scipy.optimize import linear_sum_assignment
 from scipy.sparse import csr_array
 from scipy.special import logsumexp, softmax
@@ -43,3 +44,21 @@ def enumerate_posteriors(network, records):
     present = records.toarray()
     joint = present @ np.log(-np.expm1(log_absent)).T + (1 - present) @ log_absent.T + log_prior
     return softmax(joint, axis=1) @ sets, logsumexp(joint, axis=1)
+
+
+def symptom_names(n_symptoms):
+    """Names that a tokenizer for prose would split or fold."""
+    return [f"E{number}.9_x" for number in range(n_symptoms)]
+
+
+def as_lists(records, first_id=0):
+    """A table with an id and a list of symptom names for each record."""
+    names = pa.array(symptom_names(records.shape[1])).take(records.indices)
+    ids = np.arange(first_id, first_id + records.shape[0])
+    return pa.table({"id": ids, "text": pa.ListArray.from_arrays(records.indptr, names)})
+
+
+def strengths_of(model, names):
+    """A run's 1 - exp(-W), with its symptoms in this order."""
+    places = {word: place for place, word in enumerate(model.words)}
+    return model.fitted.strengths[[places[name] for name in names]]

@@ -22,20 +22,17 @@ _MIX_DOCUMENTS = 20_000
 def nmf_topics(matrix: ShardedMatrix, n_topics: int, options: MethodOptions) -> Topics:
     loss = choose_loss(options.loss, options.solver)
     document_frequency, n_documents = compute(matrix.sum(_document_frequency))
-    rarity = np.ones(matrix.n_columns)
     if options.tfidf:
-        rarity += np.log((1 + n_documents) / (1 + document_frequency))
+        rarity = 1 + np.log((1 + n_documents) / (1 + document_frequency))
         matrix = replace(matrix, blocks=matrix.map(_tfidf, shared(rarity.astype(np.float32)))).persisted()
     components = factorize(matrix, n_topics, loss, options.seed).components
 
-    # With the idf taken out again, a component is in proportion to its words' counts.
-    weights = components / rarity
-    totals = weights.sum(axis=1)
+    totals = components.sum(axis=1)
     stride = max(1, n_documents // _MIX_DOCUMENTS)
     moments = compute(matrix.sum(_mix_products, loss, shared(components.T), totals, stride)) + 1e-6 * np.eye(n_topics)
     moments /= moments.sum()
     background = document_frequency / document_frequency.sum()
-    words = weights / np.maximum(totals, 1e-30)[:, None] + _BACKGROUND_SHARE * background
+    words = components / np.maximum(totals, 1e-30)[:, None] + _BACKGROUND_SHARE * background
     words /= words.sum(axis=1, keepdims=True)
     return Topics(words.astype(np.float32), dirichlet_prior(moments), moments, np.full(n_topics, -1))
 

@@ -3,13 +3,15 @@
 Topic anchors scale each word by its frequency. Here columns keep their sizes, because the loss does.
 """
 
+from typing import cast
+
 import numpy as np
 from dask.delayed import Delayed
 
 from anchorflow.arrays import Floats
 from anchorflow.kernels.simplex import furthest_rows, nonnegative_mixes
 from anchorflow.methods.factorization.losses import Block, left_product, right_product
-from anchorflow.moments.interface import Form
+from anchorflow.moments.interface import Moments
 from anchorflow.moments.spectrum import Spectrum, leading_spectrum
 from anchorflow.runtime.sharded import ShardedMatrix
 from anchorflow.runtime.tasks import task
@@ -22,8 +24,6 @@ _CANDIDATES_PER_ANCHOR = 3
 class _Gram:
     """X'X in the guise of a second moment that needs no scaling and has lost no diagonal."""
 
-    form: Form = "factored"
-
     def __init__(self, matrix: ShardedMatrix) -> None:
         self.matrix = matrix
         self.row_sums: Floats = np.ones(matrix.n_columns)
@@ -35,7 +35,7 @@ class _Gram:
 
 def separable_basis(matrix: ShardedMatrix, column_sums: Floats, rank: int, seed: int) -> Delayed:
     """Columns x rank, nonnegative, each of unit length."""
-    spectrum = leading_spectrum(_Gram(matrix), min(rank, matrix.n_columns), seed, _PRODUCTS)
+    spectrum = leading_spectrum(cast(Moments, _Gram(matrix)), min(rank, matrix.n_columns), seed, _PRODUCTS)
     return task(_mix_anchors, spectrum, column_sums, rank, seed)
 
 

@@ -4,6 +4,8 @@ PMI takes a logarithm entry by entry, so it cannot be projected record by record
 (present - presence) / absence can, and they have the same leading terms. Likelihood passes remove what differs.
 """
 
+from typing import cast
+
 import numpy as np
 from dask.delayed import Delayed
 from scipy.sparse import csr_array
@@ -12,7 +14,7 @@ from anchorflow.arrays import Floats
 from anchorflow.kernels.products import gram_times, times, transposed_times
 from anchorflow.kernels.symmetric_terms import Squares, symmetrized
 from anchorflow.methods.networks.whitening import Estimate, Margins, Whitening, cubes, read_causes, with_diagonal
-from anchorflow.moments.interface import Form
+from anchorflow.moments.interface import Moments
 from anchorflow.moments.spectrum import Spectrum, leading_spectrum
 from anchorflow.runtime.sharded import ShardedMatrix
 from anchorflow.runtime.tasks import compute, shared, task
@@ -24,8 +26,6 @@ _FILL_ROUNDS = 3
 class ProjectedAbsences:
     """To `leading_spectrum`, this is the symptoms' covariance less its diagonal."""
 
-    form: Form = "factored"
-
     def __init__(self, records: ShardedMatrix, margins: Margins, seed: int) -> None:
         self.records, self.margins, self.seed = records, margins, seed
         self.row_sums: Floats = np.square(margins.absence / margins.scales)
@@ -36,12 +36,12 @@ class ProjectedAbsences:
         return task(_centre_product, self.records.sum(_pair_product, thin), thin, shared(self.margins))
 
     def spectrum(self, rank: int) -> Spectrum:
-        spectrum: Spectrum = compute(leading_spectrum(self, rank, self.seed, _PRODUCTS))
+        spectrum: Spectrum = compute(leading_spectrum(cast(Moments, self), rank, self.seed, _PRODUCTS))
         return spectrum
 
     def estimate(self, spectrum: Spectrum, rank: int) -> Estimate:
         whitening = Whitening.of(with_diagonal(spectrum, rank), self.margins)
-        tensor = self.third(whitening.forward)
+        tensor = self.distinct_triples(whitening.forward)
         fit = read_causes(tensor, whitening, self.margins, self.seed)
         for _ in range(_FILL_ROUNDS):
             weighted_squares = np.square(fit.loadings) * fit.skews
@@ -50,7 +50,7 @@ class ProjectedAbsences:
             fit = read_causes(tensor + filling, whitening, self.margins, self.seed)
         return fit
 
-    def third(self, forward: Floats) -> Floats:
+    def distinct_triples(self, forward: Floats) -> Floats:
         """The third central moment over distinct symptoms, each mode multiplied by `forward`."""
         presence, absence = self.margins.presence, self.margins.absence
         basis = forward / absence[:, None]
