@@ -2,7 +2,7 @@
 
     python benchmarks/checks/stable_ids.py CORPUS --topics 20
 
-CORPUS holds Parquet shards with id, text, date and label. After each update, the first batch is scored again. An id
+CORPUS holds Parquet shards with id, text and date. After each update, the first batch is scored again. An id
 has stayed if it is still the commonest main topic of the documents that it led at first.
 """
 

@@ -34,6 +34,8 @@ JOBS = {
     "export": Job("export", "run_settings.ExportSettings", "Write a run's topics or document rows to one file."),
     "update": Job("update", "run_settings.UpdateSettings", "Refit to a changed corpus, keeping topic ids and names."),
     "report": Job("report", "report_settings.ReportSettings", "Write a run's report again, as one HTML file."),
+    "evaluate": Job("evaluate", "evaluate_settings.EvaluateSettings", "Measure a run's topics on a corpus."),
+    "sweep": Job("sweep", "sweep_settings.SweepSettings", "Compare several numbers of topics, with a plot."),
     "versions": Job("versions", "settings.RunSettings", "List a run's versions."),
     "rollback": Job("rollback", "run_settings.RollbackSettings", "Make an earlier version the current one."),
     "name": Job("name", "run_settings.NameSettings", "Give a topic a name that lasts through updates."),

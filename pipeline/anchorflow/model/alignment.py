@@ -8,8 +8,8 @@ import numpy as np
 from anchorflow.arrays import Floats, Integers
 from anchorflow.methods.topics import Topics
 
-# Past this Hellinger distance, under half of a topic's weight is where it was: it is about something else.
-RETIRING_DRIFT = 0.7
+# Distinct topics of one corpus are seldom closer than this Hellinger distance.
+RETIRING_DRIFT = 0.6
 
 
 def in_vocabulary(topics: Topics, old_words: Sequence[str], new_words: Sequence[str]) -> Topics:
