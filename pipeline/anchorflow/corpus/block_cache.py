@@ -19,7 +19,7 @@ from anchorflow.corpus.words import Words, arrow_nulls
 from anchorflow.runtime import storage
 
 # Raise this whenever the tokenizer's output or the files' layout changes.
-_FORMAT = 2
+_FORMAT = 3
 
 
 @dataclass(frozen=True, eq=False)

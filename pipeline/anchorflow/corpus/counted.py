@@ -12,7 +12,7 @@ from anchorflow.arrays import Integers
 from anchorflow.corpus.block_cache import BlockCache
 from anchorflow.corpus.blocks import Tokens
 from anchorflow.corpus.cached_corpus import CachedCorpus, cache_corpus, chosen_rows
-from anchorflow.corpus.lexicon import Lexicon, Rules
+from anchorflow.corpus.lexicon import Lexicon
 from anchorflow.corpus.options import ReadOptions
 from anchorflow.corpus.pieces import Piece
 from anchorflow.corpus.tally import common_words
@@ -115,9 +115,9 @@ def count_corpus(
 
 def _draft(cached: CachedCorpus, options: TextOptions, previous: Lexicon | None) -> Lexicon:
     """A lexicon with the final rules, and every word that might be chosen."""
-    rules = shared(previous.rules) if previous else _learn_rules(cached, options)
     if options.vocabulary:
-        return given_lexicon(options, compute(rules))
+        return previous or given_lexicon(options, cached.is_ready)
+    rules = shared(previous.rules) if previous else _learn_rules(cached, options)
     # Rare forms of one stem can add up; and numbers and stop words take places among the leaders.
     least = 1 if options.stem else least_documents(options, cached.n_documents)
     most = (4 if options.stem else 3) * options.max_words // 2 + 5000
@@ -129,8 +129,6 @@ def _draft(cached: CachedCorpus, options: TextOptions, previous: Lexicon | None)
 
 
 def _learn_rules(cached: CachedCorpus, options: TextOptions) -> Delayed:
-    if options.vocabulary and not options.phrases:
-        return shared(Rules(is_verbatim=cached.is_ready or options.tokenizer is not None))
     n_tokens = _PHRASE_SAMPLE_TOKENS if options.phrases else _SAMPLE_TOKENS
     share = max(n_tokens / cached.n_tokens, _SAMPLE_DOCUMENTS / cached.n_documents)
     return task(learn_rules, cached.map(_sample_block, share), shared(options), cached.is_ready)

@@ -27,6 +27,9 @@ whichever while whilst who whoever whom whose why will with within without won't
 your yours yourself yourselves
 """
 
+# English titles and names bring these into text in any language.
+BORROWED = "and for of the to with"
+
 # Function words that a list lacks.
 MISSING = {
     "de": "beim bereits etwa gibt laut sagte sei seien wurden zudem derzeit allerdings dennoch bzw",
@@ -36,8 +39,11 @@ MISSING = {
         जबकि जाए जाएगा जाएगी जाती जाते जाने जिसके जिसमें जिससे जिसे तथा तब तरफ़ तौर थीं दिए दी देता देते देने दोनों दौरान फिर
         बताया बल्कि बहुत बारे बीच मगर मुझे मुताबिक मुताबिक़ मेरा मेरी मेरे मैं मैंने यहां रहा रही रहीं रहे लिया ले लेकर वजह वहां
         वाला वाली वाले वो सकता सकती सकते सबसे सिर्फ सिर्फ़ हम हमने हमारा हमारी हमारे हमें हालांकि हालाँकि हूं हूँ होंगे होगा होगी
-        ज़्यादा ज्यादा काफ़ी
+        ज़्यादा काफ़ी जाता आने आए आया आई आता आती आते पास हर दे लगा लगे लगता लगती लगभग अनुसार अलावा बार बात कम सामने
+        बना बनी बने बनाने पहली पहला दूसरे दूसरी तीन चार चाहते चाहता देना देती लेने लेते मिल मिला मिली रहने रहता रहते रहती सके
+        जहाँ इसलिये बेहद शायद कितना इतना इतनी उतना जैसा जैसी जिनमें जिन्हें उसमें उनमें इनमें ख़ुद आगे पीछे ऊपर नीचे बिना पूरी पूरे पड़ा
     """,
+    "zh": "遭 称 获 仅 名 两 万 亿 前 后 现 成 达 超 最 未 无 需 欲 拟 将于 中的 一个 不是 没有 进行 成为 表示 目前",
 }
 
 # Content words that a list holds.

@@ -50,7 +50,7 @@ class Rules:
 
     def spell(self, words: Sequence[str]) -> list[str]:
         """Words from outside, as the tokenizer would write them."""
-        return list(words) if self.is_verbatim else _each(normalize, words)
+        return list(words) if self.is_verbatim else _each(lambda lines: normalize(lines).replace(" ", "_"), words)
 
     def keys(self, spellings: Sequence[str]) -> list[str]:
         """Spellings with one key count as one word."""
@@ -79,7 +79,7 @@ class Lexicon:
     def find(self, word: str) -> int | None:
         """The column of a word as a person would type it."""
         spelling = self.rules.spell([word.strip()])[0]
-        forms = [spelling, "_".join(spelling.split())]
+        forms = [spelling]
         if not self.rules.is_verbatim and len(split := split_words(spelling)) == 1:
             forms += split
         return next((int(column) for column in self.columns(Words.of(forms)) if column < len(self)), None)

@@ -6,16 +6,19 @@ import numpy as np
 
 from anchorflow.arrays import Flags, Integers
 from anchorflow.corpus.blocks import Tokens
+from anchorflow.corpus.spelling import is_han_character
 from anchorflow.corpus.words import Words, WordTable
 
-LEAST_NPMI = 0.5
+PHRASE_NPMI = 0.5
+# Two lone Han characters side by side are most often a word that the dictionary lacks, so less evidence is needed.
+CHARACTER_PAIR_NPMI = 0.25
 LEAST_DOCUMENTS = 5
 
 Phrase = tuple[str, str]
 
 
-def learn_phrases(sample: Tokens, is_content: Flags, most: int) -> tuple[Phrase, ...]:
-    """Up to `most` pairs of content words with a high normalized PMI, the most common first."""
+def learn_phrases(sample: Tokens, is_content: Flags, most: int, least_npmi: float) -> tuple[Phrase, ...]:
+    """Up to `most` pairs of content words with this normalized PMI or more, the most common first."""
     n_words = len(sample.words)
     starts = _pair_starts(sample, is_content, is_content)
     starts = starts[sample.ids[starts] != sample.ids[starts + 1]]
@@ -27,14 +30,21 @@ def learn_phrases(sample: Tokens, is_content: Flags, most: int) -> tuple[Phrase,
     chance = np.bincount(sample.ids, minlength=n_words) / max(1, len(sample.ids))
     joint = together / max(1, len(sample.ids))
     npmi = np.log(joint / (chance[lefts] * chance[rights])) / -np.log(joint)
-    chosen = (npmi >= LEAST_NPMI) & (frequency >= LEAST_DOCUMENTS)
+    chosen = (npmi >= least_npmi) & (frequency >= LEAST_DOCUMENTS)
     words = (sample.words.take(side[chosen]).to_list() for side in (lefts, rights))
     ranked = sorted(zip((-frequency[chosen]).tolist(), *words, strict=True))
     return tuple((left, right) for _, left, right in ranked[:most])
 
 
 def spelled(phrase: Phrase) -> str:
-    return "_".join(phrase)
+    return ("" if all(map(is_han_character, phrase)) else "_").join(phrase)
+
+
+def listed_phrases(spellings: Sequence[str], separators: str) -> list[Phrase]:
+    """The words of a given vocabulary that are two tokens in the text."""
+    pairs = [word.split(separator) for separator in separators for word in spellings if word.count(separator) == 1]
+    pairs += [list(word) for word in spellings if len(word) == 2 and all(map(is_han_character, word))]
+    return sorted({(left, right) for left, right in pairs})
 
 
 def join_phrases(tokens: Tokens, phrases: Sequence[Phrase]) -> Tokens:

@@ -63,10 +63,11 @@ _TOKEN = regex.compile(
     regex.VERBOSE | regex.V1,
 )
 _WORTH_ALONE = regex.compile(rf"[{_HAN}\p{{Hangul}}]|{_EMOJI}", regex.V1)
+_HAN_CHARACTER = regex.compile(f"[{_HAN}]")
 _LETTER = regex.compile(r"\p{L}")
-# Joiners, and the optional vowel marks of Hebrew and Arabic.
-_OPTIONAL_MARKS = regex.compile("[\u200c\u200d\u0591-\u05c7\u064b-\u065f\u0670]")
-_VARIANT_LETTERS = {"ı": "i", "أ": "ا", "إ": "ا", "آ": "ا", "ی": "ي", "ک": "ك"}
+# Devanagari's nukta, joiners, and the vowel marks of Hebrew and Arabic: writers may leave all of them out.
+_OPTIONAL_MARKS = regex.compile("[\u093c\u200c\u200d\u0591-\u05c7\u064b-\u065f\u0670]")
+_VARIANT_LETTERS = {"ı": "i", "أ": "ا", "إ": "ا", "آ": "ا", "ی": "ي", "ک": "ك", "\u0901": "\u0902"}
 
 
 def _replace(text: str, replacements: dict[str, str]) -> str:
@@ -115,6 +116,10 @@ def is_word(token: str) -> bool:
     if 1 < len(token) <= LONGEST_WORD and (token.isalpha() or _LETTER.search(token)):
         return token != "rt"
     return _WORTH_ALONE.fullmatch(token) is not None
+
+
+def is_han_character(token: str) -> bool:
+    return len(token) == 1 and _HAN_CHARACTER.match(token) is not None
 
 
 def fold(lines: str) -> str:

@@ -9,7 +9,7 @@ from scipy.sparse import csr_array
 
 from anchorflow.arrays import Flags, Integers
 from anchorflow.corpus.blocks import Tokens
-from anchorflow.corpus.function_words import CONTENT, ENGLISH, MISSING
+from anchorflow.corpus.function_words import BORROWED, CONTENT, ENGLISH, MISSING
 from anchorflow.corpus.spelling import normalize
 from anchorflow.corpus.words import Words, WordTable
 from anchorflow.errors import InputError
@@ -42,7 +42,8 @@ def _lists() -> dict[str, list[str]]:
     import stopwordsiso
 
     lists = {}
-    for code in sorted(stopwordsiso.langs()):
+    # English comes first, and so wins ties.
+    for code in sorted(stopwordsiso.langs(), key=lambda code: (code != "en", code)):
         words = ENGLISH if code == "en" else " ".join(word for word in stopwordsiso.stopwords(code) if " " not in word)
         listed = set(normalize(f"{words} {MISSING.get(code, '')}").split()) - set(CONTENT.get(code, "").split())
         lists[code] = sorted(word for word in listed if not word.isdigit())
@@ -78,7 +79,7 @@ def detect_languages(sample: Tokens) -> list[str]:
 
 def choose_stop_words(sample: Tokens, languages: Sequence[str]) -> StopWords:
     lists = {code: _lists()[code] for code in languages}
-    listed = {word for words in lists.values() for word in words}
+    listed = {word for words in lists.values() for word in words} | set(BORROWED.split() if lists else ())
     contested = _find_contested(sample, lists) if len(lists) > 1 else set()
     by_language: dict[str, Sequence[str]] = {code: sorted(contested.intersection(lists[code])) for code in lists}
     if not contested:

@@ -8,7 +8,7 @@ from anchorflow.corpus.words import frozen
 from anchorflow.kernels.counting import find_windows
 
 WINDOW = 10
-LEAST_SHARE = 0.01
+LEAST_SHARE = 0.005
 LEAST_DOCUMENTS = 10
 
 

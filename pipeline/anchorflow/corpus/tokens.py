@@ -140,9 +140,10 @@ def _number_tokens(words: Words, lengths: Integers, is_absent: Flags, table: Wor
 
 
 def _listed_spellings(options: TextOptions) -> frozenset[str]:
-    """The words of a given vocabulary that the rules might cut up or drop."""
+    """The words of a given vocabulary that the rules would cut up or drop."""
     listed = () if options.vocabulary is None else read_words(options.vocabulary)
-    return frozenset(normalize(word) for word in listed if not (word.isascii() and word.isalnum()))
+    lines = normalize("\n".join(word for word in listed if not (word.isascii() and word.isalnum())))
+    return frozenset(lines.splitlines()).difference(split_words(remove_addresses(lines)))
 
 
 def _spell_out(chunks: Words, ids: Sequence[Integers], lengths: Sequence[Integers], listed: frozenset[str]) -> Tokens:

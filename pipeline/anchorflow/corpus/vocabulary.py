@@ -8,8 +8,8 @@ import numpy as np
 from anchorflow.arrays import Flags, Integers
 from anchorflow.corpus.blocks import Tokens
 from anchorflow.corpus.lexicon import Lexicon, Rules
-from anchorflow.corpus.phrases import learn_phrases, spelled
-from anchorflow.corpus.spelling import is_word
+from anchorflow.corpus.phrases import CHARACTER_PAIR_NPMI, PHRASE_NPMI, Phrase, learn_phrases, listed_phrases, spelled
+from anchorflow.corpus.spelling import is_han_character, is_word, normalize
 from anchorflow.corpus.stopwords import choose_stop_words, detect_languages, parse_languages
 from anchorflow.corpus.tally import Tally, by_frequency
 from anchorflow.corpus.templates import learn_templates
@@ -32,13 +32,11 @@ def learn_rules(parts: Sequence[Tokens], options: TextOptions, is_ready: bool) -
     """Learn from a sample of distinct documents. Nothing here depends on their order."""
     sample = Tokens.concatenate(parts)
     rules = Rules(is_verbatim=is_ready or options.tokenizer is not None)
-    if not (is_ready or options.keep_templates or options.vocabulary):
+    if not (is_ready or options.keep_templates):
         rules = replace(rules, templates=learn_templates(sample).tolist())
         sample = rules.rewrite(sample)
     rules = _with_stop_words(rules, sample, options, is_ready)
-    if options.phrases:
-        is_content = np.array(_are_content(sample.words.to_list(), rules), bool)
-        rules = replace(rules, phrases=learn_phrases(sample, is_content, options.max_words // 4))
+    rules = replace(rules, phrases=_phrases(sample, rules, options))
     return replace(rules, stemmer=_stemmer(rules.languages)) if options.stem else rules
 
 
@@ -50,6 +48,19 @@ def _with_stop_words(rules: Rules, sample: Tokens, options: TextOptions, is_read
     own = [*(setting if isinstance(setting, tuple) else ()), *read_words(options.extra_stop_words or ())]
     everywhere = sorted({*stop_words.everywhere, *rules.spell(own)})
     return replace(rules, languages=languages, stop_words=replace(stop_words, everywhere=everywhere))
+
+
+def _phrases(sample: Tokens, rules: Rules, options: TextOptions) -> list[Phrase]:
+    is_han = np.zeros(len(sample.words), bool)
+    if not rules.is_verbatim:
+        is_short = ~sample.words.is_ascii() & (sample.words.lengths <= 4)
+        is_han[is_short] = [is_han_character(word) for word in sample.words.take(is_short).to_list()]
+    if not (options.phrases or is_han.any()):
+        return []
+    is_content, most = np.array(_are_content(sample.words.to_list(), rules), bool), options.max_words // 4
+    characters = learn_phrases(sample, is_content & is_han, most, CHARACTER_PAIR_NPMI)
+    words = learn_phrases(sample, is_content, most, PHRASE_NPMI) if options.phrases else ()
+    return list(dict.fromkeys([*characters, *words]))
 
 
 def _stemmer(languages: Sequence[str]) -> str:
@@ -71,12 +82,12 @@ def _are_content(spellings: Sequence[str], rules: Rules) -> list[bool]:
     return [key not in stop_keys and (rules.is_verbatim or is_word(spelling)) for spelling, key in pairs]
 
 
-def given_lexicon(options: TextOptions, rules: Rules) -> Lexicon:
-    """Exactly the given words. A phrase is joined only if it is one of them."""
-    words = list(read_words(options.vocabulary or ()))
-    listed = set(rules.spell(words))
-    phrases = [phrase for phrase in rules.phrases if spelled(phrase) in listed]
-    return Lexicon(words, options, Rules(rules.is_verbatim, rules.languages, phrases=phrases))
+def given_lexicon(options: TextOptions, is_ready: bool) -> Lexicon:
+    """Exactly the given words. Two tokens are joined only if that gives one of them."""
+    words, is_verbatim = list(read_words(options.vocabulary or ())), is_ready or options.tokenizer is not None
+    spellings = words if is_verbatim else normalize("\n".join(words)).split("\n")
+    phrases = listed_phrases(spellings, " _" if options.phrases else " ") if options.phrases or not is_verbatim else []
+    return Lexicon(words, options, Rules(is_verbatim, phrases=phrases))
 
 
 def draft_lexicon(common: Tally, rules: Rules, options: TextOptions, known: Sequence[str]) -> Lexicon:

@@ -12,7 +12,7 @@ SHORTEST_BLOB = 40
 TRIMMED = "!\"$%'()*,-./:<=>?[\\]^_`{|}~"
 
 _IS_TRIMMED = np.array([chr(byte) in TRIMMED for byte in range(256)])
-_SPACE, _OPEN, _CLOSE, _SLASH, _BANG, _QUERY, _EQUALS = b" <>/!?="
+_SPACE, _OPEN, _CLOSE, _SLASH, _BANG, _QUERY, _EQUALS, _BACKTICK, _NEWLINE, _UU_LINE = b" <>/!?=`\nM"
 _LOWER_CASE_BIT = 32
 
 # Elements whose content is not prose. A byte of the opening matches in either case.
@@ -89,6 +89,17 @@ def _is_blob(data: Integers, start: int, end: int) -> bool:
 
 
 @kernel
+def _uuencoded_end(data: Integers, start: int, stop: int) -> int:
+    """The end of a line of uuencoded data, or 0. Unlike other blobs, it can hold spaces and angle brackets."""
+    end, spaces = start, 0
+    while end < stop and _SPACE <= data[end] <= _BACKTICK:
+        spaces += data[end] == _SPACE
+        end += 1
+    is_line = (end == stop or data[end] < _SPACE) and end - start >= SHORTEST_BLOB
+    return end if is_line and 6 * spaces < end - start and _is_blob(data, start, end) else 0
+
+
+@kernel
 def split_chunks(data: Integers, offsets: Integers, starts: Integers, ends: Integers, lengths: Integers) -> int:
     """Find the chunks of each document, less the punctuation at their edges, and return how many there are in all.
 
@@ -100,6 +111,12 @@ def split_chunks(data: Integers, offsets: Integers, starts: Integers, ends: Inte
         # One search for a missing closing tag is enough: more would take quadratic time.
         closings_remain = True
         while position < stop:
+            if (
+                data[np.uint64(position)] == _UU_LINE
+                and position > offsets[document]
+                and data[position - 1] == _NEWLINE
+            ):
+                position = max(position, _uuencoded_end(data, position, stop))
             start, markup_end = position, 0
             while position < stop:
                 byte = data[np.uint64(position)]

@@ -1,0 +1,170 @@
+import random
+from collections import Counter
+
+import numpy as np
+import pytest
+from sklearn.feature_extraction.text import CountVectorizer
+
+from anchorflow.corpus import block_cache, duplicates, tally
+from anchorflow.corpus.block_cache import BlockCache
+from anchorflow.corpus.lexicon import Lexicon
+from anchorflow.corpus.text_options import EVERYTHING
+from anchorflow.corpus.words import Words
+from anchorflow.errors import InputError
+from anchorflow.runtime.tasks import compute
+from tests.support.corpora import write_shard
+from tests.support.texts import bag, count, count_folder, dense, random_texts
+
+WORDS = [f"word{number}" for number in range(1500)]
+TEXTS = random_texts(WORDS, 600, 30)
+
+
+def test_counts_and_frequencies_equal_scikit_learns(tmp_path):
+    corpus = count(tmp_path, TEXTS, pieces=3, min_df=4, max_df=0.3)
+    peer = CountVectorizer(min_df=4, max_df=0.3).fit(TEXTS)
+    assert sorted(corpus.lexicon.words) == list(peer.get_feature_names_out())
+    expected = CountVectorizer(vocabulary=corpus.lexicon.words).transform(TEXTS).toarray()
+    np.testing.assert_array_equal(dense(corpus), expected)
+    np.testing.assert_array_equal(corpus.document_frequency, (expected > 0).sum(axis=0))
+
+
+def test_a_given_vocabulary_is_exact(tmp_path):
+    listed = [
+        "the",
+        "Zebra",
+        "rt",
+        "x",
+        "never",
+        "strasse",
+        "straße",
+        "e11.9",
+        "well-known",
+        "new york",
+        "2024",
+        "北京大学",
+    ]
+    (tmp_path / "words.txt").write_text("\r\n".join(listed) + "\r\n\r\n", encoding="utf-8-sig")
+    texts = ["RT the ZEBRA x, the Straße STRASSE", "(E11.9) well-known in New York 2024 北京大学"]
+    corpus = count(tmp_path, texts, vocabulary=tmp_path / "words.txt", min_df=9, max_words=2)
+    (tmp_path / "words.txt").unlink()
+    lexicon = Lexicon.from_bytes(corpus.lexicon.to_bytes())
+    assert lexicon.words == listed
+    expected = [[2, 1, 1, 1, 0, 1, 1, 0, 0, 0, 0, 0], [0, 0, 0, 0, 0, 0, 0, 1, 1, 1, 1, 1]]
+    assert dense(corpus).tolist() == lexicon.count_texts(texts).toarray().tolist() == expected
+
+
+def test_sharding_order_buckets_and_lanes_change_nothing(tmp_path, monkeypatch):
+    texts = [*TEXTS, *TEXTS[:50], "", None]
+    whole = count(tmp_path, texts, max_words=300)
+    monkeypatch.setattr(tally, "WORDS_PER_BUCKET", 400)
+    monkeypatch.setattr(tally, "_MOST_LANES", 1)
+    monkeypatch.setattr(duplicates, "ROWS_PER_LANE", 200)
+    cut = count(tmp_path, random.Random(0).sample(texts, len(texts)), pieces=11, max_words=300)
+    assert len(cut.pieces) == 11
+    assert cut.lexicon.words == whole.lexicon.words
+    assert len(cut.lexicon.words) == 300
+    np.testing.assert_array_equal(cut.document_frequency, whole.document_frequency)
+    assert (cut.n_rows, cut.n_documents, cut.n_duplicates) == (652, 600, 50)
+    assert sorted(dense(cut, 0.3).tolist()) == sorted(dense(whole, 0.3).tolist())
+
+
+def test_a_share_is_a_part_of_a_larger_share(tmp_path):
+    corpus = count(tmp_path, TEXTS)
+    few, half = ({tuple(row) for row in dense(corpus, share)} for share in (0.1, 0.5))
+    assert few < half
+    assert 40 < len(few) < 80
+    assert 260 < len(half) < 340
+
+
+def test_copies_count_once_and_keep_their_rows(tmp_path):
+    texts = ["apple pear 1", "Apple, pear 1!", "pear apple 1", "apple pear 2", None, "", "apple pear 1"]
+    corpus = count(tmp_path, texts, pieces=2, ids=["a", "b", "a", None, None, "c", "a"])
+    assert (corpus.n_documents, corpus.n_duplicates, corpus.n_repeated_ids) == (3, 2, 2)
+    assert corpus.document_frequency.tolist() == [3, 3]
+    blocks = compute([corpus.block(piece) for piece in corpus.pieces])
+    assert [total for block in blocks for total in corpus.lexicon.count(block).sum(axis=1)] == [2, 2, 2, 2, 0, 0, 2]
+    assert np.concatenate([block.is_null for block in blocks]).tolist() == [text is None for text in texts]
+    assert count(tmp_path, texts, keep_duplicates=True).document_frequency.tolist() == [5, 5]
+
+
+def test_records_keep_every_row_and_item(tmp_path):
+    records = [["The", "E11.9"], [], ["the", "7"], ["The", "E11.9"], None]
+    corpus = count(tmp_path, records, **EVERYTHING)
+    assert dict(zip(corpus.lexicon.words, corpus.document_frequency, strict=True)) == Counter(
+        item for record in records for item in record or []
+    )
+    assert dense(corpus).sum(axis=1).tolist() == [2, 0, 2, 2, 0]
+    assert corpus.lexicon.count_texts([["7", "THE"]]).sum() == 1
+
+
+def test_default_bounds_suit_tiny_corpora_and_small_vocabularies(tmp_path):
+    tiny = [f"the cat chased {prey}" for prey in WORDS[:20]]
+    assert set(count(tmp_path, tiny).lexicon.words) == {"cat", "chased", *WORDS[:20]}
+    assert len(count(tmp_path, random_texts(WORDS[:30], 300, 60)).lexicon.words) == 30
+    assert "everywhere" not in count(tmp_path, [f"everywhere {text}" for text in TEXTS], min_df=1).lexicon.words
+
+
+def test_an_update_reads_only_new_text_and_takes_in_new_words(tmp_path, monkeypatch):
+    write_shard(tmp_path / "corpus/day=1/a.parquet", text=["apple pear plum", "apple pear", "the pear"])
+    first = count_folder(tmp_path / "corpus", tmp_path / "cache", extra_stop_words=["plum"])
+    write_shard(tmp_path / "corpus/day=2/a.parquet", text=["kiwi plum", "kiwi apple", "kiwi pear"])
+    read, tokenize_piece = [], block_cache.tokenize_piece
+    monkeypatch.setattr(block_cache, "tokenize_piece", lambda *given: read.append(given[0]) or tokenize_piece(*given))
+    monkeypatch.setattr(BlockCache, "block", lambda *_: pytest.fail("Word lists and hashes should be enough."))
+    second = count_folder(tmp_path / "corpus", tmp_path / "cache", Lexicon.from_bytes(first.lexicon.to_bytes()))
+    assert [piece.partition for piece in read] == ["day=2"]
+    assert second.lexicon.words == ["pear", "apple", "kiwi"]
+    assert second.unseen_share == pytest.approx(3 / 10)
+
+
+def test_frequencies_past_32_bits_are_exact():
+    part = tally.Tally(Words.of(["common", "rare"]), np.array([2**31 - 1, 1], np.int32))
+    assert tally.merge_tallies([part] * 3).frequency.tolist() == [3 * (2**31 - 1), 3]
+
+
+def test_a_tokenizer_function_is_used_and_never_saved(tmp_path):
+    def by_bar(text):
+        return text.split("|")
+
+    corpus = count(tmp_path, ["New York|C", "New York|x.y"], tokenizer=by_bar)
+    assert sorted(corpus.lexicon.words) == ["C", "New York", "x.y"]
+    saved = corpus.lexicon.to_bytes()
+    assert Lexicon.from_bytes(saved, by_bar).count_texts(["C|C|c"]).sum() == 2
+    with pytest.raises(InputError, match="by_bar"):
+        Lexicon.from_bytes(saved).count_texts(["C"])
+
+
+def test_the_cache_tells_tokenizers_apart(tmp_path):
+    write_shard(tmp_path / "corpus/a.parquet", text=["aa|bb;cc"])
+    folders = tmp_path / "corpus", tmp_path / "cache"
+    assert set(count_folder(*folders, tokenizer=lambda text: text.split("|")).lexicon.words) == {"aa", "bb;cc"}
+    assert set(count_folder(*folders, tokenizer=lambda text: text.split(";")).lexicon.words) == {"aa|bb", "cc"}
+
+
+def test_words_are_found_as_people_type_them(tmp_path):
+    corpus = count(tmp_path, ["Straße café Obama's", "Straße ışık", "STRASSE كتاب"])
+    assert bag(corpus, "STRASSE straße IŞIK كِتَاب") == {"straße": 2, "ışık": 1, "كتاب": 1}
+    for typed, shown in {"Strasse": "straße", "CAFE\u0301": "café", " Obama’s": "obama"}.items():
+        assert corpus.lexicon.words[corpus.lexicon.find(typed)] == shown
+    assert corpus.lexicon.find("absent") is None
+    assert corpus.lexicon.find("") is None
+
+
+@pytest.mark.parametrize(
+    ("texts", "settings", "message"),
+    [
+        (["", "..."], {}, "none of the 2 rows"),
+        (["the and of", "12 34"], {}, "vocabulary is empty"),
+        (["apple"], {"vocabulary": ["pear"]}, "No word of --vocabulary"),
+        (["apple"], {"vocabulary": ["pear", "pear"]}, "'pear' 2 times"),
+        (["apple"], {"vocabulary": []}, "has 0 words"),
+        (["apple"], {"vocabulary": "absent.txt"}, "no word file"),
+        (["apple"], {"vocabulary": ["apple"], "stem": True}, "cannot go with --stem"),
+        (["apple"], {"stop_words": "xx"}, "no stop list for 'xx'"),
+        (["apple"], {"stem": True}, "could not tell"),
+        (["apple"], {"stem": True, "stop_words": "zh"}, "no stemmer"),
+    ],
+)
+def test_bad_input_is_named(tmp_path, texts, settings, message):
+    with pytest.raises(InputError, match=message):
+        count(tmp_path, texts, **settings)

@@ -1,0 +1,142 @@
+import base64
+import binascii
+import os
+import random
+import subprocess
+import sys
+import unicodedata
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from anchorflow.corpus import limits, tokens, words
+from anchorflow.corpus.spelling import is_word
+from anchorflow.corpus.text_options import TextOptions
+from anchorflow.corpus.words import Words, WordTable
+from anchorflow.errors import InputError
+from tests.support.texts import as_lists, as_tokens
+from tests.support.tokenizer_fuzz import noise
+
+BYTES = random.Random(0).randbytes(900)
+
+
+def words_of(text: str) -> str:
+    return " ".join(filter(is_word, as_lists(as_tokens([text]))[0]))
+
+
+def reference(text: str) -> list[str]:
+    """A word starts at a letter or digit, and runs on through letters, digits and marks."""
+    found = [""]
+    for character in unicodedata.normalize("NFC", text.lower().replace("i\u0307", "i")):
+        category = unicodedata.category(character)
+        if category[0] == "L" or category == "Nd" or (category[0] == "M" and found[-1]):
+            found[-1] += character
+        else:
+            found.append("")
+    return [word for word in found if any(map(str.isalpha, word))]
+
+
+def test_agrees_with_a_plain_reference_on_random_unicode():
+    # Spaced scripts from Latin to Malayalam, Georgian, Korean and Deseret; what has a rule of its own is left out.
+    blocks = [(0xA0, 0x24F), (0x300, 0x556), (0x591, 0x6FF), (0x900, 0xD7F), (0x10A0, 0x11FF), (0x10400, 0x1044F)]
+    scripts = [[chr(code) for code in range(first, last + 1)] for first, last in blocks]
+    scripts = [[c for c in script if unicodedata.category(c) != "Cn" and c not in "\xad\u0640Σ"] for script in scripts]
+    scripts += [list("abcXYZ019"), list(' \n\t,!?()"—«»\u2003。') * 2]
+    draw = random.Random(0)
+    texts = ["".join(draw.choice(draw.choice(scripts)) for _ in range(draw.randrange(39))) for _ in range(5000)]
+    found = [[word for word in row if any(map(str.isalpha, word))] for row in as_lists(as_tokens(texts))]
+    assert found == [reference(text) for text in texts]
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("Hello, WORLD! (well-known) 1,300 3.5% a", "hello world well known"),
+        ("COVID-19, B2B, C++ and C#. 3D mod_rewrite __init__", "covid-19 b2b c++ and c# 3d mod_rewrite init"),
+        ("RT @user: #Ebola 😀😀 👍🏽 🇩🇪 ❤️ via @CNN_Health ©", "#ebola 😀 😀 👍 🇩🇪 ❤ via"),
+        ("see http://t.co/Ab1, (www.example.org/a?b=c) bit.ly/xyz or example.com now", "see or now"),
+        ("mail jo.doe+x@mail.example.de or <müller@example.org> today", "mail or today"),
+        ("https://de.wikipedia.org/wiki/Köln node.js/express", "node js express"),
+        ('<p class="a b">one<br />two</p><!-- hidden --><SCRIPT>var x</Script><style>p {}</style>end', "one two end"),
+        ("<script> never closed", "never closed"),
+        ("if x < yy and zz > ww, <Royal Dutch Shell> rose", "if yy and zz ww royal dutch shell rose"),
+        ("caf&eacute;&nbsp;don&#39;t &amp;amp; &lt;div&gt;fish&#10;chips", "café don't fish chips"),
+        ("John's john’s don’t O'Brien l'homme qu’il Türkiye'nin", "john john don't o'brien homme qu il türkiye"),
+        ("İSTANBUL İstanbul STRASSE Straße ΛΌΓΟΣ", "istanbul istanbul strasse straße λόγος"),
+        ("हिन्दी में किताब। كِتَاب جميـــل", "हिन्दी में किताब كِتَاب جميل"),
+        ("ﬁnal ＡＢＣ soft\xadware", "final abc software"),
+        ("北京大学的学生喜欢iPhone手机", "北京 大学 的 学生 喜欢 iphone 手机"),
+        ("東京でコンピューター", "東京 コンピューター"),
+        ("ประเทศไทยมีประชากรมาก", "ประเทศไทย มี ประชากร มาก"),
+        (f"key {base64.b64encode(BYTES).decode()} hash {BYTES[:32].hex()} end", "key hash end"),
+        ("begin\n" + "".join(binascii.b2a_uu(BYTES[i : i + 45]).decode() for i in range(0, 900, 45)), "begin"),
+        ("apples,oranges,bananas,cherries,plums,peaches", "apples oranges bananas cherries plums peaches"),
+        ("x" * 101 + " fine", "fine"),
+    ],
+)
+def test_rules(text, expected):
+    assert words_of(text) == expected
+
+
+@given(st.text(st.characters(max_codepoint=0xD7FF), max_size=30))
+def test_nfd_gives_the_tokens_of_nfc(text):
+    composed, decomposed = as_lists(as_tokens([unicodedata.normalize(form, text) for form in ("NFC", "NFD")]))
+    assert list(filter(is_word, composed)) == list(filter(is_word, decomposed))
+
+
+def test_a_document_has_the_same_tokens_and_hash_alone_as_in_a_batch(monkeypatch):
+    monkeypatch.setattr(tokens, "_SLICE_BYTES", 300)
+    texts = noise(1, 400)
+    together, alone = as_tokens(texts), [as_tokens([text]) for text in texts]
+    assert as_lists(together) == [as_lists(each)[0] for each in alone]
+    assert together.hashes().tolist() == [each.hashes()[0] for each in alone]
+
+
+def test_fuzzing_with_bounds_checks_finds_no_crash(tmp_path):
+    environment = os.environ | {"NUMBA_BOUNDSCHECK": "1", "NUMBA_OPT": "1", "NUMBA_CACHE_DIR": str(tmp_path)}
+    command = [sys.executable, "-m", "tests.support.tokenizer_fuzz"]
+    subprocess.run(command, env=environment, cwd=Path(__file__).parents[2], check=True)
+
+
+def test_sliced_arrays_and_ready_tokens_are_taken_as_they_are():
+    lists = pa.array([["skip"], ["The", None, "", "a b\n\0"], None, [], ["E11.9"]], pa.large_list(pa.large_string()))
+    assert as_lists(tokens.tokenize([lists[1:]], TextOptions())) == [["The", "a b\n\0"], [], [], ["E11.9"]]
+    texts = pa.array(["skip", "one", None, "two"], pa.large_string())
+    assert as_lists(tokens.tokenize([texts[1:], texts[:0], texts[3:]], TextOptions())) == [
+        ["one"],
+        [],
+        ["two"],
+        ["two"],
+    ]
+
+
+@given(st.lists(st.text("ab\0é", max_size=20)))
+def test_the_table_numbers_words_as_a_dict_does(strings):
+    strings += ["prefix__" + string for string in strings] + strings
+    table, numbers = WordTable(), {}
+    assert table.add(Words.of(strings)).tolist() == [numbers.setdefault(string, len(numbers)) for string in strings]
+    assert table.words.to_list() == list(numbers)
+    assert table.find(Words.of(["absent"])).tolist() == [-1]
+
+
+def test_long_words_with_one_hash_stay_apart(monkeypatch):
+    monkeypatch.setattr(words, "_hashes", lambda data, starts, ends: np.zeros(len(starts), np.uint64))
+    strings = ["aaaaaaaa_same_ending", "bbbbbbbb_same_ending", "aaaaaaaa_Same_ending", "aaaaaaaa_same_ending"]
+    assert WordTable().add(Words.of(strings)).tolist() == [0, 1, 2, 0]
+
+
+def test_limits_are_refused(monkeypatch):
+    with pytest.raises(InputError, match="10,000 bytes"):
+        as_tokens(["x" * 10_001], tokenizer=str.split)
+    with pytest.raises(InputError, match="list of strings"):
+        as_tokens(["some text"], tokenizer=str.lower)
+    monkeypatch.setattr(tokens, "MOST_DISTINCT_CHUNKS", 2)
+    with pytest.raises(InputError, match="distinct words"):
+        as_tokens(["one two three"])
+    monkeypatch.setattr(limits, "MOST_DOCUMENT_BYTES", 5)
+    with pytest.raises(InputError, match="larger than the limit"):
+        as_tokens(["one two"])
