@@ -56,6 +56,7 @@ SAVED_AS = {
     "titles.csv": 'sep=;\nThe "text" export, id 7;\n;\n\n' + delimited(delimiter=";"),
     "empty-rows.csv": delimited().replace("\n4,", "\n\n,\n  \n4,") + ",\n\n",
     "empty-columns.csv": delimited([("", *row, "") for row in ROWS], ("", "id", "text", "")),
+    "commas-in-header.csv": delimited([(*row, "") for row in ROWS], ("id", "text", "a, b, c, d"), delimiter=";"),
     "a.csv.gz": gzip.compress(delimited().encode()),
     "a.csv.bz2": bz2.compress(delimited().encode()),
     "a.csv.xz": lzma.compress(delimited().encode()),
@@ -81,7 +82,7 @@ def test_other_encodings_must_be_named(tmp_path, name, encoding):
 
 
 def test_unquoted_files_keep_their_quotes_and_commas(tmp_path):
-    rows = [("1", '"Hello" she said'), ("2", '"never closed'), ("3", "last")]
+    rows = [("1", '"Hello" she said'), ("2", '"never closed'), ("3", "'tis"), ("4", "the dogs'")]
     tabs = "id\ttext\n" + "".join(f"{key}\t{text}\n" for key, text in rows)
     assert read_rows(saved(tmp_path / "a.tsv", tabs)) == rows
     assert [row[1] for row in read_rows(saved(tmp_path / "b.csv", "text\na, b\nc; d\n"))] == ["a, b", "c; d"]
@@ -107,6 +108,8 @@ def test_a_large_file_gives_several_pieces_and_may_start_quoting_late(tmp_path):
         ("a.csv.gz", gzip.compress(b"id,text\n1,one\n")[:-9], "damaged"),
         ("a.csv.gz", "id,text\n", "damaged"),
         ("a.jsonl", '{"text": "one"}\n{"text": "tw', "Malformed JSON"),
+        ("a.jsonl", '{"text": "one"}\n{"Text": "two"}\n', "different letter cases"),
+        ("a.jsonl", '{"text": "one", "text": "two"}\n', "duplicate key"),
         ("a.jsonl", '"one"\n"two"\n', "one JSON object on each line"),
         ("a.jsonl", '{"text": "one"}\n[2]\n', "one JSON object on each line"),
         ("a.mtx", "%%MatrixMarket matrix coordinate real general\n2 2 1\n1 1 0.5\n", "0.5, which is not a count"),

@@ -42,6 +42,7 @@ def test_links_are_followed(tmp_path):
     (tmp_path / "corpus").mkdir()
     (tmp_path / "corpus/file.parquet").symlink_to(tmp_path / "store/a.parquet")
     (tmp_path / "corpus/folder").symlink_to(tmp_path / "store")
+    (tmp_path / "corpus/loop").symlink_to(tmp_path / "corpus")
     assert [row[0] for row in read_rows(tmp_path / "corpus")] == ["file.parquet:0", "folder/a.parquet:0"]
 
 

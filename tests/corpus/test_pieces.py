@@ -145,6 +145,14 @@ def test_a_damaged_shard_is_named_or_skipped(tmp_path, damage):
         read_rows(shard, skip_bad_shards=True)
 
 
+def test_a_store_with_neither_etags_nor_modification_times(tmp_path):
+    write_texts(tmp_path, ["one"])
+    url = f"memory://{tmp_path.name}"
+    upload(tmp_path, url)
+    assert read_rows(url) == [(0, "one")]
+    storage.remove([url])
+
+
 def test_on_s3_a_failing_server_is_retried_and_never_taken_for_damage(tmp_path, monkeypatch):
     monkeypatch.setattr("anchorflow.runtime.retries.PAUSES", (0, 0))
     write_texts(tmp_path / "day=1", texts(20), shards=2)

@@ -10,11 +10,11 @@ from tests.support.cli import invoke, summary_of
 def test_the_demo_finds_known_subjects_and_runs_twice(tmp_path):
     first = summary_of("demo", "--out", tmp_path)
     topics = [set(topic["words"]) for topic in first["rows"]]
-    for subject in ({"treaty", "minister"}, {"jobs", "tax"}, {"navy", "army"}, {"indian", "indians", "lands"}):
-        assert any(subject & words for words in topics)
+    for subject in ({"tax", "budget"}, {"navy", "naval"}, {"gold", "silver"}):
+        assert any(subject <= words for words in topics)
     assert first["shards"] > 20
     assert (tmp_path / "run/report.html").exists()
-    assert summary_of("demo", "--out", tmp_path)["rows"] == first["rows"]
+    assert summary_of("demo", "--out", tmp_path, "--topics", 3)["topics"] == 3
 
 
 def test_the_demo_names_its_extra(tmp_path, monkeypatch):

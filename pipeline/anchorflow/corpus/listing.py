@@ -1,7 +1,7 @@
 """From a file, folder, glob or URL to the shards that it holds."""
 
 import re
-from pathlib import PurePosixPath
+from pathlib import Path, PurePosixPath
 from typing import Any
 
 from fsspec.core import has_magic
@@ -80,7 +80,8 @@ def _list_folder(url: str, prefix: str = "") -> dict[str, Any]:
     for found, info in store.find(path, detail=True, **strictly).items():
         name = found[len(path) :].lstrip("/")
         if info.get("islink") and store.isdir(found):
-            files |= _list_folder(storage.join(url, name), f"{prefix}{name}/")
+            if not Path(found).parent.resolve().is_relative_to(Path(found).resolve()):
+                files |= _list_folder(storage.join(url, name), f"{prefix}{name}/")
         elif name:
             files[prefix + name] = info
     return files

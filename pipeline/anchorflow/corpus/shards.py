@@ -5,6 +5,7 @@ import io
 import os
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from datetime import datetime
 from typing import IO, Any, cast
 from urllib.parse import unquote
 
@@ -15,7 +16,7 @@ from anchorflow.corpus.options import Format
 from anchorflow.errors import InputError
 from anchorflow.runtime import storage
 
-CODECS = {"gz": "gzip", "bz2": "bz2", "zst": "zstd", "zstd": "zstd", "lz4": "lz4", "xz": "xz", "zip": "zip"}
+CODECS = {"gz": "gzip", "bz2": "bz2", "zst": "zstd", "zstd": "zstd", "lz4": "lz4", "xz": "xz"}
 HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
 # What stores call a file's version, the most telling first.
 _VERSION_KEYS = ("ETag", "etag", "mtime", "LastModified", "last_modified", "modify", "created")
@@ -70,7 +71,9 @@ def describe(url: str, name: str, info: Mapping[str, Any]) -> Shard:
 
 
 def _version(info: Mapping[str, Any]) -> str:
-    return next((str(info[key]) for key in _VERSION_KEYS if info.get(key)), "")
+    version = next((info[key] for key in _VERSION_KEYS if info.get(key)), "")
+    # Some stores give a time as a number in listings, and as a date when asked about one file.
+    return str(version.timestamp() if isinstance(version, datetime) else version)
 
 
 def _is_local(url: str) -> bool:
@@ -142,7 +145,7 @@ def _is_damage(error: Exception) -> bool:
     # Arrow and bz2 report corrupt data as a bare OSError; a failing store gives a subclass or an error number.
     if type(error) is OSError:
         return error.errno is None
-    from_decompressor = type(error).__module__ in ("gzip", "zlib", "_lzma", "zipfile")
+    from_decompressor = type(error).__module__ in ("gzip", "zlib", "_lzma")
     return from_decompressor or (isinstance(error, pa.ArrowException | EOFError) and not isinstance(error, MemoryError))
 
 

@@ -113,7 +113,11 @@ def _batches(shard: Shard, options: ReadOptions) -> Iterator[pa.RecordBatch]:
         "uci": count_matrix.read_counts,
         "mtx": count_matrix.read_counts,
     }
-    yield from readers[shard.format](shard, options)
+    for number, batch in enumerate(readers[shard.format](shard, options)):
+        if number == 0:
+            # A missing column is reported now, not after the whole file is copied.
+            Selection(shard, batch.schema, options)
+        yield batch
 
 
 def _read_parquet(shard: Shard, options: ReadOptions) -> Iterator[pa.RecordBatch]:

@@ -34,6 +34,7 @@ def run(settings: DemoSettings) -> Summary:
             out=storage.join(settings.out, "run"),
             overwrite=True,
             topics=settings.topics,
+            title="State of the Union addresses",
             time_column="date",
             by="party",
             **settings.only(ClusterOptions).model_dump(exclude_unset=True),

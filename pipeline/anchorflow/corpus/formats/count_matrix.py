@@ -17,10 +17,10 @@ from anchorflow.corpus.limits import check_document_size
 from anchorflow.corpus.options import ReadOptions
 from anchorflow.corpus.shards import Shard, open_text, reading
 from anchorflow.errors import InputError
+from anchorflow.runtime import memory
 
 BATCH_TOKENS = 2**18
-MOST_ENTRIES = 2**29
-MOST_SIDE = 2**27
+BYTES_PER_ENTRY = 48
 
 
 def read_counts(shard: Shard, options: ReadOptions) -> Iterator[pa.RecordBatch]:
@@ -70,11 +70,9 @@ def _matrix_market_header(uci: IO[str]) -> str:
 
 
 def _check_size(n_rows: int, n_columns: int, n_entries: int) -> None:
-    if n_entries > MOST_ENTRIES or max(n_rows, n_columns) > MOST_SIDE:
-        raise InputError(
-            f"The matrix is {n_rows:,} by {n_columns:,} with {n_entries:,} entries. One file may have "
-            f"{MOST_SIDE:,} rows or columns and {MOST_ENTRIES:,} entries. Cut it into several files."
-        )
+    what = f"A matrix of {n_rows:,} by {n_columns:,} with {n_entries:,} entries"
+    needed = BYTES_PER_ENTRY * (n_rows + n_columns + n_entries)
+    memory.require(what, needed, memory.worker_bytes(), "Cut it into several files.")
 
 
 def _named(counts: sparse.csr_array, shard: Shard, encoding: str) -> tuple[sparse.csr_array, pa.LargeStringArray]:

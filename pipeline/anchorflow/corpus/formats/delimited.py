@@ -63,33 +63,30 @@ def _copy_table(shard: Shard, options: ReadOptions, copy: Path) -> _Header | Non
 
 
 def _find_header(lines: list[str], options: ReadOptions) -> _Header:
-    """Below any titles, the first row that names the wanted columns."""
-    rows = [_as_header(lines, line) for line, text in enumerate(lines) if text.strip()]
+    """Below any titles, the first row that names the wanted columns, split at the separator that shows them."""
     wanted = {folded(name) for name in (*options.text_column, options.id_column or "id")}
 
-    def evidence(row: _Header) -> tuple[int, int]:
+    def evidence(row: _Header) -> tuple[int, ...]:
         # A wide table of items may name none of them, but no title has as many cells.
-        return len(wanted & set(map(folded, row.names))), sum(map(bool, row.names)) if options.items else 0
+        filled = sum(map(bool, row.names)) if options.items else 0
+        return len(wanted & set(map(folded, row.names))), filled, -row.line, len(row.names)
 
-    if not rows:
+    filled_lines = [line for line, text in enumerate(lines) if text.strip()]
+    if not filled_lines:
         raise InputError(f"There is no header in the first {MOST_TITLE_ROWS} lines. Remove the lines above it.")
-    header = max(rows, key=evidence)
+    candidates = (_split(lines, line, separator) for line in filled_lines for separator in NO_SEPARATOR + SEPARATORS)
+    header = max(candidates, key=evidence)
     if "\0" in lines[header.line]:
         raise UnicodeError("the header is full of zero bytes")
     return header
 
 
-def _as_header(lines: list[str], line: int) -> _Header:
-    """A line read as column names, split at the separator that gives the most."""
-
-    def split(separator: str) -> _Header:
-        reader = csv.reader((f"{text:.100000}\n" for text in lines[line:]), delimiter=separator, skipinitialspace=True)
-        try:
-            return _Header(line, separator, [name.strip() for name in next(reader)])
-        except csv.Error:
-            return _Header(line, separator, [])
-
-    return max(map(split, NO_SEPARATOR + SEPARATORS), key=lambda header: len(header.names))
+def _split(lines: list[str], line: int, separator: str) -> _Header:
+    reader = csv.reader((f"{text:.100000}\n" for text in lines[line:]), delimiter=separator, skipinitialspace=True)
+    try:
+        return _Header(line, separator, [name.strip() for name in next(reader)])
+    except csv.Error:
+        return _Header(line, separator, [])
 
 
 def _find_quoting(
@@ -107,7 +104,9 @@ def _find_quoting(
     except duckdb.InvalidInputException as error:
         sniff = f"SELECT Quote, Escape FROM sniff_csv($path, sample_size = -1, all_varchar = true, {_LAYOUT})"
         try:
-            return checked(*(mark.replace("(empty)", "") for mark in connection.execute(sniff, layout).fetchall()[0]))
+            quote, escape = connection.execute(sniff, layout).fetchall()[0]
+            # In prose, what looks like a pair of single quotes is two apostrophes.
+            return checked('"', escape.replace("(empty)", "")) if quote == '"' else checked("", "")
         except duckdb.InvalidInputException:
             fix = "Lines count from the header. Give each row the header's cells, and quote those with separators."
             raise parse_error(error, copy, fix) from None

@@ -18,10 +18,12 @@ NO_EXTENSIONS = {"autoinstall_known_extensions": False, "autoload_known_extensio
 @contextmanager
 def scratch_database() -> Iterator[tuple[duckdb.DuckDBPyConnection, Path]]:
     """A connection, and the path at which to put the file. A copy in UTF-8 spares DuckDB every extension."""
-    with tempfile.TemporaryDirectory(prefix="anchorflow-") as folder:
-        with duckdb.connect(config={**NO_EXTENSIONS, "temp_directory": folder}) as connection:
-            connection.execute("SET enable_progress_bar = false")
-            yield connection, Path(folder, "input")
+    with (
+        tempfile.TemporaryDirectory(prefix="anchorflow-") as folder,
+        duckdb.connect(config={**NO_EXTENSIONS, "temp_directory": folder}) as connection,
+    ):
+        connection.execute("SET enable_progress_bar = false")
+        yield connection, Path(folder, "input")
 
 
 def stream(
@@ -32,6 +34,9 @@ def stream(
 
 def parse_error(error: duckdb.Error, copy: Path, fix: str) -> InputError:
     """DuckDB's account of the fault, without its advice on options that our users cannot set."""
-    fault = re.split(r"\n\s*\n|\nPossible|\nLINE|\s+Try ", str(error).replace(f' in file "{copy}"', ""))[0]
+    fault = re.split(
+        r"\n\s*\n|\nPossible|\nLINE|,?\s+[Tt]ry (?:setting|ignore|auto|increasing)",
+        str(error).replace(f' in file "{copy}"', ""),
+    )[0]
     lines = [f"{line:.160}".strip().rstrip(".") for line in fault.removeprefix("Invalid Input Error: ").splitlines()]
     return InputError(f"{'; '.join(lines if len(lines) <= 3 else [*lines[:2], lines[-1]])}. {fix}")

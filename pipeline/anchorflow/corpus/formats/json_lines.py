@@ -13,8 +13,11 @@ from anchorflow.corpus.formats.duck import parse_error, scratch_database, stream
 from anchorflow.corpus.limits import MOST_DOCUMENT_BYTES
 from anchorflow.corpus.options import ReadOptions
 from anchorflow.corpus.shards import Shard, open_text
+from anchorflow.errors import InputError
 
-_READ = "read_json($path, format = $format, records = true, maximum_object_size = $size, {})"
+_FILE = "$path, format = $format, maximum_object_size = $size"
+_READ = f"read_json({_FILE}, records = true, {{}})"
+_KEYS = f"SELECT DISTINCT unnest(json_keys(json)) FROM read_json_objects({_FILE})"
 _FROM_ALL_ROWS = "sample_size = -1, map_inference_threshold = -1, field_appearance_threshold = 0"
 
 
@@ -32,12 +35,24 @@ def read_json_lines(shard: Shard, options: ReadOptions) -> Iterator[pa.RecordBat
             "size": min(copy.stat().st_size + 1, MOST_DOCUMENT_BYTES),
         }
         try:
-            found = connection.execute(f"FROM {_READ.format(_FROM_ALL_ROWS)} LIMIT 0", layout).description
-        except (duckdb.InvalidInputException, duckdb.BinderException) as error:
+            yield from _read(connection, layout, options)
+        except (duckdb.InvalidInputException, duckdb.BinderException, duckdb.NotImplementedException) as error:
             raise parse_error(error, copy, "Give one JSON object on each line.") from None
-        id_name = folded(options.id_column or "id").rpartition(".")[2]
-        columns = {name: str(_as_typed(name, guess, id_name)) for name, guess, *_ in found}
-        yield from stream(connection, f"FROM {_READ.format('columns = $columns')}", layout | {"columns": columns})
+
+
+def _read(
+    connection: duckdb.DuckDBPyConnection, layout: dict[str, object], options: ReadOptions
+) -> Iterator[pa.RecordBatch]:
+    found = connection.execute(f"FROM {_READ.format(_FROM_ALL_ROWS)} LIMIT 0", layout).description
+    id_name = folded(options.id_column or "id").rpartition(".")[2]
+    columns = {name: str(_as_typed(name, guess, id_name)) for name, guess, *_ in found}
+    # DuckDB numbers a key that differs from another only in case, and would then read it as missing.
+    if any(name.endswith("_1") for name in columns):
+        keys = [folded(key) for (key,) in connection.execute(_KEYS, layout).fetchall()]
+        for name in (*options.text_column, options.id_column or "id"):
+            if keys.count(folded(name)) > 1:
+                raise InputError(f"Its objects write the key {name!r} in different letter cases. Make them alike.")
+    yield from stream(connection, f"FROM {_READ.format('columns = $columns')}", layout | {"columns": columns})
 
 
 def _layout_of(start: str) -> str:
