@@ -1,0 +1,115 @@
+"""A topic model as a scikit-learn transformer."""
+
+import math
+from collections.abc import Sequence
+from numbers import Integral
+from typing import Any, Literal, get_args
+
+import numpy as np
+from scipy.sparse import csr_array
+from sklearn.utils.validation import check_is_fitted
+
+from anchorflow.arrays import Floats
+from anchorflow.errors import InputError
+from anchorflow.estimators.base import BlockTransformer, check_choice, whole_number
+from anchorflow.methods.inference import completion_loss, infer_mixes
+from anchorflow.methods.learn import learn_topics
+from anchorflow.methods.options import MethodOptions
+from anchorflow.methods.sample import MatrixDocuments
+from anchorflow.methods.seeding import Seeds
+from anchorflow.methods.topics import Topics
+from anchorflow.model.words import DEFAULT_RELEVANCE, ranked_words
+from anchorflow.runtime.sharded import ShardedMatrix
+
+
+class TopicModel(BlockTransformer):
+    """Find the topics of documents x words of counts. `transform` gives each document's mix, or zeros if it is empty.
+
+    `score` infers a mix from half of each document's tokens, and gives the mean log likelihood of the other half.
+
+    Parameters
+    ----------
+    n_components : the number of topics, or "auto" to choose it from the data.
+    method : "anchors", "tensor", "jennrich" or "nmf".
+    refine : the number of likelihood passes; 0 keeps the method's estimate. By default, until held-out fit settles.
+    weighting : in the moments, "presence" counts a word once a document, and "counts" each time.
+    seeds : for each topic to pin, the column numbers of its seed words.
+    random_state : seeds the search for eigenvectors.
+
+    Attributes
+    ----------
+    components_ : topics x words; rows sum to 1. Seeded topics come first, and the rest by falling share.
+    shares_ : each topic's share of the corpus.
+    alpha_ : the Dirichlet prior of a document's mix.
+    topic_moments_ : E[xx'] of a document's mix x.
+    anchors_ : the column of each topic's anchor word, or -1.
+    n_components_ : the number of topics.
+    remark_ : how "auto" chose it.
+    n_iter_ : the number of likelihood passes.
+    """
+
+    def __init__(
+        self,
+        n_components: int | Literal["auto"] = "auto",
+        *,
+        method: Literal["anchors", "tensor", "jennrich", "nmf"] = "anchors",
+        refine: int | None = None,
+        weighting: Literal["presence", "counts"] = "presence",
+        seeds: Seeds | None = None,
+        random_state: Any = 0,
+    ) -> None:
+        self.n_components = n_components
+        self.method = method
+        self.refine = refine
+        self.weighting = weighting
+        self.seeds = seeds
+        self.random_state = random_state
+
+    def perplexity(self, X: Any) -> float:
+        """exp(-score): lower is better."""
+        return math.exp(-self.score(X))
+
+    def top_words(self, words: Sequence[str], count: int = 10, relevance: float = DEFAULT_RELEVANCE) -> list[list[str]]:
+        """Each topic's best words, given a name for each column. A relevance of 1 ranks by probability alone."""
+        check_is_fitted(self, "components_")
+        if len(words) != self.components_.shape[1]:
+            raise InputError(f"Got {len(words)} words for {self.components_.shape[1]} columns. Name each column.")
+        best = ranked_words(self.components_, self.shares_, whole_number("count", count, 1), relevance)
+        return [[str(words[column]) for column in columns] for columns in best]
+
+    def _fit(self, matrix: ShardedMatrix) -> None:
+        options, seeds = self._options(), self._checked_seeds(matrix.n_columns)
+        if matrix.n_columns == 1:
+            raise InputError("Topics are words that occur together, and the matrix has 1 feature(s). Give it more.")
+        wanted = self.n_components
+        n_topics = wanted if wanted == "auto" else whole_number("n_components", wanted, 1)
+        learned = learn_topics(MatrixDocuments(matrix), n_topics, options, seeds)
+        rank = np.where(np.arange(len(learned.topics)) < len(seeds), np.inf, learned.topics.shares)
+        topics = learned.topics.take(np.argsort(-rank, kind="stable"))
+        self.components_, self.alpha_, self.anchors_ = topics.components, topics.alpha, topics.anchors
+        self.topic_moments_, self.shares_ = topics.moments, topics.shares
+        self.n_components_ = self._n_features_out = len(topics)
+        self.n_iter_, self.remark_ = learned.passes, learned.remark
+
+    def _options(self) -> MethodOptions:
+        for name in "method", "weighting":
+            check_choice(name, getattr(self, name), get_args(MethodOptions.model_fields[name].annotation))
+        passes = None if self.refine is None else whole_number("refine", self.refine, 0)
+        return MethodOptions(method=self.method, refine=passes, weighting=self.weighting, seed=self._seed())
+
+    def _checked_seeds(self, n_columns: int) -> Seeds:
+        groups = [] if self.seeds is None else [np.ravel(group).tolist() for group in self.seeds]
+        for group in groups:
+            if not group or not all(isinstance(column, Integral) and 0 <= int(column) < n_columns for column in group):
+                raise InputError(f"seeds must be lists of column numbers below {n_columns}; one is {group!r}.")
+        return groups
+
+    def _transform_block(self, block: csr_array) -> Floats:
+        return infer_mixes(self._topics(), block)
+
+    def _score_block(self, block: csr_array) -> tuple[float, float]:
+        loss, tokens = completion_loss(self._topics(), block)
+        return -loss, tokens
+
+    def _topics(self) -> Topics:
+        return Topics(self.components_, self.alpha_, self.topic_moments_, self.anchors_)

@@ -1,0 +1,126 @@
+"""Measure a run's topics on a corpus: perplexity, coherence, diversity, and agreement with labels."""
+
+import math
+import os
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from anchorflow.arrays import Integers
+from anchorflow.corpus.options import ReadOptions
+from anchorflow.corpus.pieces import Piece, plan_pieces
+from anchorflow.errors import InputError
+from anchorflow.jobs.evaluate_settings import EvaluateSettings
+from anchorflow.jobs.measuring import FittedDocuments, Totals, Yardstick, measure_piece
+from anchorflow.jobs.planning import plan_summary
+from anchorflow.jobs.scoring import Scorer
+from anchorflow.jobs.scratch import scratch_folder
+from anchorflow.jobs.settings import restored
+from anchorflow.jobs.summary import Summary, counted
+from anchorflow.jobs.workspace import pieces_of, skipped_notes
+from anchorflow.methods.topics import Topics
+from anchorflow.model.metrics import TOP_WORDS, diversity, nmi, npmi
+from anchorflow.model.model import Model, load
+from anchorflow.model.run import STAGED
+from anchorflow.model.words import likeliest_words
+from anchorflow.runtime.cluster import open_cluster
+from anchorflow.runtime.progress import stage
+from anchorflow.runtime.tasks import compute, shared, task, tree_sum
+
+# A few stock phrases and notices recur in any two corpora.
+_MOST_SEEN_IF_HELD_OUT = 0.01
+
+
+def run(settings: EvaluateSettings) -> Summary:
+    model = load(settings.run, settings.version, settings.tokenizer)
+    if not isinstance(model.fitted, Topics):
+        raise InputError(f"{model.run} is a noisy-OR run, and evaluate is for topics. NoisyOr.score measures causes.")
+    reading, words = _reading(model, settings), likeliest_words(model.components, TOP_WORDS)
+    if settings.dry_run:
+        return plan_summary(settings.corpus or model.record.corpus, reading, settings, len(model), len(model.words))
+    with scratch_folder(model.run.path(STAGED), os.urandom(8).hex()) as staging, open_cluster(settings):
+        pieces, notes = _pieces(model, settings.corpus, reading, staging)
+        with stage("Measuring"):
+            scorer, fitted = Scorer.of(model, model.lexicon, min_weight=1), FittedDocuments.of(model)
+            yardstick = shared(Yardstick(scorer, model.fitted, words, reading, settings.label_column, fitted))
+            totals: Totals = compute(tree_sum([task(measure_piece, piece, yardstick) for piece in pieces]))
+    if not totals.n_hidden_tokens:
+        raise InputError("The corpus has too few of the model's words to measure it. Check --text-column.")
+    if settings.label_column and not totals.labels:
+        raise InputError(f"Column {settings.label_column!r} labels no document with a known word. Choose another.")
+    facts = _facts(model, totals, words, is_own_corpus=settings.corpus is None)
+    return Summary(_message(facts), facts, _rows(model, totals, words), [_exposure(facts), *notes])
+
+
+def _reading(model: Model, settings: EvaluateSettings) -> ReadOptions:
+    """The run's filter chose the documents to learn from, so another corpus does not inherit it."""
+    given = settings.model_dump(include=set(ReadOptions.model_fields), exclude_unset=True)
+    if settings.corpus is not None:
+        return restored(ReadOptions, model.record.settings | {"filter": None, "skip_bad_shards": False} | given)
+    if given:
+        raise InputError(f"--{min(given).replace('_', '-')} says how to read a corpus. Name one after the run.")
+    return restored(ReadOptions, model.record.settings)
+
+
+def _pieces(model: Model, corpus: Any, reading: ReadOptions, staging: str) -> tuple[Sequence[Piece], list[str]]:
+    if corpus is None:
+        return pieces_of(model.run.parts(model.record.folder)), []
+    layout = plan_pieces(corpus, reading, staging)
+    if not layout.pieces:
+        raise InputError("The corpus has no rows. Check the path and --filter.")
+    return layout.pieces, skipped_notes(layout)
+
+
+def _facts(model: Model, totals: Totals, words: Integers, is_own_corpus: bool) -> dict[str, Any]:
+    perplexity = math.exp(totals.loss / totals.n_hidden_tokens)
+    seen = 1.0 if is_own_corpus else totals.n_seen / totals.n_checked if totals.n_checked else None
+    return {
+        "version": model.version,
+        "documents": totals.n_scored,
+        "seen_share": seen,
+        "is_held_out": seen is not None and seen <= _MOST_SEEN_IF_HELD_OUT,
+        "perplexity": perplexity,
+        "fit_held_out_perplexity": model.record.facts.get("held_out_perplexity"),
+        "npmi": float(npmi(totals.pairs).mean()),
+        "diversity": diversity(words),
+        "nmi": nmi(_as_table(totals.labels)) if totals.labels else None,
+        "labelled_documents": totals.labels.total(),
+    }
+
+
+def _as_table(cells: Counter[tuple[str, int]]) -> Integers:
+    labels, topics = zip(*cells, strict=True)
+    rows = np.unique(labels, return_inverse=True)[1]
+    table = np.zeros((rows.max() + 1, max(topics) + 1), np.int64)
+    np.add.at(table, (rows, topics), list(cells.values()))
+    return table
+
+
+def _rows(model: Model, totals: Totals, words: Integers) -> list[dict[str, Any]]:
+    return [
+        {"id": topic_id, "name": model.names.get(topic_id), "npmi": score, "words": [model.words[at] for at in columns]}
+        for topic_id, score, columns in zip(model.record.topic_ids, npmi(totals.pairs).tolist(), words, strict=True)
+    ]
+
+
+def _message(facts: dict[str, Any]) -> str:
+    agreement = "" if facts["nmi"] is None else f", NMI {facts['nmi']:.3f} on {facts['labelled_documents']:,} labelled"
+    return (
+        f"Version {facts['version']} on {counted(facts['documents'], 'document')}: perplexity "
+        f"{facts['perplexity']:,.1f}, NPMI {facts['npmi']:.3f}, diversity {facts['diversity']:.3f}{agreement}."
+    )
+
+
+def _exposure(facts: dict[str, Any]) -> str:
+    """Whether the perplexity can be taken at its word."""
+    seen, at_fit = facts["seen_share"], facts["fit_held_out_perplexity"]
+    if facts["is_held_out"]:
+        return f"The perplexity is held out: {seen:.1%} of these documents were in the run's corpus."
+    exposure = (
+        "The run's token cache cannot tell whether the fit saw these documents, so the perplexity may not be held out."
+        if seen is None
+        else f"The perplexity is not held out: {seen:.1%} of these documents were in the run's corpus."
+    )
+    return f"{exposure} On documents that the fit set aside, it was {at_fit:,.1f}." if at_fit else exposure

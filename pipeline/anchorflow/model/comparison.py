@@ -1,0 +1,72 @@
+"""Compare numbers of topics on two halves of one sample: each half gives a model, and tests the other's."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.optimize import linear_sum_assignment
+from scipy.sparse import csr_array
+
+from anchorflow.arrays import Floats, Integers
+from anchorflow.errors import InputError
+from anchorflow.methods.inference import completion_loss
+from anchorflow.methods.learn import learn_from_sample
+from anchorflow.methods.options import MethodOptions
+from anchorflow.methods.sample import Sample, rows_between
+from anchorflow.methods.topics import Topics
+from anchorflow.model.metrics import TOP_WORDS, diversity, npmi, pair_counts
+from anchorflow.model.words import likeliest_words
+from anchorflow.runtime.sharded import Documents, ShardedMatrix
+from anchorflow.runtime.tasks import compute, shared
+
+_MOST_COMPLETED_ENTRIES = 200_000
+
+
+@dataclass(frozen=True)
+class Trial:
+    topics: int
+    perplexity: float
+    coherence: float
+    diversity: float
+    stability: float
+
+
+def split_in_two(sample: Sample) -> tuple[Sample, Sample]:
+    """Lanes are in the order of a content hash, so their halves are fair, and copies stay together."""
+    lanes, n_steps = sample.lanes, max(1, sample.n_steps // 2)
+    sizes = lanes.n_rows // 2, lanes.n_columns, lanes.n_entries // 2
+    first, second = (ShardedMatrix(lanes.map(_rows, start, start + 0.5), *sizes) for start in (0, 0.5))
+    return Sample(first, n_steps, sample.n_tokens / 2), Sample(second, n_steps, sample.n_tokens / 2)
+
+
+def try_count(documents: Documents, halves: tuple[Sample, Sample], n_topics: int, options: MethodOptions) -> Trial:
+    models = [learn_from_sample(documents, half, n_topics, options).topics for half in halves]
+    words = [likeliest_words(model.components, TOP_WORDS) for model in models]
+    share = min(1, _MOST_COMPLETED_ENTRIES / halves[0].lanes.n_entries)
+    tests = zip(reversed(halves), models, words, strict=True)
+    losses, tokens, pairs = zip(
+        *compute([half.lanes.sum(_test, shared(model), shared(top), share) for half, model, top in tests]), strict=True
+    )
+    if not sum(tokens):
+        raise InputError("The documents are too few and too short to test a model on. Add documents.")
+    return Trial(
+        topics=n_topics,
+        perplexity=math.exp(sum(losses) / sum(tokens)),
+        coherence=float(np.mean([npmi(each) for each in pairs])),
+        diversity=float(np.mean([diversity(top) for top in words])),
+        stability=stability(models[0].components, models[1].components),
+    )
+
+
+def stability(first: Floats, second: Floats) -> float:
+    """The mean cosine between two models' topics, matched one to one as well as can be."""
+    cosines = first @ second.T / np.outer(np.linalg.norm(first, axis=1), np.linalg.norm(second, axis=1))
+    return min(1.0, float(cosines[linear_sum_assignment(cosines, maximize=True)].mean()))
+
+
+def _rows(lane: csr_array, start: float, stop: float) -> csr_array:
+    return rows_between(lane, math.ceil(start * lane.shape[0]), math.ceil(stop * lane.shape[0]))
+
+
+def _test(lane: csr_array, topics: Topics, words: Integers, share: float) -> tuple[float, float, Integers]:
+    return *completion_loss(topics, _rows(lane, 0, share)), pair_counts(lane, words)
