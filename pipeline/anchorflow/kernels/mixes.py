@@ -10,6 +10,8 @@ from anchorflow.kernels.vectors import larger, load, spread, store, total
 # Far below any count that matters, and far enough above zero that products never turn denormal and slow.
 _TINY = 1e-9
 _LEAP = 0.8
+# A document has settled when a sweep moves no more than this share of its tokens.
+_TOLERANCE = 0.005
 
 
 @kernel
@@ -21,12 +23,11 @@ def share_out(
     priors: Floats,
     softness: Floats,
     most_sweeps: int,
-    tolerance: float,
     counts: Floats,
     weights: Floats,
     ratios: Floats,
 ) -> None:
-    """Improve `counts`, each document's expected tokens of each topic, until they move by less than the tolerance.
+    """Improve `counts`, each document's expected tokens of each topic, until they settle.
 
     `table` is words x topics, and `priors` has two rows: alpha, and what makes each column of the table sum to 1.
     A token must not vote for itself, so a topic weighs count^2 / (count + softness) + alpha. The last sweep leaves
@@ -69,7 +70,7 @@ def share_out(
                 moved = moved + larger(count - load(counts, row, at), spread(0))
                 length = length + count
                 store(gains, 0, at, count)
-            settled = sweep == most_sweeps - 1 or total(moved) <= tolerance * total(length)
+            settled = sweep == most_sweeps - 1 or total(moved) <= _TOLERANCE * total(length)
             # Sweeps creep, so all but the last go further the way that they went.
             leap = spread(0 if settled else _LEAP)
             for at in range(0, width, WIDTH):
@@ -84,9 +85,6 @@ def blend(table: Floats, gains: Floats, kept: float, gained: float, floor: float
     """out = table * (kept + gained * gains) + floor, and its column sums."""
     for word in range(len(table)):
         for at in range(0, table.shape[1], WIDTH):
-            gain = load(gains, word, at)
-            # A move past the target may not go below half of it.
-            factor = larger(spread(kept) + spread(gained) * gain, spread(0.5) * gain)
-            count = load(table, word, at) * factor + spread(floor)
+            count = load(table, word, at) * (spread(kept) + spread(gained) * load(gains, word, at)) + spread(floor)
             store(out, word, at, count)
             store(sums, 0, at, load(sums, 0, at) + count)

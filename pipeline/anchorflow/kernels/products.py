@@ -15,9 +15,9 @@ STRIP_ROWS = 1024
 def csr_parts(block: csr_array) -> tuple[Integers, Integers, Floats]:
     """A block's three arrays in the one set of types that kernels are compiled for."""
     return (
-        np.require(block.indptr, np.int32, "CW"),
-        np.require(block.indices, np.int32, "CW"),
-        np.require(block.data, np.float32, "CW"),
+        np.require(block.indptr, np.int32, ["C", "W"]),
+        np.require(block.indices, np.int32, ["C", "W"]),
+        np.require(block.data, np.float32, ["C", "W"]),
     )
 
 

@@ -17,7 +17,7 @@ from anchorflow.methods.rectify import rectified
 from anchorflow.methods.topics import Topics, dirichlet_prior
 from anchorflow.moments.interface import Moments
 from anchorflow.moments.spectrum import Spectrum, inverse_root, leading_spectrum
-from anchorflow.runtime.sharded import Documents
+from anchorflow.runtime.sharded import Documents, mean_entries
 from anchorflow.runtime.tasks import compute, evenly, persist, shared, task
 
 # A rare word's row is noisy, and noise lies far from everything. Candidates occur in this share of the documents,
@@ -26,10 +26,13 @@ _CANDIDATE_SHARE = 0.005
 _CANDIDATE_DOCUMENTS = 500
 _CANDIDATES_PER_TOPIC = 10
 
+# A start for refinement leans to common words: by damping the spectrum, the more so where documents are short, and by
+# stretching each point by this power of its word's probability. It can also be rougher.
 _DAMPING = 3
+_SHORT_DAMPING = 40
 _FAVOUR = 0.25
 _START_PRODUCTS = 4
-_SPARE = 8
+_START_SPARE = 8
 
 _CHUNK_VALUES = 500_000
 _FEWEST_CHUNKS = 4
@@ -51,7 +54,10 @@ def anchor_topics(moments: Moments, documents: Documents, n_topics: int, options
     row_sums = shared(moments.row_sums)
     leaning = options.refine != 0 and not options.rectify
     if leaning:
-        spectrum = leading_spectrum(moments, n_topics, options.seed, _START_PRODUCTS, damping=_DAMPING, spare=_SPARE)
+        damping = _DAMPING + _SHORT_DAMPING / mean_entries(documents)
+        spectrum = leading_spectrum(
+            moments, n_topics, options.seed, _START_PRODUCTS, damping=damping, spare=_START_SPARE
+        )
     else:
         spectrum = leading_spectrum(moments, n_topics, options.seed)
     if options.rectify:

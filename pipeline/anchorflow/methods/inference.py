@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 from scipy.sparse import csr_array
@@ -10,26 +9,32 @@ from scipy.sparse import csr_array
 from anchorflow.arrays import Floats, Integers
 from anchorflow.kernels.mixes import share_out
 from anchorflow.kernels.padding import padded, padded_zeros
-from anchorflow.kernels.products import STRIP_ROWS, csr_parts
+from anchorflow.kernels.products import STRIP_ROWS, csr_parts, scatter
 from anchorflow.kernels.row_hashes import entry_coins
 from anchorflow.methods.topics import Topics
 
 _MOST_SWEEPS = 30
-_TOLERANCE = 0.005
 # A word that no topic holds must still go somewhere.
 _LEAST_CHANCE = 1e-12
-_SOFT = (3.0, 0.0)
+_SOFTNESS_PER_TOPIC = 0.03
+_MOST_TOPIC_SOFTNESS = 3.0
+_SHORT_LENGTH = 15
 
 
 @dataclass(frozen=True)
-class Shared:
-    """A strip of documents after their tokens were shared out; `share_out` explains the arrays."""
+class Strip:
+    """Some documents after their tokens were shared out; the kernel `share_out` explains the arrays."""
 
     rows: slice
     starts: Integers
-    counts: Floats
-    weights: Floats
+    columns: Integers
     ratios: Floats
+    weights: Floats
+    counts: Floats
+
+    def add_to(self, gains: Floats) -> None:
+        """Add, for each cell of the table, these documents' expected count over that cell."""
+        scatter(self.starts, self.columns, self.ratios, self.weights, gains)
 
 
 @dataclass(frozen=True)
@@ -49,27 +54,20 @@ class Table:
     def __len__(self) -> int:
         return len(self.alpha)
 
-    @cached_property
-    def _priors(self) -> Floats:
-        return padded(np.array([self.alpha, 1 / self.sums]))
-
-    def share_out(
-        self, block: csr_array, sweeps: int = _MOST_SWEEPS, tolerance: float = _TOLERANCE, start: Floats | None = None
-    ) -> Iterator[Shared]:
-        """Go through the block in strips. Without counts to `start` from, a document starts with all topics alike."""
+    def share_out(self, block: csr_array, sweeps: int = _MOST_SWEEPS) -> Iterator[Strip]:
+        """Go through the block in strips. Each document starts with all topics alike."""
         starts, columns, values = csr_parts(block)
         cells, ratios = padded(self.cells), np.empty_like(values)
+        priors = padded(np.array([self.alpha, 1 / self.sums]))
         lengths = np.asarray(block.sum(axis=1), np.float32)
-        softness = _softness(lengths)
+        softness = _softness(lengths, len(self))
         for first in range(0, block.shape[0], STRIP_ROWS):
             rows = slice(first, first + STRIP_ROWS)
-            strip = starts[first : first + STRIP_ROWS + 1]
-            counts, weights = padded_zeros(len(strip) - 1, len(self)), padded_zeros(len(strip) - 1, len(self))
-            counts[:, : len(self)] = lengths[rows, None] / len(self) if start is None else start[rows]
-            share_out(
-                strip, columns, values, cells, self._priors, softness[rows], sweeps, tolerance, counts, weights, ratios
-            )
-            yield Shared(rows, strip, counts[:, : len(self)], weights, ratios)
+            edges = starts[first : first + STRIP_ROWS + 1]
+            counts, weights = padded_zeros(len(edges) - 1, len(self)), padded_zeros(len(edges) - 1, len(self))
+            counts[:, : len(self)] = lengths[rows, None] / len(self)
+            share_out(edges, columns, values, cells, priors, softness[rows], sweeps, counts, weights, ratios)
+            yield Strip(rows, edges, columns, ratios, weights, counts[:, : len(self)])
 
     def topic_counts(self, block: csr_array, sweeps: int = _MOST_SWEEPS) -> Floats:
         """Documents x topics: the expected number of tokens."""
@@ -92,13 +90,14 @@ class Table:
         # One sweep with no prior and no softness leaves each entry's count over its chance.
         priors, ratios = padded(np.array([0 * self.alpha, 1 / self.sums])), np.empty_like(values)
         hard, scratch = np.zeros(len(mixes), np.float32), padded_zeros(*mixes.shape)
-        share_out(starts, columns, values, padded(self.cells), priors, hard, 1, 0.0, padded(mixes), scratch, ratios)
+        share_out(starts, columns, values, padded(self.cells), priors, hard, 1, padded(mixes), scratch, ratios)
         return float(values @ np.log(ratios / values, dtype=np.float64)), float(values.sum(dtype=np.float64))
 
 
-def _softness(lengths: Floats) -> Floats:
-    """The shorter a document, the more of a topic's count is the token's own vote."""
-    softness: Floats = (_SOFT[0] + _SOFT[1] / np.maximum(lengths, 1)).astype(np.float32)
+def _softness(lengths: Floats, n_topics: int) -> Floats:
+    """How much of a small count to take for a token's own vote: more among many topics, and in a short document."""
+    among_topics = min(_SOFTNESS_PER_TOPIC * n_topics, _MOST_TOPIC_SOFTNESS)
+    softness: Floats = (among_topics + np.square(_SHORT_LENGTH / np.maximum(lengths, 3))).astype(np.float32)
     return softness
 
 

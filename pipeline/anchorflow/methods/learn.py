@@ -16,9 +16,12 @@ from anchorflow.methods.topics import Topics
 from anchorflow.moments.interface import Form
 from anchorflow.moments.planner import plan_moments
 from anchorflow.runtime.progress import note, stage
-from anchorflow.runtime.sharded import Documents, mean_entries, ShardedMatrix
+from anchorflow.runtime.sharded import Documents, ShardedMatrix, mean_entries
 
 _SURPLUS = 1.5
+# The third moment costs the cube of the topics.
+_TENSOR_SURPLUS = 1.25
+_SHORT_TEXT_WORDS = 15
 _ESTIMATE_TRUST = 0.5
 _MODEL_TRUST = 0.99
 
@@ -81,23 +84,32 @@ def _estimate(
     if options.method == "nmf":
         from anchorflow.methods.nmf import nmf_topics
 
-        _require_support(n_topics, np.count_nonzero(documents.document_frequency), "words")
+        _require_support(n_topics, int(np.count_nonzero(documents.document_frequency)), "words")
         with stage("Factorizing"):
             return nmf_topics(matrix, n_topics, options), None
     with stage("Moments"):
         order = 2 if options.method == "anchors" else 3
-        moments = plan_moments(matrix, options.weighting, options.moments, order, n_topics)
+        moments = plan_moments(
+            matrix, options.weighting, options.moments, order, _with_surplus(n_topics, documents, options)
+        )
         note(f"Using {moments.form} moments")
     n_words = int(np.count_nonzero(moments.row_sums))
     _require_support(n_topics, n_words, "words that occur with others")
+    n_found = min(_with_surplus(n_topics, documents, options), n_words)
     with stage("Solving"):
         if options.method == "anchors":
-            n_found = n_topics if options.refine == 0 or mean_entries(documents) < 15 else min(int(_SURPLUS * n_topics), n_words)
             return anchor_topics(moments, documents, n_found, options), moments.form
         from anchorflow.methods.tensor import jennrich_topics, tensor_topics
 
         method = tensor_topics if options.method == "tensor" else jennrich_topics
-        return method(moments, n_topics, options), moments.form
+        return method(moments, n_found, options), moments.form
+
+
+def _with_surplus(n_topics: int, documents: Documents, options: MethodOptions) -> int:
+    """Refinement merges surplus topics, which gets it out of most poor optima. Short texts would overfit first."""
+    if options.refine == 0 or mean_entries(documents) < _SHORT_TEXT_WORDS:
+        return n_topics
+    return int(n_topics * (_SURPLUS if options.method == "anchors" else _TENSOR_SURPLUS))
 
 
 def _require_support(n_topics: int, available: int, what: str) -> None:

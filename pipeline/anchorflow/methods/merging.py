@@ -1,8 +1,32 @@
 """Merge the topics that are cheapest to merge, until as many are left as were asked for."""
 
 import numpy as np
+from dask.delayed import Delayed
 
 from anchorflow.arrays import Floats, Integers
+from anchorflow.kernels.padding import padded
+from anchorflow.methods.inference import Table
+from anchorflow.methods.passes import usage
+from anchorflow.methods.sample import Sample
+from anchorflow.runtime.tasks import compute, persist, task
+
+_USAGE_LANES = 4
+
+
+def merge_topics(table: Delayed, sample: Sample, n_topics: int, n_pinned: int) -> tuple[Delayed, Integers]:
+    """The smaller table, and the places that its topics had in the larger."""
+    table = persist(table)
+    owners = compute(task(_choose_merges, table, sample.lanes.map(usage, table)[:_USAGE_LANES], n_topics, n_pinned))
+    survivors = np.unique(owners)
+    return task(_merge_columns, table, (owners[:, None] == survivors).astype(np.float32)), survivors
+
+
+def _choose_merges(table: Table, usages: list[Floats], n_topics: int, n_pinned: int) -> Integers:
+    return cheapest_merges(table.cells[:, : len(table)], np.vstack(usages), n_topics, n_pinned)
+
+
+def _merge_columns(table: Table, joins: Floats) -> Table:
+    return Table(padded(table.cells[:, : len(table)] @ joins), table.sums @ joins, table.alpha @ joins)
 
 
 def cheapest_merges(word_counts: Floats, usage: Floats, n_topics: int, n_pinned: int) -> Integers:
@@ -14,7 +38,7 @@ def cheapest_merges(word_counts: Floats, usage: Floats, n_topics: int, n_pinned:
     sizes = word_counts.sum(axis=0, dtype=np.float64)
     views = [_Overlaps(word_counts), _Overlaps(usage)]
     owners = np.arange(len(sizes))
-    costs = np.array([_costs(topic, sizes, views) for topic in owners])
+    costs = np.array([_costs(topic, sizes, views) for topic in range(len(sizes))])
     costs[:n_pinned, :n_pinned] = np.inf
     for _ in range(len(sizes) - n_topics):
         pair = np.unravel_index(costs.argmin(), costs.shape)

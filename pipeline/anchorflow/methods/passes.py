@@ -13,7 +13,6 @@ from scipy.special import digamma
 from anchorflow.arrays import Floats
 from anchorflow.kernels.mixes import blend
 from anchorflow.kernels.padding import padded, padded_zeros
-from anchorflow.kernels.products import csr_parts, scatter
 from anchorflow.methods.inference import Table
 from anchorflow.methods.sample import Sample, rows_between
 from anchorflow.runtime.tasks import task
@@ -24,10 +23,11 @@ _MOST_HELD_OUT_ENTRIES = 150_000
 _SWEEPS = 8
 _LAST_SWEEPS = 12
 _STEP_SIZE = 0.6
-_WHOLE_SIZE = 1.6
-_PRIOR_SHARE = 0.05
-_MOST_PRIOR = 3.0
+# Alpha, in tokens, sums to at most this share of a mean document and at most this many.
+_PRIOR_SHARE = 0.1
+_MOST_PRIOR = 8.0
 _USAGE_VALUES = 60_000
+_FEWEST_USAGE_ROWS = 500
 
 
 @dataclass(frozen=True)
@@ -52,19 +52,19 @@ class Cut:
         return int(held_out + (lane.shape[0] - held_out) * step // self.n_steps)
 
 
-def stepped_pass(table: Delayed, sample: Sample, sweeps: int | None = None) -> Delayed:
+def stepped_pass(table: Delayed, sample: Sample, sweeps: int = _SWEEPS) -> Delayed:
     """The table after a move for each step. The held-out documents stay out."""
     cut = Cut.of(sample)
-    size = _STEP_SIZE if cut.n_steps > 1 else _WHOLE_SIZE
+    size = _STEP_SIZE if cut.n_steps > 1 else 1.0
     for step in range(cut.n_steps):
-        gains = sample.lanes.sum(refine_step, cut, step, table, sweeps or _SWEEPS)
+        gains = sample.lanes.sum(refine_step, cut, step, table, sweeps)
         table = task(update_topics, table, gains, size, cut.n_steps)
     return task(_update_prior, table, task(usage, sample.lanes.blocks[0], table))
 
 
 def whole_pass(table: Delayed, sample: Sample) -> Delayed:
     """The table that all documents give together, the held-out ones too, and their mixes' second moment."""
-    return task(_finish, table, sample.lanes.sum(refine_lane, table, _LAST_SWEEPS))
+    return task(_finish, table, sample.lanes.sum(refine_lane, table))
 
 
 def held_out_loss(table: Delayed, sample: Sample) -> Delayed:
@@ -77,25 +77,27 @@ def _held_out_loss(lane: csr_array, cut: Cut, table: Table) -> tuple[float, floa
 
 
 def refine_step(lane: csr_array, cut: Cut, step: int, table: Table, sweeps: int) -> Floats:
-    return refine_lane(cut.step(lane, step), table, sweeps, with_moments=False)[0]
+    """For each cell of the table, the step's expected count over that cell."""
+    gains = padded_zeros(*table.cells.shape)
+    for strip in table.share_out(cut.step(lane, step), sweeps):
+        strip.add_to(gains)
+    return gains
 
 
-def refine_lane(block: csr_array, table: Table, sweeps: int, with_moments: bool = True) -> tuple[Floats, Floats]:
-    """The block's expected count for each cell of the table, over that cell; and the sum of xx' over its mixes."""
+def refine_lane(lane: csr_array, table: Table) -> tuple[Floats, Floats]:
+    """The same for a whole lane, and the sum of xx' over its mixes."""
     gains, moments = padded_zeros(*table.cells.shape), np.zeros((len(table), len(table)))
-    columns = csr_parts(block)[1]
-    for strip in table.share_out(block, sweeps):
-        scatter(strip.starts, columns, strip.ratios, strip.weights, gains)
-        if with_moments:
-            mixes = np.maximum(strip.counts / strip.counts.sum(axis=1, keepdims=True), np.float32(1e-9))
-            moments += mixes.T @ mixes
+    for strip in table.share_out(lane, _LAST_SWEEPS):
+        strip.add_to(gains)
+        mixes = np.maximum(strip.counts / strip.counts.sum(axis=1, keepdims=True), np.float32(1e-9))
+        moments += mixes.T @ mixes
     return gains, moments
 
 
 def update_topics(table: Table, gains: Floats, size: float, n_steps: int) -> Table:
     """Move the word-topic counts by `size` of the way to those that one step stands for."""
     cells, sums = padded_zeros(*table.cells.shape), padded_zeros(1, len(table))
-    blend(padded(table.cells), padded(gains), 1 - size, size * n_steps, min(size, 1.0) * WORD_PRIOR, cells, sums)
+    blend(padded(table.cells), padded(gains), 1 - size, size * n_steps, size * WORD_PRIOR, cells, sums)
     return Table(cells, sums[0, : len(table)], table.alpha)
 
 
@@ -106,7 +108,7 @@ def _finish(table: Table, sums: tuple[Floats, Floats]) -> tuple[Table, Floats]:
 
 def usage(lane: csr_array, table: Table) -> Floats:
     """The topic counts of the lane's last few documents."""
-    n_rows = min(max(_USAGE_VALUES // len(table), 500), lane.shape[0])
+    n_rows = min(max(_USAGE_VALUES // len(table), _FEWEST_USAGE_ROWS), lane.shape[0])
     return table.topic_counts(rows_between(lane, lane.shape[0] - n_rows, lane.shape[0]), _SWEEPS)
 
 

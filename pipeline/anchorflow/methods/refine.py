@@ -10,19 +10,24 @@ from scipy.sparse import csr_array
 from anchorflow.arrays import Floats, Integers
 from anchorflow.kernels.padding import padded
 from anchorflow.methods.inference import Table
-from anchorflow.methods.merging import cheapest_merges
-from anchorflow.methods.passes import WORD_PRIOR, held_out_loss, largest_prior, stepped_pass, usage, whole_pass
+from anchorflow.methods.merging import merge_topics
+from anchorflow.methods.passes import WORD_PRIOR, held_out_loss, largest_prior, stepped_pass, whole_pass
 from anchorflow.methods.sample import Sample
 from anchorflow.methods.topics import Topics
 from anchorflow.runtime.tasks import compute, persist, shared, task
 
-_SURPLUS_UPDATES = 12
-_SURPLUS_SWEEPS = 4
-_MERGES = 2
+_MERGE_ROUNDS = 2
+_UPDATES_BEFORE_MERGING = 6
+# Surplus topics need only be good enough to show which of them are alike.
+_ROUGH_SWEEPS = 4
 _MOST_PASSES = 100
-_LEAST_GAIN = 1e-4
-_PATIENCE = 2
-_DEBUG = False
+# The held-out loss must fall by this much a pass; by more, in proportion, where entries x topics exceed a cheap pass.
+_LEAST_GAINS = (5e-5, 1.5e-3)
+_CHEAP_PASS = 1.5e7
+# A gain is judged over this many updates, so that one unlucky update ends nothing.
+_JUDGED_UPDATES = 4
+# Expected tokens added to every word, so that a rare word does not pass for a topic's own by chance.
+_ANCHOR_DOUBT = 50
 
 
 @dataclass(frozen=True)
@@ -35,47 +40,54 @@ class Refined:
 def refine(
     start: Topics, sample: Sample, n_topics: int, passes: int | None, *, trust: float, n_pinned: int = 0
 ) -> Refined:
-    """Refine for so many passes, or until held-out fit stops improving. Surplus topics are merged on the way.
+    """Refine for so many passes, or until held-out fit stops improving. Topics beyond `n_topics` are merged away.
 
     Zeros are slow to recover, so each topic begins as `trust` of the start and the rest the corpus's word frequencies.
+    The first `n_pinned` topics keep their places and their anchors.
     """
     prior = largest_prior(sample.n_tokens / sample.lanes.n_rows)
     table = task(_starting_table, shared(start), sample.lanes.sum(_word_counts), trust, prior)
     anchors, done = start.anchors, 0
-    if len(start) > n_topics:
-        between = math.ceil(_SURPLUS_UPDATES / _MERGES / sample.n_steps)
-        for size in np.linspace(len(start), n_topics, _MERGES + 1).astype(int)[1:]:
-            for _ in range(between if passes is None else min(between, passes // (2 * _MERGES))):
-                table = persist(stepped_pass(table, sample, _SURPLUS_SWEEPS))
-                done += 1
-            table, survivors = _merged(table, sample, size, n_pinned)
-            anchors = anchors[survivors]
 
+    rough_passes = math.ceil(_UPDATES_BEFORE_MERGING / sample.n_steps)
+    if passes:
+        rough_passes = min(rough_passes, passes // (2 * _MERGE_ROUNDS))
+    for size in _merge_sizes(len(start), n_topics):
+        for _ in range(rough_passes):
+            table = persist(stepped_pass(table, sample, _ROUGH_SWEEPS))
+        table, survivors = merge_topics(table, sample, size, n_pinned)
+        anchors, done = anchors[survivors], done + rough_passes
+
+    table, losses = _improve(table, sample, n_topics, passes - done - 1 if passes else None)
+    topics = compute(task(_finished_topics, whole_pass(table, sample), anchors, n_pinned))
+    perplexity = math.exp(min(losses)) if any(losses) else None
+    return Refined(topics, perplexity, done + len(losses) + 1)
+
+
+def _merge_sizes(n_found: int, n_topics: int) -> list[int]:
+    return sorted({int(size) for size in np.linspace(n_found, n_topics, _MERGE_ROUNDS + 1)} - {n_found}, reverse=True)
+
+
+def _improve(table: Delayed, sample: Sample, n_topics: int, passes: int | None) -> tuple[Delayed, list[float]]:
+    """The table after so many passes or else the best on held-out documents, and the loss after each pass."""
     losses: list[float] = []
     best = table
-    while done + 1 < passes if passes else not _settled(losses, sample, n_topics):
+    while not _settled(losses, sample, n_topics) if passes is None else len(losses) < passes:
         table = persist(stepped_pass(table, sample))
         loss, tokens = compute(held_out_loss(table, sample))
         losses.append(loss / tokens if tokens else 0.0)
-        done += 1
-        if passes or losses[-1] == min(losses):
+        if passes is not None or losses[-1] == min(losses):
             best = table
-    if _DEBUG:
-        print(np.exp(losses).round(1))
-
-    final, moments = compute(whole_pass(best, sample))
-    components = np.ascontiguousarray((final.cells[:, :n_topics] / final.sums).T)
-    perplexity = math.exp(losses[-1] if passes else min(losses)) if losses and losses[-1] else None
-    return Refined(Topics(components, final.alpha, moments, anchors), perplexity, done + 1)
+    return best, losses
 
 
 def _settled(losses: list[float], sample: Sample, n_topics: int) -> bool:
-    if len(losses) <= _PATIENCE:
+    judged = math.ceil(_JUDGED_UPDATES / sample.n_steps)
+    if len(losses) <= judged:
         return False
-    # A dear pass must earn more than a cheap one.
-    least = _LEAST_GAIN * np.clip(sample.lanes.n_entries * n_topics / 3e7, 1, 20)
-    gain = min(losses[:-_PATIENCE]) - min(losses[-_PATIENCE:])
-    return bool(gain < least * _PATIENCE or len(losses) >= _MOST_PASSES)
+    least = np.clip(_LEAST_GAINS[0] * sample.lanes.n_entries * n_topics / _CHEAP_PASS, *_LEAST_GAINS)
+    gain = (min(losses[:-judged]) - min(losses[-judged:])) / judged
+    return bool(gain < least or len(losses) >= _MOST_PASSES)
 
 
 def _word_counts(lane: csr_array) -> Floats:
@@ -90,16 +102,16 @@ def _starting_table(start: Topics, word_counts: Floats, trust: float, prior: flo
     return Table(padded(cells), cells.sum(axis=0), np.full(len(start), prior / len(start)))
 
 
-def _merged(table: Delayed, sample: Sample, n_topics: int, n_pinned: int) -> tuple[Delayed, Integers]:
-    table = persist(table)
-    owners = compute(task(_choose_merges, table, sample.lanes.map(usage, table)[:4], n_topics, n_pinned))
-    survivors = np.unique(owners)
-    return task(_merge_table, table, (owners[:, None] == survivors).astype(np.float32)), survivors
+def _finished_topics(last_pass: tuple[Table, Floats], anchors: Integers, n_pinned: int) -> Topics:
+    table, moments = last_pass
+    counts = np.ascontiguousarray(table.cells[:, : len(table)].T)
+    anchors = np.concatenate([anchors[:n_pinned], _true_anchors(counts, anchors)[n_pinned:]])
+    counts /= counts.sum(axis=1, keepdims=True)
+    return Topics(counts, table.alpha, moments, anchors)
 
 
-def _choose_merges(table: Table, usages: list[Floats], n_topics: int, n_pinned: int) -> Integers:
-    return cheapest_merges(table.cells[:, : len(table)], np.vstack(usages), n_topics, n_pinned)
-
-
-def _merge_table(table: Table, joins: Floats) -> Table:
-    return Table(padded(table.cells[:, : len(table)] @ joins), table.sums @ joins, table.alpha @ joins)
+def _true_anchors(counts: Floats, anchors: Integers) -> Integers:
+    """A topic that has moved away from its anchor, and holds under half its tokens, takes the word most its own."""
+    totals = counts.sum(axis=0)
+    drifted = (anchors >= 0) & (counts[np.arange(len(counts)), anchors] < totals[anchors] / 2)
+    return np.where(drifted, (counts / (totals + _ANCHOR_DOUBT)).argmax(axis=1), anchors)

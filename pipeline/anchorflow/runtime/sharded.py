@@ -46,3 +46,8 @@ class Documents(Protocol):
 
     def matrix(self, share: float = 1.0) -> ShardedMatrix:
         """The counts of about this share of the documents, chosen by a hash of their content."""
+
+
+def mean_entries(documents: Documents) -> float:
+    """The mean number of distinct words in a document."""
+    return float(documents.document_frequency.sum() / documents.n_documents)
