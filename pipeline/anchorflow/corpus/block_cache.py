@@ -19,7 +19,7 @@ from anchorflow.corpus.words import Words, arrow_nulls
 from anchorflow.runtime import storage
 
 # Raise this whenever the tokenizer's output or the files' layout changes.
-_FORMAT = 3
+_FORMAT = 4
 
 
 @dataclass(frozen=True, eq=False)

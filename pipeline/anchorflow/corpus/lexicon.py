@@ -80,7 +80,7 @@ class Lexicon:
         """The column of a word as a person would type it."""
         spelling = self.rules.spell([word.strip()])[0]
         forms = [spelling]
-        if not self.rules.is_verbatim and len(split := split_words(spelling)) == 1:
+        if not self.rules.is_verbatim and len(split := split_words(spelling)[0].to_list()) == 1:
             forms += split
         return next((int(column) for column in self.columns(Words.of(forms)) if column < len(self)), None)
 

@@ -4,36 +4,34 @@ These run once for each distinct chunk of a block, on all of them at once, one t
 """
 
 import html
+import re
 import unicodedata
+from functools import partial
 
+import numpy as np
 import regex
+
+from anchorflow.arrays import Integers
+from anchorflow.corpus.characters import EMOJI, HAN, UNSPACED, kinds_of
+from anchorflow.corpus.words import Words
+from anchorflow.kernels.word_grammar import PADDING, find_words
 
 LONGEST_WORD = 100
 
-_HAN = "\u3005\u3007\u3400-\u4dbf\u4e00-\u9fff\uf900-\ufaff\U00020000-\U000323af"
-_KANA = "\u3041-\u309a\u309d-\u309f\u30a1-\u30fa\u30fc-\u30ff"
-_THAI_LAO_MYANMAR_KHMER = "\u0e01-\u0eff\u1000-\u109f\u1780-\u17ff"
-_UNSPACED = _HAN + _KANA + _THAI_LAO_MYANMAR_KHMER
-_PICTURE = r"[[\p{Emoji_Presentation}\u2600-\u27bf\U0001f300-\U0001faff]&&\p{Extended_Pictographic}]"
-_EMOJI = rf"\p{{Regional_Indicator}}{{2}}|{_PICTURE}(?:\u200d{_PICTURE})*"
-_REST = r"[\p{L}\p{M}\p{Nd}\u200c\u200d]"
-
-_ENTITY = regex.compile(r"&(?:amp;){0,3}(#?\w{1,31};)", regex.ASCII)
+_ENTITY = re.compile(r"&(?:amp;){0,3}(#?\w{1,31};)", re.ASCII)
 # Ligatures, Arabic presentation forms, full- and half-width forms, and mathematical letters.
-_PRESENTATION_FORMS = regex.compile("[\ufb00-\ufdff\ufe70-\uffef\U0001d400-\U0001d7ff]+")
+_PRESENTATION_FORMS = re.compile("[\ufb00-\ufdff\ufe70-\uffef\U0001d400-\U0001d7ff]+")
 # Soft hyphens, the Arabic stretching stroke, direction marks, variation selectors and skin tones.
-_INVISIBLE = regex.compile(
-    "[\u00ad\u0640\u200e\u200f\u202a-\u202e\u2060-\u2069\ufe00-\ufe0f\ufeff\U0001f3fb-\U0001f3ff]"
-)
+_INVISIBLE = re.compile("[\u00ad\u0640\u200e\u200f\u202a-\u202e\u2060-\u2069\ufe00-\ufe0f\ufeff\U0001f3fb-\U0001f3ff]")
 _SAME_AS = {"’": "'", "ʼ": "'", "\u2010": "-", "\u2011": "-", "i\u0307": "i"}
 
 _DOMAINS = r"(?:[a-z0-9-]{1,63}+\.){1,5}"
 _ADDRESS = regex.compile(
     rf"""
     (?<![a-z0-9]) (?: [a-z]{{2,12}}:// | www\. | mailto: | {_DOMAINS} [a-z]{{2,6}}/ (?<!\.(?:js|net)/) )
-        [^\s\u3000-\u303f{_UNSPACED}]*
+        [^\s\u3000-\u303f{UNSPACED}]*
     | (?<![a-z0-9]) {_DOMAINS} (?:com|org|edu|gov|co\.uk) (?![\w@])
-    | (?: (?<![a-z0-9]) [[\w.+%-]--[{_UNSPACED}]]{{1,64}}+ )? @ [[\w.-]--[{_UNSPACED}]]+
+    | (?: (?<![a-z0-9]) [[\w.+%-]--[{UNSPACED}]]{{1,64}}+ )? @ [[\w.-]--[{UNSPACED}]]+
     | </?[a-z0-9]{{1,12}}/?>
     """,
     regex.VERBOSE | regex.V1,
@@ -51,22 +49,12 @@ _ENDING = regex.compile(
     """,
     regex.VERBOSE,
 )
-_UNSPACED_RUN = regex.compile(f"([{_UNSPACED}]+)")
-_TOKEN = regex.compile(
-    rf"""
-    \n
-    | (?: (?<!\w)\#(?=\p{{L}}) )? [\p{{L}}\p{{Nd}}] {_REST}*+
-        (?: (?: _++ | '(?=\p{{L}}) | -(?<=\p{{L}}-)(?=\p{{Nd}}) ) {_REST}++ )*+
-        (?: \+\+(?![\p{{L}}+]) | \#(?<=\b[a-z]\#)(?!\p{{L}}) )?
-    | {_EMOJI}
-    """,
-    regex.VERBOSE | regex.V1,
-)
-_WORTH_ALONE = regex.compile(rf"[{_HAN}\p{{Hangul}}]|{_EMOJI}", regex.V1)
-_HAN_CHARACTER = regex.compile(f"[{_HAN}]")
+_UNSPACED_RUN = re.compile(f"([{UNSPACED}]+)")
+_WORTH_ALONE = regex.compile(rf"[{HAN}\p{{Hangul}}]$|{EMOJI}", regex.V1)
+_HAN_CHARACTER = regex.compile(f"[{HAN}]")
 _LETTER = regex.compile(r"\p{L}")
 # Devanagari's nukta, joiners, and the vowel marks of Hebrew and Arabic: writers may leave all of them out.
-_OPTIONAL_MARKS = regex.compile("[\u093c\u200c\u200d\u0591-\u05c7\u064b-\u065f\u0670]")
+_OPTIONAL_MARKS = re.compile("[\u093c\u200c\u200d\u0591-\u05c7\u064b-\u065f\u0670]")
 _VARIANT_LETTERS = {"ı": "i", "أ": "ا", "إ": "ا", "آ": "ا", "ی": "ي", "ک": "ك", "\u0901": "\u0902"}
 
 
@@ -76,7 +64,7 @@ def _replace(text: str, replacements: dict[str, str]) -> str:
     return text
 
 
-def _unescape(entity: regex.Match[str]) -> str:
+def _unescape(entity: re.Match[str]) -> str:
     return html.unescape(f"&{entity[1]}").replace("\n", " ")
 
 
@@ -86,7 +74,9 @@ def normalize(text: str) -> str:
     if text.isascii():
         return text.lower()
     text = _PRESENTATION_FORMS.sub(lambda forms: unicodedata.normalize("NFKC", forms[0]), text)
-    return unicodedata.normalize("NFC", _replace(_INVISIBLE.sub("", text).lower(), _SAME_AS))
+    lines = _replace(_INVISIBLE.sub("", text).lower(), _SAME_AS).split("\n")
+    # Line by line, since nearly all pass NFC's quick check, and one that fails sends its whole string the slow way.
+    return "\n".join(map(partial(unicodedata.normalize, "NFC"), lines))
 
 
 def remove_addresses(text: str) -> str:
@@ -94,14 +84,21 @@ def remove_addresses(text: str) -> str:
     return _ADDRESS.sub(" ", text)
 
 
-def split_words(lines: str) -> list[str]:
-    """The words and numbers of normalized text, with each line break as an item of its own."""
-    return _TOKEN.findall(_space_out(_ENDING.sub("", _ELISION.sub(" ", lines))))
+def split_words(lines: str) -> tuple[Words, Integers]:
+    """The words and numbers of normalized text, and the line of each."""
+    padding = " " * PADDING
+    text = padding + _space_out(_ENDING.sub("", _ELISION.sub(" ", lines))) + padding
+    codes = np.frombuffer(text.encode("utf-32-le", "replace"), np.uint32)
+    starts, ends, line_of = np.empty((3, len(codes)), np.int64)
+    count = find_words(codes, kinds_of(codes), starts, ends, line_of)
+    data = np.frombuffer(text.encode(errors="replace"), np.uint8)
+    first_bytes = np.flatnonzero(data & 0xC0 != 0x80)
+    return Words.from_spans(data, first_bytes[starts[:count]], first_bytes[ends[:count]]), line_of[:count]
 
 
 def _space_out(text: str) -> str:
     """Put spaces between the words of scripts that are written without, by ICU's dictionaries."""
-    parts = _UNSPACED_RUN.split(text)
+    parts = [text] if text.isascii() else _UNSPACED_RUN.split(text)
     if len(parts) == 1:
         return text
     from icu4py.breakers import WordBreaker
@@ -115,7 +112,7 @@ def is_word(token: str) -> bool:
     """Whether a token can say something about a topic: numbers, lone letters and the mark of a retweet cannot."""
     if 1 < len(token) <= LONGEST_WORD and (token.isalpha() or _LETTER.search(token)):
         return token != "rt"
-    return _WORTH_ALONE.fullmatch(token) is not None
+    return _WORTH_ALONE.match(token) is not None
 
 
 def is_han_character(token: str) -> bool:

@@ -33,7 +33,7 @@ _KINDS = {
     **dict.fromkeys(digits, 0),
     **dict.fromkeys(",-", _IN_NUMBERS),
     **dict.fromkeys(".:/", _IN_NUMBERS | _IN_ADDRESSES),
-    **dict.fromkeys("@&<", _OTHER | _IN_ADDRESSES),
+    **dict.fromkeys("@&<", _LETTER | _OTHER | _IN_ADDRESSES),
 }
 _KIND_OF_BYTE = bytes(_KINDS.get(chr(byte), _OTHER) for byte in range(256))
 
@@ -143,7 +143,7 @@ def _listed_spellings(options: TextOptions) -> frozenset[str]:
     """The words of a given vocabulary that the rules would cut up or drop."""
     listed = () if options.vocabulary is None else read_words(options.vocabulary)
     lines = normalize("\n".join(word for word in listed if not (word.isascii() and word.isalnum())))
-    return frozenset(lines.splitlines()).difference(split_words(remove_addresses(lines)))
+    return frozenset(lines.splitlines()).difference(split_words(remove_addresses(lines))[0].to_list())
 
 
 def _spell_out(chunks: Words, ids: Sequence[Integers], lengths: Sequence[Integers], listed: frozenset[str]) -> Tokens:
@@ -172,18 +172,14 @@ def _spell(chunks: Words, listed: frozenset[str]) -> Iterator[tuple[Integers, Wo
     is_plain = (kinds == _LETTER) | (kinds & (_LETTER | _OTHER) == 0)
     plain = chunks.take(is_plain)
     yield np.flatnonzero(is_plain), Words(np.frombuffer(plain.data.tobytes().lower(), np.uint8), plain.offsets)
+    is_suspect = (kinds & _IN_ADDRESSES > 0) & (kinds & _LETTER > 0)
     for may_be_address in (False, True):
-        owners = np.flatnonzero(~is_plain & ((kinds & _IN_ADDRESSES > 0) == may_be_address))
+        owners = np.flatnonzero(~is_plain & (is_suspect == may_be_address))
         lines = normalize(chunks.take(owners).to_lines())
         if listed:
             each = lines.split("\n")[:-1]
             is_listed = np.fromiter(map(listed.__contains__, each), bool, len(each))
             yield owners[is_listed], Words.of(line for line in each if line in listed)
             owners, lines = owners[~is_listed], "".join(line + "\n" for line in each if line not in listed)
-        yield _by_line(owners, split_words(remove_addresses(lines) if may_be_address else lines))
-
-
-def _by_line(owners: Integers, items: list[str]) -> tuple[Integers, Words]:
-    words = Words.of(items)
-    is_break = words.data[words.offsets[:-1]] == ord("\n")
-    return owners[np.cumsum(is_break)[~is_break]], words.take(~is_break)
+        words, line_of = split_words(remove_addresses(lines) if may_be_address else lines)
+        yield owners[line_of], words

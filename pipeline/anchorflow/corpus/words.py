@@ -1,6 +1,6 @@
 """Lists of words held as arrays, and the table that numbers them, with no Python object for a word."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -64,9 +64,11 @@ class Words:
         return cls(data[offsets[0] : offsets[-1]], offsets - offsets[0])
 
     @classmethod
-    def concatenate(cls, parts: Sequence["Words"]) -> "Words":
-        lengths = np.concatenate([part.lengths for part in parts])
-        return cls(np.concatenate([part.data for part in parts]), offsets_of(lengths))
+    def from_spans(cls, data: Integers, starts: Integers, ends: Integers) -> "Words":
+        offsets = offsets_of(ends - starts)
+        copied = np.empty(offsets[-1], np.uint8)
+        copy_spans(frozen(data), frozen(starts), frozen(ends), copied)
+        return cls(copied, offsets)
 
     def __len__(self) -> int:
         return len(self.offsets) - 1
@@ -81,11 +83,7 @@ class Words:
 
     def take(self, chosen: Array) -> "Words":
         """The words at these indices, or under this mask."""
-        starts, ends = self.offsets[:-1][chosen], self.offsets[1:][chosen]
-        offsets = offsets_of(ends - starts)
-        data = np.empty(offsets[-1], np.uint8)
-        copy_spans(frozen(self.data), frozen(starts), frozen(ends), data)
-        return Words(data, offsets)
+        return self.from_spans(self.data, self.offsets[:-1][chosen], self.offsets[1:][chosen])
 
     def to_list(self) -> list[str]:
         strings: list[str] = pa.LargeStringArray.from_buffers(
