@@ -105,10 +105,16 @@ def test_a_refused_job_leaves_the_earlier_export_whole(command, flags, message, 
     assert result.exit_code == 2
     assert message in result.stderr
     assert np.array_equal(dense(command[-1]), before)
+    assert len(list(command[-1].glob("[!.]*"))) == 3
 
 
-def test_a_failed_job_can_be_run_again(command):
-    assert invoke(*command, "--text-column", "body").exit_code == 2
+def test_a_job_that_failed_while_writing_can_be_run_again(command, monkeypatch):
+    def refuse(*arguments):
+        raise InputError("The disk is full.")
+
+    with monkeypatch.context() as patch:
+        patch.setattr("anchorflow.jobs.moments.write_entries", refuse)
+        assert invoke(*command).exit_code == 2
     with pytest.raises(InputError, match="not a finished export"):
         open_moments(command[-1])
     summary_of(*command)

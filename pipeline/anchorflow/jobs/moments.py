@@ -12,7 +12,7 @@ from anchorflow.corpus.text_options import TextOptions
 from anchorflow.errors import InputError
 from anchorflow.jobs.moments_settings import MomentsSettings
 from anchorflow.jobs.summary import Summary, counted
-from anchorflow.jobs.workspace import check_apart, skipped_notes
+from anchorflow.jobs.workspace import check_places, skipped_notes
 from anchorflow.moments.cooccurrence import Counting, count_cooccurrence
 from anchorflow.moments.pmi import Chances
 from anchorflow.moments.triplets import (
@@ -30,13 +30,13 @@ from anchorflow.runtime.cluster import open_cluster
 from anchorflow.runtime.lock import exclusive
 from anchorflow.runtime.progress import stage
 
-# Holds the tokenized corpus while the job runs. After a failure it marks the folder as an unfinished export.
+# Holds the tokenized corpus while the job runs. It stays beside a half-written export, to mark it as ours.
 _SCRATCH = "_unfinished_moments"
 
 
 def run(settings: MomentsSettings) -> Summary:
     out, reading = storage.absolute(settings.out), settings.only(ReadOptions)
-    check_apart(settings.corpus, out)
+    check_places(settings.corpus, out)
     _check_folder(out, settings.overwrite)
     with _working_in(out, settings) as scratch:
         layout = plan_pieces(settings.corpus, reading, storage.join(scratch, "staged"))
@@ -84,8 +84,6 @@ def _export(corpus: CountedCorpus, settings: MomentsSettings, out: str) -> Expor
 
 def _check_folder(out: str, overwrite: bool) -> None:
     shown = storage.redact(out)
-    if (local := storage.local_path(out)) and local.is_file():
-        raise InputError(f"{shown} is a file, and moments writes a folder. Choose another --out.")
     names = set(storage.list_names(out))
     ours = {MANIFEST, VOCABULARY, ENTRIES, _SCRATCH} if names & {MANIFEST, _SCRATCH} else set()
     if foreign := sorted(names - ours):
@@ -98,8 +96,12 @@ def _check_folder(out: str, overwrite: bool) -> None:
 def _working_in(out: str, settings: MomentsSettings) -> Iterator[str]:
     scratch = storage.join(out, _SCRATCH)
     with exclusive(out):
-        with open_cluster(settings):
-            storage.check_workers_reach(out)
-            storage.write_bytes(storage.join(scratch, "started"), b"")
-            yield scratch
-        storage.remove([scratch])
+        try:
+            with open_cluster(settings):
+                storage.check_workers_reach(out)
+                storage.write_bytes(storage.join(scratch, "started"), b"")
+                yield scratch
+        finally:
+            names = storage.list_names(out)
+            if MANIFEST in names or names == [_SCRATCH]:
+                storage.remove([scratch])

@@ -32,8 +32,8 @@ def open_moments(folder: str | PathLike[str], value: str | None = None) -> Expor
         raise InputError(f"{storage.redact(url)} has no value {value!r}. Choose from: {', '.join(manifest.values)}.")
     others = (manifest.n_words,) * (manifest.order - 1)
     meta = sparse.COO(np.zeros((0,) * manifest.order, np.int64 if value == "count" else np.float64))
-    chunks = ([part.stop - part.start for part in manifest.parts], *([size] for size in others))
-    array = da.map_blocks(_ChunkReader(url, manifest, value), chunks=tuple(map(tuple, chunks)), meta=meta)
+    chunks = (tuple(part.stop - part.start for part in manifest.parts), *others)
+    array = da.map_blocks(_ChunkReader(url, manifest, value), chunks=chunks, meta=meta, token="moments")
     return ExportedMoments(array, _read_table(storage.join(url, VOCABULARY), ["word"])["word"].to_pylist())
 
 
