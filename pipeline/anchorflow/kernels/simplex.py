@@ -11,21 +11,20 @@ _MOST_SWEEPS = 200
 _TOLERANCE = 1e-4
 
 
-def furthest_rows(points: Floats, count: int, basis: Floats) -> tuple[Integers, Floats]:
-    """Pick `count` rows, each the furthest from the span of the orthonormal `basis` and of the rows before it.
+def furthest_rows(points: Floats, count: int) -> tuple[Integers, Floats]:
+    """Pick `count` rows, each the furthest from the span of those before it.
 
     Returns the rows, and the unit direction that each added to the span.
     """
-    distances = np.square(points).sum(axis=1) - np.square(points @ basis.T).sum(axis=1)
-    span = np.vstack([basis, np.zeros((count, points.shape[1]))])
-    rows = np.zeros(count, np.int64)
+    distances = np.square(points).sum(axis=1)
+    rows, directions = np.zeros(count, np.int64), np.zeros((count, points.shape[1]))
     for step in range(count):
         rows[step] = distances.argmax()
-        direction = points[rows[step]] - (span @ points[rows[step]]) @ span
-        span[len(basis) + step] = direction / max(np.linalg.norm(direction), 1e-300)
-        distances -= np.square(points @ span[len(basis) + step])
+        residual = points[rows[step]] - (directions @ points[rows[step]]) @ directions
+        directions[step] = residual / max(np.linalg.norm(residual), 1e-300)
+        distances -= np.square(points @ directions[step])
         distances[rows[step]] = -np.inf
-    return rows, span[len(basis) :]
+    return rows, directions
 
 
 def challengers(points: Floats, directions: Floats) -> Integers:

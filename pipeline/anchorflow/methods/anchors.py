@@ -68,7 +68,7 @@ def anchor_topics(moments: Moments, documents: Documents, n_topics: int, options
     if options.anchor_search == "lp":
         anchors = _test_anchors(contenders, n_topics)
     else:
-        anchors = _select_anchors(contenders, n_topics, moments.row_sums**_FAVOUR if leaning else None)
+        anchors = select_anchors(contenders, n_topics, moments.row_sums**_FAVOUR if leaning else None)
     corners = shared(anchors.points)
     mixes = [task(recover_rows, chunk, corners) for chunk in chunks]
     topics: Topics = compute(task(_assemble, mixes, row_sums, shared(anchors)))
@@ -107,11 +107,11 @@ def propose_anchors(chunk: Rows, count: int, directions: Floats | None) -> Rows:
     if not len(chunk.words):
         return chunk
     if directions is None:
-        return chunk.take(furthest_rows(chunk.points, min(count, len(chunk.words)), chunk.points[:0])[0])
+        return chunk.take(furthest_rows(chunk.points, min(count, len(chunk.words)))[0])
     return chunk.take(challengers(chunk.points, directions))
 
 
-def _select_anchors(chunks: list[Delayed], count: int, favour: Floats | None) -> Rows:
+def select_anchors(chunks: list[Delayed], count: int, favour: Floats | None) -> Rows:
     """Search a pool of proposals until no chunk can add to it. `favour` stretches each word's point.
 
     That gives the anchors of a search over all rows in a few rounds, where a round for each anchor would be slow.
@@ -120,7 +120,7 @@ def _select_anchors(chunks: list[Delayed], count: int, favour: Floats | None) ->
     chunks = persist([task(_stretched, chunk, stretch) for chunk in chunks])
     pool = _joined(compute([task(propose_anchors, chunk, count, None) for chunk in chunks]))
     while True:
-        places, directions = furthest_rows(pool.points, count, pool.points[:0])
+        places, directions = furthest_rows(pool.points, count)
         found = shared(directions)
         wider = _joined([pool, *compute([task(propose_anchors, chunk, count, found) for chunk in chunks])])
         if len(wider.words) == len(pool.words):

@@ -48,7 +48,7 @@ def _mix_anchors(spectrum: Spectrum, column_sums: Floats, rank: int, seed: int) 
     used = np.flatnonzero(column_sums)
     candidates = used[np.argsort(-np.square(points[used]).sum(axis=1), kind="stable")[: _CANDIDATES_PER_ANCHOR * rank]]
     normalized = points[candidates] / column_sums[candidates, None]
-    anchors = candidates[furthest_rows(normalized, min(rank, len(candidates)), points[:0])[0]]
+    anchors = candidates[furthest_rows(normalized, min(rank, len(candidates)))[0]]
     mixes = nonnegative_mixes(points, points[anchors])
     mixes[anchors] = np.eye(len(anchors))
     beyond_anchors = np.random.default_rng(seed).random((len(points), rank - len(anchors)))

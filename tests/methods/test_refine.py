@@ -1,0 +1,116 @@
+import numpy as np
+import pytest
+from scipy.sparse import csr_array, vstack
+from sklearn.decomposition import LatentDirichletAllocation
+
+from anchorflow.errors import InputError
+from anchorflow.methods import sample
+from anchorflow.methods.inference import completion_loss
+from anchorflow.methods.learn import learn_topics, relearn_topics
+from anchorflow.methods.merging import cheapest_merges
+from anchorflow.methods.options import MethodOptions
+from anchorflow.methods.sample import MatrixDocuments, draw_sample
+from anchorflow.methods.topics import Topics
+from anchorflow.runtime.tasks import compute
+from anchorflow.synthetic import plant
+from tests.support.corpora import match_topics
+from tests.support.moments import in_blocks
+
+MODEL = plant(400, 8, anchors=0)
+COUNTS, MIXES = MODEL.counts(3000, 60)
+
+
+def learn(counts, n_topics=8, n_blocks=3, **options):
+    return learn_topics(MatrixDocuments(in_blocks(counts, n_blocks)), n_topics, MethodOptions(**options))
+
+
+def perplexity(topics):
+    loss, tokens = completion_loss(topics, MODEL.counts(2000, 60, seed=1)[0])
+    return np.exp(loss / tokens)
+
+
+@pytest.mark.parametrize("method", ["anchors", "tensor", "jennrich"])
+def test_refinement_recovers_topics_that_have_no_anchors_and_stops_by_itself(method):
+    learned = learn(COUNTS, method=method)
+    order, cosines = match_topics(learned.topics.components, MODEL.components)
+    assert cosines.min() > 0.99
+    np.testing.assert_allclose(learned.topics.shares[order], MIXES.mean(axis=0), atol=0.02)
+    assert 2 < learned.passes < 60
+
+
+def test_refinement_beats_the_pure_estimate_and_matches_scikit_learn():
+    refined = learn(COUNTS[:1000]).topics
+    peer = LatentDirichletAllocation(8, random_state=0).fit(COUNTS[:1000]).components_
+    assert perplexity(refined) < perplexity(learn(COUNTS[:1000], refine=0).topics)
+    assert perplexity(refined) < 1.01 * perplexity(Topics(peer, refined.alpha, refined.moments, refined.anchors))
+
+
+@pytest.mark.parametrize("passes", [1, 2, 5, 20])
+def test_the_passes_asked_for_are_run(passes):
+    learned = learn(COUNTS[:500], refine=passes)
+    assert (learned.passes, len(learned.topics)) == (passes, 8)
+
+
+def test_row_order_and_sharding_move_the_result_by_rounding_only():
+    by_subject = COUNTS[np.argsort(MIXES.argmax(axis=1))]
+    resharded = learn(by_subject, n_blocks=70).topics.components
+    np.testing.assert_allclose(resharded, learn(COUNTS).topics.components, atol=1e-6)
+
+
+def test_each_anchor_belongs_to_its_topic():
+    model = plant(400, 8)
+    topics = learn(model.counts(3000, 60)[0]).topics
+    at_anchors = (topics.components * topics.shares[:, None])[:, topics.anchors]
+    assert (at_anchors.diagonal() / at_anchors.sum(axis=0)).min() > 0.5
+
+
+def test_relearning_keeps_the_order_and_takes_in_unseen_words():
+    start = learn(COUNTS).topics
+    word = MODEL.components[0].argmax()
+    start.components[:, word] = 0
+    topics = relearn_topics(MatrixDocuments(in_blocks(COUNTS)), start, MethodOptions()).topics
+    order, cosines = match_topics(topics.components, MODEL.components)
+    assert cosines.min() > 0.99
+    assert order.tolist() == match_topics(start.components, MODEL.components)[0].tolist()
+
+
+def test_the_sample_is_capped_and_its_steps_are_fair(monkeypatch):
+    monkeypatch.setattr(sample, "_CAP_RANGE", (40_000, 40_000))
+    by_subject = COUNTS[np.argsort(MIXES.argmax(axis=1))]
+    lanes = compute(draw_sample(MatrixDocuments(in_blocks(by_subject)), 8).lanes.blocks)
+    assert vstack(lanes).nnz == pytest.approx(40_000, rel=0.1)
+    likeness = [np.corrcoef(rows[:200].sum(axis=0), COUNTS.sum(axis=0))[0, 1] for rows in (by_subject, *lanes)]
+    assert likeness[0] < 0.8 < 0.95 < min(likeness[1:])
+
+
+@pytest.mark.parametrize("method", ["anchors", "tensor", "jennrich", "nmf"])
+@pytest.mark.parametrize("refine", [None, 0])
+@pytest.mark.parametrize(
+    ("rows", "n_topics"),
+    [
+        ([[1, 2, 1]], 1),
+        ([[2, 1, 0, 0], [0, 0, 1, 2], [0, 0, 0, 0]], 2),
+        ([[1, 1, 1, 0]] * 50, 3),
+        ([[9e6, 1, 1], [1, 1, 1]], 2),
+    ],
+)
+def test_degenerate_corpora_give_finite_topics(method, refine, rows, n_topics):
+    topics = learn(csr_array(np.array(rows, np.float32)), n_topics, 1, method=method, refine=refine).topics
+    np.testing.assert_allclose(topics.components.sum(axis=1), np.ones(n_topics), rtol=1e-5)
+    assert topics.moments.sum() == pytest.approx(1)
+    assert (topics.alpha > 0).all()
+
+
+def test_more_topics_than_the_data_supports_is_an_error():
+    with pytest.raises(InputError, match="8 topics need at least as many documents, and there are 5"):
+        learn(COUNTS[:5])
+    with pytest.raises(InputError, match="words that occur with others, and there are 4"):
+        learn(COUNTS[:, :4])
+
+
+def test_the_halves_of_a_split_topic_are_merged_unless_both_are_pinned():
+    words = (MODEL.components * 1000).T[:, [0, 0, 1, 2]] * [0.3, 0.7, 1, 1]
+    usage = MIXES[:, [0, 0, 1, 2]] * [0.3, 0.7, 1, 1]
+    assert cheapest_merges(words, usage, 3, n_pinned=0).tolist() == [1, 1, 2, 3]
+    assert cheapest_merges(words, usage, 3, n_pinned=1).tolist() == [0, 0, 2, 3]
+    assert cheapest_merges(words, usage, 2, n_pinned=2)[:2].tolist() == [0, 1]
