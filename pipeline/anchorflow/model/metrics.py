@@ -42,14 +42,26 @@ def npmi(pairs: Integers) -> Floats:
 
     Where some pairs were counted in fewer documents than others, they weigh less.
     """
-    first, second = np.triu_indices(pairs.shape[2], 1)
-    both, with_first, counted = pairs[:, :, first, second].astype(float)
-    with_second = pairs[1][:, second, first]
+    both, by_chance, counted = _each_pair(pairs)
     with np.errstate(divide="ignore", invalid="ignore"):
-        scores = np.log(both * counted / (with_first * with_second)) / np.log(counted / both)
+        scores = np.log(both / by_chance) / np.log(counted / both)
     scores = np.select([both == 0, both == counted], [-1.0, 1.0], scores)
     coherence: Floats = (scores * counted).sum(axis=1) / np.maximum(counted.sum(axis=1), 1)
     return coherence
+
+
+def pair_lift(pairs: Integers) -> Floats:
+    """For each topic, how many times more often its words meet than they would by chance."""
+    both, by_chance, _ = _each_pair(pairs)
+    lift: Floats = both.sum(axis=1) / np.maximum(by_chance.sum(axis=1), 1e-30)
+    return lift
+
+
+def _each_pair(pairs: Integers) -> tuple[Floats, Floats, Floats]:
+    """Topics x distinct pairs: the documents with both words, those expected by chance, and those counted."""
+    first, second = np.triu_indices(pairs.shape[2], 1)
+    both, with_first, counted = pairs[:, :, first, second].astype(float)
+    return both, with_first * pairs[1][:, second, first] / np.maximum(counted, 1), counted
 
 
 def diversity(words: Integers) -> float:

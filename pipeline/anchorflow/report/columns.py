@@ -78,8 +78,6 @@ def _column(piece: Piece, reading: ReadOptions, name: str, flag: str) -> Iterato
     """Yield a column, and say where it came from in any error about its values."""
     batches = read_piece(piece, reading, extra=[name], text=False)
     values = pa.concat_arrays([batch.column(name) for batch in batches] or [pa.nulls(0)])
-    if pa.types.is_dictionary(values.type):
-        values = values.dictionary_decode()
     place = f"{flag} {name!r} in {piece.origin}"
     try:
         yield values

@@ -7,7 +7,7 @@ import numpy as np
 
 from anchorflow.arrays import Array, Floats, Integers
 from anchorflow.methods.topics import Topics
-from anchorflow.model.metrics import TOP_WORDS, diversity, npmi
+from anchorflow.model.metrics import TOP_WORDS, diversity, npmi, pair_lift
 from anchorflow.model.model import Model
 from anchorflow.model.periods import fitting_unit, period_label, period_starts
 from anchorflow.model.prevalence import WeightSums, prevalence
@@ -80,7 +80,13 @@ def _signs(model: Model, digest: Digest, top_words: Integers, frequencies: Float
     rows = np.vstack([model.components[:, top_words], frequencies[top_words]])
     cosines = layout.cosines((rows @ rows.T).astype(np.float64))
     return Signs(
-        digest.topic_ids, cosines[:-1, :-1], cosines[-1, :-1], npmi(digest.pairs), digest.leading, digest.offered
+        ids=digest.topic_ids,
+        word_cosines=cosines[:-1, :-1],
+        corpus_cosines=cosines[-1, :-1],
+        coherence=npmi(digest.pairs),
+        pair_lift=pair_lift(digest.pairs),
+        leading=digest.leading,
+        offered=digest.offered,
     )
 
 

@@ -8,7 +8,7 @@ import numpy as np
 from anchorflow.arrays import Integers
 from anchorflow.corpus.options import ReadOptions
 from anchorflow.corpus.pieces import Piece
-from anchorflow.corpus.reading import read_piece
+from anchorflow.corpus.reading import pick_rows
 from anchorflow.report.digest import Digest
 from anchorflow.report.shortlist import EXAMPLES_SHOWN, worth_fetching
 from anchorflow.runtime.tasks import compute, shared, task
@@ -62,17 +62,9 @@ def _best_distinct(offers: list[tuple[float, Example]]) -> list[Example]:
 def _read_openings(piece: Piece, reading: ReadOptions, rows: Integers) -> dict[int, tuple[str, str]]:
     """The id and the excerpt of each of these rows."""
     openings = {}
-    start = 0
-    for batch in read_piece(piece, reading):
-        ids, texts = batch.column("id"), batch.column("text")
-        for row in rows[(rows >= start) & (rows < start + len(batch))].tolist():
-            text = texts[row - start].as_py()
-            if isinstance(text, list):
-                text = (", " if reading.items else " ").join(filter(None, text))
-            openings[row] = clipped(str(ids[row - start].as_py()), _ID_LENGTH), clipped(text, EXCERPT_LENGTH)
-        start += len(batch)
-        if len(openings) == len(rows):
-            break
+    for row, document, text in pick_rows(piece, reading, rows.tolist()):
+        line = text if isinstance(text, str) else (", " if reading.items else " ").join(filter(None, text))
+        openings[row] = clipped(str(document), _ID_LENGTH), clipped(line, EXCERPT_LENGTH)
     return openings
 
 
