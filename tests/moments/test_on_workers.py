@@ -15,7 +15,7 @@ from tests.support.moments import in_blocks
 def solve():
     moments = plan_moments(in_blocks(plant(80, 8).counts(2000, 12)[0]), "counts", "stored", 3, 8)
     topics = [method(moments, 8, MethodOptions()).components for method in (tensor_topics, jennrich_topics)]
-    return [*topics, lp_anchor_rows(topics[0].T, 8)]
+    return [*topics, lp_anchor_rows(np.random.default_rng(0).dirichlet(np.ones(8), 200), 8)]
 
 
 def test_both_workers_share_the_work_and_give_the_bits_of_one_thread():

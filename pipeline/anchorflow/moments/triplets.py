@@ -88,7 +88,7 @@ def write_entries(stored: Cooccurrence, columns: Columns, folder: str) -> list[P
 
 def write_table(url: str, columns: Mapping[str, object]) -> None:
     sink = pa.BufferOutputStream()
-    pq.write_table(pa.table(dict(columns)), sink, compression="zstd", use_dictionary=False)
+    pq.write_table(pa.table(dict(columns)), sink, compression="zstd", use_dictionary=[*INDEX_COLUMNS, "count"])
     storage.write_bytes(url, sink.getvalue())
 
 
