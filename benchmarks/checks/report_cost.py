@@ -11,10 +11,10 @@ from contextlib import contextmanager
 
 import anchorflow
 from anchorflow.corpus.options import ReadOptions
-from anchorflow.corpus.pieces import Piece
 from anchorflow.corpus.tokens import tokenize_piece
 from anchorflow.jobs.publishing import provenance
 from anchorflow.jobs.settings import restored
+from anchorflow.jobs.workspace import read_by
 from anchorflow.model.model import infer
 from anchorflow.report.digest import digest_block, digest_context, merge_digests
 from anchorflow.report.examples import fetch_examples
@@ -40,7 +40,7 @@ def measure(run):
         restored(ReadOptions, model.record.settings),
         restored(ReportOptions, model.record.report_settings),
     )
-    pieces = [Piece.model_validate(part.piece) for part in model.run.parts(model.record.folder)]
+    pieces = read_by(model)
     with timed("context"):
         context = digest_context(model, reading, options)
     digests = []

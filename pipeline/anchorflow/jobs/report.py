@@ -9,6 +9,7 @@ from anchorflow.jobs.report_settings import ReportSettings
 from anchorflow.jobs.scoring import Scorer
 from anchorflow.jobs.settings import restored
 from anchorflow.jobs.summary import Summary
+from anchorflow.jobs.workspace import read_by
 from anchorflow.model.model import Model, load
 from anchorflow.model.run import TOKENS
 from anchorflow.report.columns import check_columns
@@ -67,17 +68,13 @@ def _changed(saved: ReportOptions, settings: ReportSettings) -> ReportOptions:
     return saved.model_copy(update=given)
 
 
-def _pieces(model: Model) -> list[Piece]:
-    return [Piece.model_validate(part.piece) for part in model.run.parts(model.record.folder)]
-
-
 def _examples(model: Model, digest: Digest) -> list[Example]:
     with stage("Fetching excerpts"):
-        return fetch_examples(digest, _pieces(model), restored(ReadOptions, model.record.settings))
+        return fetch_examples(digest, read_by(model), restored(ReadOptions, model.record.settings))
 
 
 def _digest_again(model: Model, options: ReportOptions) -> Digest:
-    pieces, reading = _pieces(model), restored(ReadOptions, model.record.settings)
+    pieces, reading = read_by(model), restored(ReadOptions, model.record.settings)
     context = shared(digest_context(model, reading, check_columns(pieces, reading, options)))
     scorer = shared(Scorer.of(model, model.lexicon, min_weight=1))
     cache = BlockCache.at(model.run.path(TOKENS), model.lexicon.options)
