@@ -8,6 +8,7 @@ import anchorflow
 from anchorflow.cli import flags
 from anchorflow.jobs.catalog import JOBS
 from anchorflow.jobs.runner import settings_for
+from anchorflow.runtime.lock import exclusive
 from tests.support.cli import invoke, summary_of
 from tests.support.runs import fit_daily
 
@@ -59,6 +60,7 @@ def test_flags_and_keywords_give_the_same_settings():
         (["fit", "corpus", "--out", "run", "--topics", "0"], "greater than or equal to 1; or should be 'auto'"),
         (["fit", "corpus", "--out", "run", "--method", "lda"], "'anchors'"),
         (["fit", "corpus", "--out", "run", "--workers", "2", "--cluster", "c.yaml"], "not both"),
+        (["fit", "", "--out", "run"], "is empty"),
         (["topics", "nowhere"], "There is no run in"),
         (["update", "nowhere"], "There is no run in"),
         (["topics", "nosuchstore://me:secret@host/run"], "nosuchstore://host/run"),
@@ -73,9 +75,9 @@ def test_bad_usage_exits_with_2_and_leaves_nothing(tmp_path, monkeypatch, argume
     assert not list(tmp_path.iterdir())
 
 
-def test_a_failure_of_the_surroundings_exits_with_1(fitted, tmp_path):
-    (tmp_path / "file").touch()
-    result = invoke("export", fitted[1], "--out", tmp_path / "file" / "topics.npz")
+def test_a_failure_of_the_surroundings_exits_with_1(fitted):
+    with exclusive(str(fitted[1])):
+        result = invoke("rollback", fitted[1])
     assert (result.exit_code, len(result.stderr.splitlines())) == (1, 1)
 
 

@@ -76,3 +76,12 @@ def test_bad_requests_write_nothing(fitted, tmp_path, monkeypatch, flags, compla
     assert result.exit_code == 2
     assert complaint in result.stderr
     assert not list(tmp_path.iterdir())
+
+
+def test_a_moved_run_still_finds_its_staged_input(fitted, tmp_path):
+    source = rows_in(fitted[0]).select(["id", "text", "label"])
+    write_csv(tmp_path / "corpus.csv", [source])
+    anchorflow.fit(tmp_path / "corpus.csv", 4, tmp_path / "run")
+    moved = (tmp_path / "run").rename(tmp_path / "moved")
+    summary_of("export", moved, "--documents", "--keep", "label", "--out", tmp_path / "rows.csv")
+    assert [int(row["label"]) for row in read_csv(tmp_path / "rows.csv")] == source["label"].to_pylist()

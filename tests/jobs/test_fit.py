@@ -122,7 +122,7 @@ def test_lists_and_frames_give_one_model_that_cleans_up_after_itself():
     model = anchorflow.fit(TEXTS, topics=4)
     framed = anchorflow.fit(pd.DataFrame({"body": TEXTS}), topics=4, text_column="body")
     np.testing.assert_array_equal(model.components, framed.components)
-    mixes = model.transform([TEXTS[0], None])
+    mixes = model.transform(pd.Series([TEXTS[0], None]))
     assert model.topic_ids[mixes[0].argmax()] == model.documents()["topic"][0].as_py()
     np.testing.assert_allclose(mixes.sum(axis=1), [1, 0], atol=1e-5)
     scratch = Path(model.run.url)
@@ -136,6 +136,8 @@ def test_a_tokenizer_is_given_again_on_loading(tmp_path):
     model = anchorflow.fit(texts, 4, tmp_path, tokenizer=split_at_slashes)
     with pytest.raises(InputError, match="split_at_slashes"):
         anchorflow.load(tmp_path).transform(texts)
+    with pytest.raises(InputError, match="tokenizer"):
+        anchorflow.fit(texts, 4, tmp_path)
     again = anchorflow.load(tmp_path, tokenizer=split_at_slashes)
     np.testing.assert_array_equal(again.transform(texts), model.transform(texts))
 

@@ -1,3 +1,4 @@
+import json
 import shutil
 
 import pyarrow.parquet as pq
@@ -121,6 +122,17 @@ def test_csv_input_leaves_only_parts_and_clashing_columns_are_renamed(run, corpu
     assert len(list(out.rglob("*.parquet"))) == 1
     first = rows_in(out).to_pylist()[0]
     assert (first["id"], first["status"], first["input_status"], first["text"]) == ("000", "ok", "open", texts[0])
+
+
+def test_small_text_files_are_scored_once_until_the_type_of_the_ids_changes(run, corpus, out, tmp_path):
+    text, source = rows_in(corpus)["text"][0].as_py(), tmp_path / "lines"
+    source.mkdir()
+    for day in range(3):
+        (source / f"{day}.jsonl").write_text(json.dumps({"id": day, "text": text}))
+        assert transform(run, source, out)["scored"] == 1
+    (source / "3.jsonl").write_text(json.dumps({"id": "x", "text": text}))
+    transform(run, source, out)
+    assert rows_in(out)["id"].to_pylist() == ["0", "1", "2", "x"]
 
 
 def test_a_mistyped_column_leaves_the_folder_as_it_was(run, corpus, out):

@@ -69,7 +69,10 @@ def test_a_new_theme_is_reported_and_grow_gives_it_an_id_that_is_never_reused(fi
     add_shard(corpus, 5, NEW_THEME, rows=100)
     facts = update(run)
     assert facts["unseen_share"] > 0.03
-    assert all(word.startswith("new") for word in facts["themes"][0]["words"])
+    (theme,) = facts["themes"]
+    assert all(word.startswith("new") for word in theme["words"])
+    assert theme["share"] == pytest.approx(100 / 1100, abs=0.01)
+    assert (facts["added"], facts["retired"]) == ([], [])
 
     assert update(run, grow=True)["added"] == [4]
     model = anchorflow.load(run)
@@ -79,6 +82,32 @@ def test_a_new_theme_is_reported_and_grow_gives_it_an_id_that_is_never_reused(fi
 
     summary_of("rollback", run, "--version", 1)
     assert update(run, grow=True)["added"] == [5]
+
+
+def test_a_large_theme_takes_over_no_topic_on_later_nights_either(fitted):
+    corpus, run = fitted
+    first = anchorflow.load(run)
+    add_shard(corpus, 5, NEW_THEME, rows=300)
+    update(run)
+    add_shard(corpus, 6)
+    facts = update(run)
+    assert (facts["retired"], len(facts["themes"])) == ([], 1)
+    anchors = [PLANTED.words[word] for word in PLANTED.anchors[:, 0]]
+    assert anchorflow.load(run).transform(anchors).argmax(axis=1).tolist() == ids_of_planted(first)
+    assert update(run, grow=True)["added"] == [4]
+
+
+def test_a_topic_whose_documents_are_gone_is_retired_with_its_name(fitted):
+    corpus, run = fitted
+    lost = ids_of_planted(anchorflow.load(run))[0]
+    summary_of("name", run, lost, "Gone")
+    shutil.rmtree(corpus)
+    others = replace(PLANTED, components=PLANTED.components[1:], alpha=PLANTED.alpha[1:])
+    add_shard(corpus, 1, others, rows=600)
+    add_shard(corpus, 2, NEW_THEME)
+    facts = update(run, force=True)
+    assert (facts["retired"], facts["added"], facts["topics"]) == ([lost], [4], 4)
+    assert {topic["name"] for topic in summary_of("topics", run)} == {None}
 
 
 def test_vanished_documents_need_force_but_compacted_ones_do_not(fitted):

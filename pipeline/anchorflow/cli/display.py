@@ -34,7 +34,8 @@ def print_summary(summary: Summary) -> None:
 def _table(rows: list[dict[str, Any]]) -> Table:
     """Columns with nothing in them are left out."""
     table = Table(box=None, pad_edge=False)
-    names = dict.fromkeys(name for row in rows for name in row if _cell(name, row[name]))
+    every_name = dict.fromkeys(name for row in rows for name in row)
+    names = [name for name in every_name if any(_cell(name, row.get(name)) for row in rows)]
     for name in names:
         is_number = any(type(row.get(name)) in (int, float) for row in rows)
         table.add_column(Text(name), justify="right" if is_number else "left", overflow="fold")

@@ -16,16 +16,23 @@ from anchorflow.runtime import storage
 def run(settings: ExportSettings) -> Summary:
     suffix = _checked_suffix(settings)
     model, out = load(settings.run, settings.version), storage.redact(settings.out)
-    if suffix == ".npz":
-        storage.write_bytes(settings.out, _arrays(model))
-    else:
-        # Imported here, because .npz needs neither Arrow nor the corpus.
-        from anchorflow.jobs.tables import document_tables, topic_tables, write_tables
-
-        tables = document_tables(model, settings.keep) if settings.documents else topic_tables(model)
-        write_tables(settings.out, suffix, tables)
+    try:
+        _write(model, settings, suffix)
+    except (PermissionError, NotADirectoryError, FileExistsError) as error:
+        raise InputError(f"Cannot write {out} ({error}). Check the path and its permissions.") from None
     what = "document rows" if settings.documents else model.record.kind
     return Summary(f"Wrote the {what} of version {model.version} to {out}.", {"out": out, "version": model.version})
+
+
+def _write(model: Model, settings: ExportSettings, suffix: str) -> None:
+    if suffix == ".npz":
+        storage.write_bytes(settings.out, _arrays(model))
+        return
+    # Imported here, because .npz needs neither Arrow nor the corpus.
+    from anchorflow.jobs.tables import document_tables, topic_tables, write_tables
+
+    tables = document_tables(model, settings.keep) if settings.documents else topic_tables(model)
+    write_tables(settings.out, suffix, tables)
 
 
 def _checked_suffix(settings: ExportSettings) -> str:
@@ -33,7 +40,7 @@ def _checked_suffix(settings: ExportSettings) -> str:
     allowed = (".parquet", ".csv") if settings.documents else (".parquet", ".csv", ".npz")
     if suffix not in allowed:
         raise InputError(f"Cannot tell the format of {out}. End its name with one of {', '.join(allowed)}.")
-    if storage.list_names(settings.out):
+    if (path := storage.local_path(settings.out)) and path.is_dir():
         raise InputError(f"{out} is a folder, and export writes one file. Choose another --out.")
     return suffix
 

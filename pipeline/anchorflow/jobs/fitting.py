@@ -18,7 +18,7 @@ from anchorflow.jobs.publishing import drafted, publish
 from anchorflow.jobs.recipe import Recipe, recipe_of
 from anchorflow.jobs.settings import NewRunSettings
 from anchorflow.jobs.summary import Summary, counted
-from anchorflow.jobs.workspace import check_places, location, pieces_of, working_in
+from anchorflow.jobs.workspace import check_places, location, read_by, shards_in, working_in
 from anchorflow.methods.causes import Causes
 from anchorflow.methods.topics import Topics
 from anchorflow.model.model import Model
@@ -95,9 +95,9 @@ def _confirm(run: RunFolder, manifest: Manifest, settings: NewRunSettings, recip
             f"{run} was fitted with other settings ({', '.join(differing)}). "
             "Add --overwrite to replace it, which renumbers the topics, or choose another --out."
         )
-    known = pieces_of(run.parts(model.record.folder))
+    known = read_by(model)
     layout = plan_pieces(settings.source, settings.only(ReadOptions), run.path(STAGED), known)
-    if {piece.key for piece in layout.pieces} != {piece.key for piece in known}:
+    if shards_in(layout.pieces) != shards_in(known):
         raise InputError(
             f"{run} was fitted to other input, or its shards have changed since. `anchorflow update` takes that in "
             "and keeps the topic ids; --overwrite starts again."

@@ -10,7 +10,7 @@ from pydantic import Field, ValidationError
 from anchorflow.corpus.pieces import Piece
 from anchorflow.errors import InputError
 from anchorflow.jobs.retention import files_under
-from anchorflow.jobs.workspace import is_hidden
+from anchorflow.jobs.workspace import is_hidden, restaged
 from anchorflow.model.records import Record
 from anchorflow.model.rows import open_rows
 from anchorflow.runtime import storage
@@ -68,7 +68,8 @@ class Survey:
 
     @property
     def pieces(self) -> list[Piece]:
-        return [Piece.model_validate(part.piece) for part in self.standing.values()]
+        """They are scored and will not be read, so they must not be staged again for want of their copies."""
+        return [restaged(Piece.model_validate(part.piece), None) for part in self.standing.values()]
 
 
 @dataclass(frozen=True)

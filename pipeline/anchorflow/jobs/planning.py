@@ -11,7 +11,7 @@ from anchorflow.corpus.options import ReadOptions
 from anchorflow.corpus.pieces import Piece, plan_pieces
 from anchorflow.jobs.scoring import SLICE_CELLS
 from anchorflow.jobs.summary import Summary, counted
-from anchorflow.jobs.workspace import location, skipped_notes
+from anchorflow.jobs.workspace import location, shards_in, skipped_notes
 from anchorflow.runtime.cluster import open_cluster
 from anchorflow.runtime.options import ClusterOptions
 
@@ -30,8 +30,8 @@ def plan_summary(
     """Formats other than Parquet have to be converted to be measured; that copy is thrown away."""
     with TemporaryDirectory() as staging, open_cluster(ClusterOptions(workers=place.workers or CPU_COUNT)):
         layout = plan_pieces(source, reading, staging, done)
-    unchanged = {shard.fingerprint for piece in done for shard in piece.shards}
-    to_read = [piece for piece in layout.pieces if not unchanged.issuperset(s.fingerprint for s in piece.shards)]
+    unchanged = shards_in(done).items()
+    to_read = [piece for piece in layout.pieces if not shards_in([piece]).items() <= unchanged]
     threads = 1 if place.cluster else place.workers or CPU_COUNT
     memory = _worker_bytes(layout.pieces, n_topics, n_words, threads)
     facts: dict[str, Any] = {

@@ -15,7 +15,7 @@ _NO_EFFECT = {"out", "overwrite", "dry_run", *ClusterOptions.model_fields}
 class Recipe(NamedTuple):
     settings: dict[str, Any]
     files: dict[str, str]
-    """For each setting that names a file, a digest of it: the content counts, wherever the file is."""
+    """A digest of each file that a setting names, since its content counts and not its path; the tokenizer's name."""
 
     def differences(self, saved: "Recipe") -> list[str]:
         """The flags that differ. One that the saved run did not yet have is taken to be the same."""
@@ -29,4 +29,6 @@ def recipe_of(settings: NewRunSettings, text: TextOptions) -> Recipe:
     if seeds := values.get("seeds"):
         contents["seeds"] = storage.read_bytes(seeds) if storage.exists(seeds) else None
     paths = {name: storage.redact(values[name]) for name in contents}
-    return Recipe(values | paths, {name: fingerprint_of(content) for name, content in contents.items()})
+    digests = {name: fingerprint_of(content) for name, content in contents.items()}
+    tokenizer = getattr(text.tokenizer, "__name__", type(text.tokenizer).__name__) if text.tokenizer else ""
+    return Recipe(values | paths, digests | {"tokenizer": tokenizer})

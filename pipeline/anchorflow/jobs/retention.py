@@ -25,7 +25,7 @@ def commit_and_sweep(run: RunFolder, manifest: Manifest) -> None:
     needed = {path for part in parts for path in (part.rows, part.digest, *part.cached)}
     unneeded = [path for folder in attempts - whole for path in _unneeded_in(run, folder, needed)]
     storage.remove(map(run.path, [*unneeded, *(cached - needed)]))
-    remove_unused_staging(run.path(STAGED), pieces_of(parts))
+    remove_unused_staging(run.path(STAGED), pieces_of(run, parts))
 
 
 def _unneeded_in(run: RunFolder, folder: str, needed: set[str]) -> list[str]:

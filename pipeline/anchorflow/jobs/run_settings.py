@@ -31,7 +31,9 @@ class TransformSettings(ReadingJobSettings, ReadOptions, RowOptions, KeepOptions
     arguments = ("run", "corpus")
 
     corpus: Any = Field(description="A file, folder, glob or fsspec URL, read with the run's columns by default.")
-    out: str = Field(description="The folder of Parquet parts. Only new or changed shards are scored into it.")
+    out: str = Field(
+        min_length=1, description="The folder of Parquet parts. Only new or changed shards are scored into it."
+    )
     rescore: bool = Field(False, description="Also score again the rows that an earlier version scored.")
 
 
@@ -43,7 +45,7 @@ class TopicsSettings(VersionSettings):
 
 
 class ExportSettings(KeepOptions, VersionSettings):
-    out: str = Field(description="The file to write: .parquet, .csv or .npz.")
+    out: str = Field(min_length=1, description="The file to write: .parquet, .csv or .npz.")
     documents: bool = Field(False, description="Export the document rows, not the topics.")
 
     @model_validator(mode="after")
@@ -72,7 +74,7 @@ class NameSettings(RunSettings):
     arguments = ("run", "topic", "name")
 
     topic: int = Field(description="The topic's id.")
-    name: str = Field(description="Its name; an empty one takes the name away.")
+    name: str = Field(max_length=200, description="Its name; an empty one takes the name away.")
 
 
 class FlowSettings(PlannedSettings, JobSettings):

@@ -50,7 +50,7 @@ class RunSettings(JobSettings):
 
     arguments: ClassVar[tuple[str, ...]] = ("run",)
 
-    run: str = Field(description="The run folder: a path or an fsspec URL.")
+    run: str = Field(min_length=1, description="The run folder: a path or an fsspec URL.")
 
 
 class VersionSettings(RunSettings):
@@ -70,7 +70,7 @@ class RowOptions(Options):
 class NewRunSettings(PlannedSettings, ClusterOptions, ReportOptions, RowOptions, ReadOptions):
     """For jobs that start a run. The first of `arguments` is the field that holds the input."""
 
-    out: str = Field(description="The run folder to write: a path or an fsspec URL.")
+    out: str = Field(min_length=1, description="The run folder to write: a path or an fsspec URL.")
     overwrite: bool = Field(False, description="Replace the run in that folder, once the new one is complete.")
 
     @property

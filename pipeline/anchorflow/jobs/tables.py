@@ -41,7 +41,7 @@ def topic_tables(model: Model) -> Iterator[pa.Table]:
 
 def document_tables(model: Model, keep: tuple[str, ...]) -> Iterator[pa.Table]:
     parts, reading = model.run.parts(model.record.folder), restored(ReadOptions, model.record.settings)
-    pieces = pieces_of(parts)
+    pieces = pieces_of(model.run, parts)
     schema = _kept_schema(pieces, reading, keep) if keep else None
     for part, piece in zip(parts, pieces, strict=True):
         rows = read_rows(model.run.path(part.rows))

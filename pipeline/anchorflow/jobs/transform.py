@@ -36,7 +36,7 @@ def run(settings: TransformSettings) -> Summary:
     with out.locked(), open_cluster(settings):
         storage.check_workers_reach(out.url)
         found = out.survey(stamping)
-        layout = plan_pieces(settings.corpus, reading, out.path(STAGING), found.pieces)
+        layout = _plan(settings.corpus, reading, out.path(STAGING), found.pieces)
         wanted = {part_path(piece.partition, piece.name): piece for piece in layout.pieces}
         stamps = out.reusable(found, wanted, stamping)
         missing = {path: piece for path, piece in wanted.items() if path not in stamps}
@@ -57,6 +57,14 @@ def _stamping(model: Model, settings: TransformSettings, min_weight: float) -> S
     earlier = [] if settings.rescore else model.record.ancestors
     shape = fingerprint_of(settings.keep, min_weight)
     return Stamping(model.record.folder, shape, frozenset([model.record.folder, *earlier]))
+
+
+def _plan(corpus: object, reading: ReadOptions, staging_url: str, scored: list[Piece]) -> Layout:
+    layout = plan_pieces(corpus, reading, staging_url, scored)
+    # A new shard can widen the type of the ids. Then every part is written again, and every shard has to be read.
+    if scored and scored[0].types != layout.pieces[0].types:
+        return plan_pieces(corpus, reading, staging_url)
+    return layout
 
 
 def _score(

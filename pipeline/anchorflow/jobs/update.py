@@ -17,7 +17,7 @@ from anchorflow.jobs.retention import commit_and_sweep, retained
 from anchorflow.jobs.run_settings import UpdateSettings
 from anchorflow.jobs.settings import restored
 from anchorflow.jobs.summary import Summary, counted
-from anchorflow.jobs.workspace import check_places, location, pieces_of, skipped_notes, working_in
+from anchorflow.jobs.workspace import check_places, location, read_by, shards_in, skipped_notes, working_in
 from anchorflow.model.model import Model, load
 from anchorflow.model.records import Changes, Manifest, Part
 from anchorflow.model.run import STAGED, TOKENS, RunFolder
@@ -26,22 +26,20 @@ from anchorflow.report.options import ReportOptions
 
 
 def run(settings: UpdateSettings) -> Summary:
-    folder = RunFolder.at(settings.run)
     if settings.dry_run:
         current = load(settings.run)
-        known = pieces_of(folder.parts(current.record.folder))
-        return plan_summary(*_input(current, settings), settings, len(current), len(current.words), known)
+        return plan_summary(*_input(current, settings), settings, len(current), len(current.words), read_by(current))
+    folder = RunFolder.at(settings.run)
     with working_in(folder, settings) as found:
         manifest = found.model_copy(update={"retain": settings.retain or found.retain})
         current = Model.read(folder, folder.entry(manifest).folder, manifest.names, settings.tokenizer)
-        parts = folder.parts(current.record.folder)
-        layout = plan_pieces(*_input(current, settings), folder.path(STAGED), pieces_of(parts))
-        is_changed = {piece.key for piece in layout.pieces} != {part.key for part in parts}
-        if is_changed:
+        known = read_by(current)
+        layout = plan_pieces(*_input(current, settings), folder.path(STAGED), known)
+        if shards_in(layout.pieces) != shards_in(known):
             return _update(manifest, current, current, layout, settings)
         if settings.grow and current.record.changes.themes:
             return _update(manifest, current, _before_the_themes(manifest, current), layout, settings)
-        if settings.rescore and any(not part.rows.startswith(current.record.folder) for part in parts):
+        if settings.rescore and _has_older_rows(current):
             return _update(manifest, current, None, layout, settings)
         if manifest.retain != found.retain:
             versions = retained(manifest.versions, manifest.retain, [manifest.current])
@@ -49,6 +47,10 @@ def run(settings: UpdateSettings) -> Summary:
         folder.show(current.record.folder)
     facts = {"run": str(folder), "version": current.version, "published": False}
     return Summary(f"Nothing new: version {current.version} of {folder} stands.", facts, notes=skipped_notes(layout))
+
+
+def _has_older_rows(model: Model) -> bool:
+    return any(not part.rows.startswith(model.record.folder) for part in model.run.parts(model.record.folder))
 
 
 def _input(current: Model, settings: UpdateSettings) -> tuple[Any, ReadOptions]:
@@ -73,13 +75,14 @@ def _update(
 ) -> Summary:
     """Publish a child of `current`, refitted from `start`; with no start, its topics stay as they are."""
     run, (source, reading) = current.run, _input(current, settings)
-    parts = run.parts((start or current).record.folder)
-    known = pieces_of(parts)
+    known = read_by(start or current)
     fresh, gone = _missing_from(known, layout.pieces), _missing_from(layout.pieces, known)
     reporting = check_columns(
         fresh, reading, restored(ReportOptions, current.record.report_settings), whole_corpus=False
     )
     corpus = count_corpus(layout.pieces, reading, current.lexicon.options, run.path(TOKENS), current.lexicon)
+    if start is None:
+        corpus = replace(corpus, lexicon=current.lexicon)
     if not settings.force:
         check_vanished(current, gone, fresh, corpus)
 
@@ -103,7 +106,7 @@ def _update(
     if not settings.force:
         check_fit(current, model)
     kept = [] if settings.rescore else _lasting(run.parts(current.record.folder), fresh)
-    return _summary(publish(model, corpus if start else replace(corpus, lexicon=current.lexicon), manifest, kept))
+    return _summary(publish(model, corpus, manifest, kept))
 
 
 def _missing_from(these: Sequence[Piece], others: Sequence[Piece]) -> list[Piece]:
@@ -117,10 +120,7 @@ def _lasting(parts: Sequence[Part], fresh: Sequence[Piece]) -> list[Part]:
 
 
 def _shard_changes(known: Sequence[Piece], layout: Layout) -> dict[str, int]:
-    before, after = (
-        {shard.name: shard.fingerprint for piece in pieces for shard in piece.shards}
-        for pieces in (known, layout.pieces)
-    )
+    before, after = shards_in(known), shards_in(layout.pieces)
     return {
         "shards_added": len(after.keys() - before.keys()),
         "shards_changed": sum(before[name] != after[name] for name in before.keys() & after.keys()),

@@ -44,3 +44,9 @@ def carry_ids(old_ids: Sequence[int], apart: Floats, next_id: int) -> tuple[Inte
             drift[old_ids[old]] = round(float(apart[old, new]), 4)
     ids[ids < 0] = next_id + np.arange(np.count_nonzero(ids < 0))
     return ids, dict(sorted(drift.items()))
+
+
+def strangers(old: Topics, new: Topics) -> Integers:
+    """The rows of `new` that would get no old id."""
+    ids, _ = carry_ids(range(len(old)), distances(old.components, new.components), len(old))
+    return np.flatnonzero(ids >= len(old))

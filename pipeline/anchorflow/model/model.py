@@ -92,11 +92,9 @@ class Model:
             )
         ]
 
-    def transform(self, texts: Iterable[str | None]) -> Floats:
+    def transform(self, texts: Iterable[str | list[str] | None]) -> Floats:
         """Texts x topics: each text's mix, or zeros if it has no known word. For causes, their posteriors."""
-        if isinstance(texts, str):
-            raise InputError("transform takes many texts, and got one string. Put it in a list.")
-        return infer(self.fitted, self.lexicon.count_texts(list(texts)))
+        return infer(self.fitted, self.lexicon.count_texts(_text_column(texts)))
 
     def documents(self) -> "pa.Table":
         """The rows that this version holds for its corpus, all in memory. `export --documents` streams them."""
@@ -161,3 +159,14 @@ def infer(fitted: Topics | Causes, counts: "csr_array") -> Floats:
     from anchorflow.methods.inference import infer_mixes
 
     return infer_mixes(fitted, counts)
+
+
+def _text_column(texts: Iterable[Any]) -> "pa.Array":
+    import pyarrow as pa
+
+    if isinstance(texts, str) or hasattr(texts, "columns"):
+        raise InputError(f"transform takes a list or a column of texts, and got a {type(texts).__name__}.")
+    try:
+        return texts if isinstance(texts, pa.Array | pa.ChunkedArray) else pa.array(texts, from_pandas=True)
+    except (pa.ArrowInvalid, pa.ArrowTypeError) as error:
+        raise InputError(f"transform takes strings, or lists of tokens, all of one kind: {error}") from None

@@ -42,8 +42,8 @@ class Manifest(Record):
         return max((entry.version for entry in self.versions), default=0) + 1
 
 
-class Theme(Record):
-    """Something that new documents are about, and that no topic explains."""
+class Unexplained(Record):
+    """A theme that no topic explains, and about what share of the corpus it is."""
 
     share: float
     words: list[str]
@@ -55,7 +55,7 @@ class Changes(Record):
     drift: dict[int, float] = {}
     added: list[int] = []
     retired: list[int] = []
-    themes: list[Theme] = []
+    themes: list[Unexplained] = []
 
 
 class Version(Record):
@@ -70,7 +70,7 @@ class Version(Record):
     """None for data that was given in memory."""
     settings: dict[str, Any]
     setting_files: dict[str, str] = {}
-    """A digest of each file that a setting names."""
+    """A digest of each file that a setting names, and the name of the Python tokenizer if there was one."""
     report_settings: dict[str, Any]
     """With the date format as it was found."""
     given_names: dict[int, str] = {}
