@@ -19,7 +19,7 @@ from anchorflow.jobs.scoring import Scorer
 from anchorflow.jobs.scratch import scratch_folder
 from anchorflow.jobs.settings import restored
 from anchorflow.jobs.summary import Summary, counted
-from anchorflow.jobs.workspace import pieces_of, skipped_notes
+from anchorflow.jobs.workspace import read_by, skipped_notes
 from anchorflow.methods.topics import Topics
 from anchorflow.model.metrics import TOP_WORDS, diversity, nmi, npmi
 from anchorflow.model.model import Model, load
@@ -66,7 +66,7 @@ def _reading(model: Model, settings: EvaluateSettings) -> ReadOptions:
 
 def _pieces(model: Model, corpus: Any, reading: ReadOptions, staging: str) -> tuple[Sequence[Piece], list[str]]:
     if corpus is None:
-        return pieces_of(model.run.parts(model.record.folder)), []
+        return read_by(model), []
     layout = plan_pieces(corpus, reading, staging)
     if not layout.pieces:
         raise InputError("The corpus has no rows. Check the path and --filter.")
