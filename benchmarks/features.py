@@ -1,0 +1,185 @@
+"""Each feature as a job to time, beside its fastest peer or a stated baseline."""
+
+import shutil
+import time
+import uuid
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+import pyarrow.parquet as pq
+
+import anchorflow
+from benchmarks import peers
+from benchmarks.checks.noisy_or_recovery import write_records
+from benchmarks.interfaces import python
+from benchmarks.shapes import Corpus
+from tests.support.networks import plant_network
+
+MOMENT_WORDS = 10_000
+SYMPTOMS, CAUSES = 200, 20
+
+
+def seconds(work: Callable[[], object]) -> float:
+    started = time.perf_counter()
+    work()
+    return time.perf_counter() - started
+
+
+@dataclass
+class Bench:
+    """One corpus, with what several features share. Each shared thing is made once, when first needed."""
+
+    corpus: Corpus
+    scratch: Path
+
+    def new_path(self) -> Path:
+        return self.scratch / uuid.uuid4().hex
+
+    def fit_settings(self, **more: object) -> dict:
+        given = {"corpus": self.corpus.folder, "topics": self.corpus.topics, "out": self.new_path()}
+        return {**given, **self.corpus.settings, **more}
+
+    @cached_property
+    def run(self) -> Path:
+        settings = self.fit_settings()
+        python("fit", settings)
+        return settings["out"]
+
+    @cached_property
+    def model(self) -> anchorflow.Model:
+        return anchorflow.load(self.run)
+
+    @cached_property
+    def counted(self):
+        """The peers' count matrix, and the time to read and count it."""
+        words, started = self.model.words, time.perf_counter()
+        return peers.count(self.corpus.folder, words), time.perf_counter() - started
+
+    def peer_seconds(self, work: Callable[..., object]) -> float:
+        counts, counting = self.counted
+        return counting + seconds(lambda: work(counts))
+
+    @cached_property
+    def tomotopy_seconds(self) -> float:
+        return self.peer_seconds(lambda counts: peers.tomotopy_fit(counts, self.corpus.topics))
+
+    def own_seconds(self, **more: object) -> float:
+        return seconds(lambda: python("fit", self.fit_settings(**more)))
+
+    @cached_property
+    def records(self) -> Path:
+        """As many planted noisy-OR records as the corpus has documents, and enough to learn from."""
+        n_records = pq.read_table(self.corpus.folder, columns=["id"]).num_rows
+        return write_records(plant_network(SYMPTOMS, CAUSES), max(n_records, 20_000), self.new_path())
+
+    def outdated_run(self) -> Path:
+        """A run of a copy of the corpus, to which the last shard came after the fit."""
+        folder = shutil.copytree(self.corpus.folder, self.new_path(), copy_function=shutil.copyfile)
+        folder.chmod(0o755)
+        late = max(folder.iterdir())
+        aside = late.rename(self.new_path())
+        settings = self.fit_settings(corpus=folder)
+        python("fit", settings)
+        aside.rename(late)
+        return settings["out"]
+
+    @property
+    def sweep_sizes(self) -> list[int]:
+        return [max(2, round(self.corpus.topics * factor)) for factor in (0.4, 0.6, 0.8, 1, 1.2)]
+
+
+@dataclass(frozen=True)
+class Feature:
+    job: str
+    settings: Callable[[Bench], dict]
+    peer: str
+    peer_seconds: Callable[[Bench], float]
+    stages: tuple[str, ...] = ()
+    """If given, only these stages of the job are timed."""
+
+
+def _method(name: str) -> Feature:
+    return Feature(
+        "fit",
+        lambda bench: bench.fit_settings(method=name),
+        "tomotopy, 200 sweeps",
+        lambda bench: bench.tomotopy_seconds,
+    )
+
+
+def _peer_moments(bench: Bench) -> float:
+    def export(counts):
+        peers.write_cooccurrence(counts[:, counts.getnnz(axis=0).argsort()[-MOMENT_WORDS:]], bench.new_path())
+
+    return bench.peer_seconds(export)
+
+
+def _peer_transform(bench: Bench) -> float:
+    word_counts = bench.model.components * bench.model.shares[:, None] * bench.counted[0].sum() + 0.01
+    return bench.peer_seconds(
+        lambda counts: peers.write_mixes(peers.scikit_learn_mixes(word_counts, counts), bench.new_path())
+    )
+
+
+def _peer_causes(bench: Bench) -> float:
+    def factorize():
+        symptoms = pq.read_table(bench.records)["text"].to_pylist()
+        peers.scikit_learn_nmf(peers.CountVectorizer(analyzer=list).fit_transform(symptoms), CAUSES)
+
+    assert bench.records.exists()
+    return seconds(factorize)
+
+
+FEATURES = {
+    "tokenize": Feature(
+        "fit",
+        lambda bench: bench.fit_settings(refine=1, topics=2),
+        "pyarrow and CountVectorizer",
+        lambda bench: bench.counted[1],
+        stages=("Tokenizing", "Choosing words", "Sampling"),
+    ),
+    "moments": Feature(
+        "moments",
+        lambda bench: {"corpus": bench.corpus.folder, "out": bench.new_path(), "max_words": MOMENT_WORDS},
+        "CountVectorizer and SciPy's X.T @ X",
+        _peer_moments,
+    ),
+    "anchors": _method("anchors"),
+    "tensor": _method("tensor"),
+    "jennrich": _method("jennrich"),
+    "nmf": Feature(
+        "fit",
+        lambda bench: bench.fit_settings(method="nmf"),
+        "scikit-learn's NMF on tf-idf",
+        lambda bench: bench.peer_seconds(lambda counts: peers.scikit_learn_nmf(counts, bench.corpus.topics)),
+    ),
+    "noisy-or": Feature(
+        "noisy-or",
+        lambda bench: {"records": bench.records, "causes": CAUSES, "out": bench.new_path()},
+        "baseline: scikit-learn's NMF of the records",
+        _peer_causes,
+    ),
+    "transform": Feature(
+        "transform",
+        lambda bench: {"run": bench.run, "corpus": bench.corpus.folder, "out": bench.new_path()},
+        "scikit-learn's LDA transform",
+        _peer_transform,
+    ),
+    "update": Feature(
+        "update", lambda bench: {"run": bench.outdated_run()}, "baseline: a new fit in Python", Bench.own_seconds
+    ),
+    "sweep": Feature(
+        "sweep",
+        lambda bench: bench.fit_settings(topics=",".join(map(str, bench.sweep_sizes))),
+        "baseline: five fits in Python",
+        lambda bench: sum(bench.own_seconds(topics=size) for size in bench.sweep_sizes),
+    ),
+    "report": Feature(
+        "report",
+        lambda bench: {"run": bench.run, "out": bench.new_path().with_suffix(".html")},
+        "baseline: a fit in Python",
+        Bench.own_seconds,
+    ),
+}
