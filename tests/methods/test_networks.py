@@ -62,7 +62,7 @@ def test_causes_that_are_more_often_active_than_not(form):
 
 
 def test_auto_looks_past_its_first_guess_of_the_rank():
-    records = draw_records(plant_network(500, 70, density=0.03, priors=(0.03, 0.05), strengths=(0.5, 0.9)), 10_000)
+    records = draw_records(plant_network(600, 70, density=0.04, priors=(0.03, 0.05), strengths=(0.5, 0.9)), 10_000)
     found = learn(records, "auto", refine=0)
     assert (found.form, len(found.causes)) == ("projected", 70)
 
