@@ -74,6 +74,11 @@ def test_other_repetition_is_no_template(tmp_path, texts):
     assert not count(tmp_path, texts).lexicon.rules.templates
 
 
+def test_kept_copies_in_many_pieces_are_no_template(tmp_path):
+    texts = [FOOTER if row % 10 == 0 else text for row, text in enumerate(TEXTS)]
+    assert not count(tmp_path, texts, pieces=12, keep_duplicates=True).lexicon.rules.templates
+
+
 def test_phrases_are_joined_alike_after_saving(tmp_path):
     texts = [f"{text} in New York" if row % 4 == 0 else f"new {text}" for row, text in enumerate(TEXTS)]
     corpus = count(tmp_path, texts, pieces=2, phrases=True, stop_words="en")
@@ -91,7 +96,7 @@ def test_phrases_stay_within_a_document_and_the_earlier_one_wins():
 
 def test_chinese_words_that_the_dictionary_lacks_are_learnt(tmp_path):
     assert as_lists(as_tokens(["网游"])) == [["网", "游"]]
-    assert "网游" in count(tmp_path, [f"{text} 网游" for text in TEXTS[:20]]).lexicon.words
+    assert "网游" in count(tmp_path, [f"{text} 我们的网游" for text in TEXTS[:20]]).lexicon.words
 
 
 def test_stems_are_shown_as_their_most_common_word(tmp_path):

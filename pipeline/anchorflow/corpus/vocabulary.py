@@ -29,8 +29,10 @@ def least_documents(options: TextOptions, n_documents: int) -> int:
 
 
 def learn_rules(parts: Sequence[Tokens], options: TextOptions, is_ready: bool) -> Rules:
-    """Learn from a sample of distinct documents. Nothing here depends on their order."""
+    """Learn from the distinct documents of a sample. Nothing here depends on their order."""
     sample = Tokens.concatenate(parts)
+    if options.keep_duplicates:
+        sample = sample.take(np.unique(sample.hashes(), return_index=True)[1])
     rules = Rules(is_verbatim=is_ready or options.tokenizer is not None)
     if not (is_ready or options.keep_templates):
         rules = replace(rules, templates=learn_templates(sample).tolist())
@@ -52,7 +54,7 @@ def _with_stop_words(rules: Rules, sample: Tokens, options: TextOptions, is_read
 
 def _phrases(sample: Tokens, rules: Rules, options: TextOptions) -> list[Phrase]:
     is_han = np.zeros(len(sample.words), bool)
-    if not rules.is_verbatim:
+    if not rules.is_verbatim and {"zh", "ja"}.intersection(rules.languages):
         is_short = ~sample.words.is_ascii() & (sample.words.lengths <= 4)
         is_han[is_short] = [is_han_character(word) for word in sample.words.take(is_short).to_list()]
     if not (options.phrases or is_han.any()):

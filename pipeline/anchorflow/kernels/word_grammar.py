@@ -11,9 +11,12 @@ _NEWLINE, _HASH, _APOSTROPHE, _PLUS, _HYPHEN, _UNDERSCORE, _JOINER = map(ord, "\
 
 
 @kernel
-def _word_end(codes: Integers, kinds: Integers, start: int) -> int:
-    """A word runs on over mod_rewrite, don't and covid-19, and may end as c++ and c# do."""
-    end = start + 1
+def _word_end(codes: Integers, kinds: Integers, end: int) -> int:
+    """A word runs on over mod_rewrite, don't and covid-19, and may end as c++ and c# do.
+
+    `end` is just past its first character.
+    """
+    start = end - 1
     while True:
         while kinds[end] & _IN_WORD:
             end += 1
@@ -47,7 +50,7 @@ def find_words(codes: Integers, kinds: Integers, starts: Integers, ends: Integer
         end = start
         is_hashtag = codes[start] == _HASH and kinds[start + 1] == LETTER and not kinds[start - 1] & _IN_WORD
         if kinds[start] & (LETTER | DIGIT) or is_hashtag:
-            end = _word_end(codes, kinds, start)
+            end = _word_end(codes, kinds, start + 1)
         elif kinds[start] == FLAG_HALF and kinds[start + 1] == FLAG_HALF:
             end = start + 2
         elif kinds[start] == PICTURE:
