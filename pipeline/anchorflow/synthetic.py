@@ -164,8 +164,8 @@ def _draw_topics(mixes: Floats, length: int, random: np.random.Generator) -> Int
 
 def _draw_words(topics: Integers, cumulative: Floats, random: np.random.Generator) -> Integers:
     """A word for each token, drawn one topic at a time so that its distribution stays in the CPU's cache."""
-    words: Integers = np.empty(topics.size, dtype=np.int32)
+    words = np.empty(topics.size, dtype=np.int32)
     ends = np.bincount(topics.ravel()).cumsum()
     for topic, places in enumerate(np.split(np.argsort(topics.ravel(), kind="stable"), ends[:-1])):
         words[places] = np.searchsorted(cumulative[topic], random.random(len(places)) * cumulative[topic, -1])
-    return words.reshape(topics.shape)
+    return np.reshape(words, topics.shape)

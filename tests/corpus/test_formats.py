@@ -15,7 +15,7 @@ import pytest
 import scipy.io
 from scipy import sparse
 
-from anchorflow.corpus.formats.duck import scratch_database
+from anchorflow.corpus.formats.json_lines import connect
 from anchorflow.corpus.options import ReadOptions
 from anchorflow.corpus.pieces import plan_pieces
 from anchorflow.corpus.reading import item_names
@@ -88,6 +88,11 @@ def test_unquoted_files_keep_their_quotes_and_commas(tmp_path):
     assert [row[1] for row in read_rows(saved(tmp_path / "b.csv", "text\na, b\nc; d\n"))] == ["a, b", "c; d"]
 
 
+def test_cells_that_look_like_rows_across_chunks(tmp_path):
+    rows = [(str(row), "a, b\n" * (row % 300) + 'c, d, "e"') for row in range(2000)]
+    assert read_rows(saved(tmp_path / "a.csv", delimited(rows))) == rows
+
+
 def test_a_large_file_gives_several_pieces_and_may_start_quoting_late(tmp_path):
     rows = [*((str(row), "plain words") for row in range(30_000)), ROWS[0]]
     options = ReadOptions()
@@ -99,8 +104,9 @@ def test_a_large_file_gives_several_pieces_and_may_start_quoting_late(tmp_path):
 @pytest.mark.parametrize(
     ("name", "content", "message"),
     [
-        ("a.csv", "id,text\n1,fine\n2,stray, comma\n", "Line: 3.*stray, comma"),
-        ("a.csv", 'id,text\n1,"a, b"\n2,"cut, short', "Line: 3"),
+        ("a.csv", "id,text\n1,fine\n2,stray, comma\n", "line 3 has 3 cells, not 2.*stray"),
+        ("a.csv", 'id,text\n1,"a, b"\n2,"cut, short', "line 3 has a stray or unclosed quote"),
+        ("a.tsv", '"id"\t"text"\n"1"\t"cut sh', "line 2 has a stray or unclosed quote"),
         ("a.csv", "id,body\n1,one\n", "columns are 'id', 'body'"),
         ("a.csv", "text,text\none,two\n", "2 columns are named 'text'"),
         ("a.csv", "id,text\n", "no rows"),
@@ -140,8 +146,8 @@ def test_json_ids_stay_as_typed(tmp_path, ids, expected):
     assert read_rows(file, text_column="post.it's") == [(key, ["2020-01-01"]) for key in expected]
 
 
-def test_duckdb_fetches_no_extension():
-    with scratch_database() as (connection, _):
+def test_duckdb_fetches_no_extension(tmp_path):
+    with connect(str(tmp_path)) as connection:
         query = "SELECT value FROM duckdb_settings() WHERE name LIKE 'auto%_known_extensions'"
         assert connection.sql(query).fetchall() == [("false",), ("false",)]
 

@@ -55,6 +55,10 @@ def test_a_small_corpus_gives_several_pieces_and_a_bag(tmp_path):
     assert bag.map(len).sum().compute(scheduler="sync") == 1000
 
 
+def test_pieces_grow_only_in_a_huge_corpus():
+    assert [survey.piece_bytes(gibibytes * 2**30) // 2**20 for gibibytes in (1, 100, 625, 3000)] == [16, 16, 64, 128]
+
+
 def test_tiny_shards_share_pieces_and_batches_within_a_partition(tmp_path):
     for year in (2020, 2021):
         write_texts(tmp_path / f"corpus/year={year}", ["tiny"] * 60, shards=60)

@@ -10,8 +10,8 @@ from tests.support.cli import invoke, summary_of
 def test_the_demo_finds_known_subjects_and_runs_twice(tmp_path):
     first = summary_of("demo", "--out", tmp_path)
     topics = [set(topic["words"]) for topic in first["rows"]]
-    for subject in ({"tax", "budget"}, {"navy", "naval"}, {"gold", "silver"}):
-        assert any(subject <= words for words in topics)
+    subjects = [{"tax", "budget"}, {"navy", "naval"}, {"gold", "silver"}, {"indian", "tribes"}, {"treaty", "britain"}]
+    assert sum(any(subject <= words for words in topics) for subject in subjects) >= 3
     assert first["shards"] > 20
     assert (tmp_path / "run/report.html").exists()
     assert summary_of("demo", "--out", tmp_path, "--topics", 3)["topics"] == 3

@@ -144,7 +144,7 @@ def _complaint(error: Exception, shard: Shard) -> str | None:
 def _is_damage(error: Exception) -> bool:
     # Arrow and bz2 report corrupt data as a bare OSError; a failing store gives a subclass or an error number.
     if type(error) is OSError:
-        return error.errno is None
+        return error.errno is None and "Out of Memory" not in str(error)
     from_decompressor = type(error).__module__ in ("gzip", "zlib", "_lzma")
     return from_decompressor or (isinstance(error, pa.ArrowException | EOFError) and not isinstance(error, MemoryError))
 

@@ -20,6 +20,7 @@ from anchorflow.errors import InputError
 from anchorflow.runtime import storage
 
 FEWEST_PIECES = 6
+MANY_PIECES = 10_000
 SMALLEST_PIECE_BYTES = 32 * 2**10
 ROW_BYTES = 128
 """The least that a row counts for, since its id and its results take memory however short its text."""
@@ -44,8 +45,9 @@ class _Footer:
 
 
 def piece_bytes(corpus_bytes: int) -> int:
-    """The size to cut to: less than usual in a small corpus, so that it still fills several tasks."""
-    return max(SMALLEST_PIECE_BYTES, min(PIECE_BYTES, math.ceil(corpus_bytes / FEWEST_PIECES)))
+    """The size to cut to: less in a small corpus, to fill several tasks; more in a huge one, to spare the scheduler."""
+    usual = min(max(PIECE_BYTES, corpus_bytes // MANY_PIECES), MOST_SLICES * PIECE_BYTES)
+    return max(SMALLEST_PIECE_BYTES, min(usual, math.ceil(corpus_bytes / FEWEST_PIECES)))
 
 
 def survey_shards(shards: Sequence[Shard], n_shards: int, options: ReadOptions, staging_url: str) -> list[Survey]:

@@ -1,7 +1,10 @@
 """JSON Lines, or one JSON array of objects."""
 
+import re
 import shutil
+import tempfile
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 import duckdb
@@ -9,20 +12,30 @@ import pyarrow as pa
 from duckdb.sqltypes import VARCHAR, DuckDBPyType
 
 from anchorflow.corpus.columns import folded
-from anchorflow.corpus.formats.duck import parse_error, scratch_database, stream
 from anchorflow.corpus.limits import MOST_DOCUMENT_BYTES
 from anchorflow.corpus.options import ReadOptions
 from anchorflow.corpus.shards import Shard, open_text
 from anchorflow.errors import InputError
 
+BATCH_ROWS = 512
+MOST_THREADS = 4
+"""Each of DuckDB's threads holds a buffer of twice the largest document allowed."""
 _FILE = "$path, format = $format, maximum_object_size = $size"
 _READ = f"read_json({_FILE}, records = true, {{}})"
 _KEYS = f"SELECT DISTINCT unnest(json_keys(json)) FROM read_json_objects({_FILE})"
 _FROM_ALL_ROWS = "sample_size = -1, map_inference_threshold = -1, field_appearance_threshold = 0"
 
 
+def connect(scratch: str) -> duckdb.DuckDBPyConnection:
+    """DuckDB, set up never to fetch or load an extension. It is given a local copy in UTF-8, and so needs none."""
+    no_extensions = {"autoinstall_known_extensions": False, "autoload_known_extensions": False}
+    connection = duckdb.connect(config={**no_extensions, "temp_directory": scratch, "threads": MOST_THREADS})
+    return connection.execute("SET enable_progress_bar = false")
+
+
 def read_json_lines(shard: Shard, options: ReadOptions) -> Iterator[pa.RecordBatch]:
-    with scratch_database() as (connection, copy):
+    with tempfile.TemporaryDirectory(prefix="anchorflow-") as scratch, connect(scratch) as connection:
+        copy = Path(scratch, "input")
         with open_text(shard, options.encoding) as text, copy.open("w", encoding="utf-8", newline="") as target:
             top = text.read(4096)
             target.write(top)
@@ -37,7 +50,7 @@ def read_json_lines(shard: Shard, options: ReadOptions) -> Iterator[pa.RecordBat
         try:
             yield from _read(connection, layout, options)
         except (duckdb.InvalidInputException, duckdb.BinderException, duckdb.NotImplementedException) as error:
-            raise parse_error(error, copy, "Give one JSON object on each line.") from None
+            raise InputError(f"{_fault(error, copy)}. Give one JSON object on each line.") from None
 
 
 def _read(
@@ -52,7 +65,14 @@ def _read(
         for name in (*options.text_column, options.id_column or "id"):
             if keys.count(folded(name)) > 1:
                 raise InputError(f"Its objects write the key {name!r} in different letter cases. Make them alike.")
-    yield from stream(connection, f"FROM {_READ.format('columns = $columns')}", layout | {"columns": columns})
+    rows = connection.sql(f"FROM {_READ.format('columns = $columns')}", params=layout | {"columns": columns})
+    yield from rows.to_arrow_reader(BATCH_ROWS)
+
+
+def _fault(error: duckdb.Error, copy: Path) -> str:
+    """DuckDB's account, without the copy's name or advice on options that our users cannot set."""
+    account = str(error).replace(f' in file "{copy}"', "").partition("Error: ")[2]
+    return re.split(r"\n|,?\s+[Tt]ry (?:setting|ignore|auto|increasing)", account)[0][:200].rstrip(". ")
 
 
 def _layout_of(start: str) -> str:
