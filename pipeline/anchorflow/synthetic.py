@@ -159,7 +159,8 @@ def _draw_topics(mixes: Floats, length: int, random: np.random.Generator) -> Int
     n_documents, n_topics = mixes.shape
     rows = np.arange(n_documents)[:, None]
     places = np.searchsorted(mixes.cumsum(), rows + random.random((n_documents, length)))
-    return np.clip(places - rows * n_topics, 0, n_topics - 1).astype(np.min_scalar_type(n_topics))
+    topics: Integers = np.clip(places - rows * n_topics, 0, n_topics - 1).astype(np.min_scalar_type(n_topics))
+    return topics
 
 
 def _draw_words(topics: Integers, cumulative: Floats, random: np.random.Generator) -> Integers:
@@ -168,4 +169,4 @@ def _draw_words(topics: Integers, cumulative: Floats, random: np.random.Generato
     ends = np.bincount(topics.ravel()).cumsum()
     for topic, places in enumerate(np.split(np.argsort(topics.ravel(), kind="stable"), ends[:-1])):
         words[places] = np.searchsorted(cumulative[topic], random.random(len(places)) * cumulative[topic, -1])
-    return np.reshape(words, topics.shape)
+    return words.reshape(topics.shape)
