@@ -205,9 +205,10 @@ def test_bad_parameters_are_named(model, message):
         model.fit(RECORDS)
 
 
-def test_a_matrix_of_zeros_is_refused():
+@pytest.mark.parametrize("value", [0, 1e-60])
+def test_a_matrix_that_is_zero_in_float32_is_refused(value):
     with pytest.raises(InputError, match="only zeros"):
-        NMF(2).fit(np.zeros((4, 4)))
+        NMF(2).fit(np.full((4, 4), value))
 
 
 def test_the_input_is_left_as_it_was():

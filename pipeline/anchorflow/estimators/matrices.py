@@ -36,10 +36,11 @@ def as_block(X: Any) -> csr_array:
     X = in_memory(X)
     block = csr_array(X, dtype=np.float64, copy=True) if issparse(X) else _from_dense(np.asarray(X, np.float64))
     block.sum_duplicates()
-    block.eliminate_zeros()
     _check_nonnegative(block.data)
     arrays = block.data.astype(np.float32), block.indices.astype(np.int32), block.indptr.astype(np.int32)
-    return csr_array(arrays, shape=block.shape)
+    narrow = csr_array(arrays, shape=block.shape)
+    narrow.eliminate_zeros()
+    return narrow
 
 
 def _from_dense(array: Floats) -> csr_array:
