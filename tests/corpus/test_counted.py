@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from sklearn.feature_extraction.text import CountVectorizer
 
-from anchorflow.corpus import block_cache, duplicates, tally
+from anchorflow.corpus import cached_corpus, duplicates, tally
 from anchorflow.corpus.block_cache import BlockCache
 from anchorflow.corpus.lexicon import Lexicon
 from anchorflow.corpus.text_options import EVERYTHING
@@ -58,7 +58,7 @@ def test_sharding_order_buckets_and_lanes_change_nothing(tmp_path, monkeypatch):
     whole = count(tmp_path, texts, max_words=300)
     monkeypatch.setattr(tally, "WORDS_PER_BUCKET", 400)
     monkeypatch.setattr(tally, "_MOST_LANES", 1)
-    monkeypatch.setattr(duplicates, "ROWS_PER_LANE", 200)
+    monkeypatch.setattr(duplicates, "ROWS_PER_BUCKET", 200)
     cut = count(tmp_path, random.Random(0).sample(texts, len(texts)), pieces=11, max_words=300)
     assert len(cut.pieces) == 11
     assert cut.lexicon.words == whole.lexicon.words
@@ -108,8 +108,8 @@ def test_an_update_reads_only_new_text_and_takes_in_new_words(tmp_path, monkeypa
     write_shard(tmp_path / "corpus/day=1/a.parquet", text=["apple pear plum", "apple pear", "the pear"])
     first = count_folder(tmp_path / "corpus", tmp_path / "cache", extra_stop_words=["plum"])
     write_shard(tmp_path / "corpus/day=2/a.parquet", text=["kiwi plum", "kiwi apple", "kiwi pear"])
-    read, tokenize_piece = [], block_cache.tokenize_piece
-    monkeypatch.setattr(block_cache, "tokenize_piece", lambda *given: read.append(given[0]) or tokenize_piece(*given))
+    read, batches = [], cached_corpus.batches
+    monkeypatch.setattr(cached_corpus, "batches", lambda *given: read.extend(given[0]) or batches(*given))
     monkeypatch.setattr(BlockCache, "block", lambda *_: pytest.fail("Word lists and hashes should be enough."))
     second = count_folder(tmp_path / "corpus", tmp_path / "cache", Lexicon.from_bytes(first.lexicon.to_bytes()))
     assert [piece.partition for piece in read] == ["day=2"]

@@ -3,6 +3,7 @@
 import hashlib
 import json
 import marshal
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -48,11 +49,16 @@ class BlockCache:
         return f"{key}-{self.tokenizer_key}.tokens.arrow", f"{key}-{self.tokenizer_key}.outline.arrow"
 
     def fill(self, piece: Piece, read_options: ReadOptions, text_options: TextOptions) -> None:
-        """Tokenize the piece unless that is done. The outline is written last, and so marks a whole block."""
-        tokens_url, outline_url = (storage.join(self.url, name) for name in self.files(piece.key))
-        if storage.exists(outline_url) and storage.exists(tokens_url):
-            return
-        block = tokenize_piece(piece, read_options, text_options)
+        """Tokenize one piece here, unless that is done."""
+        if not all(storage.exists(storage.join(self.url, name)) for name in self.files(piece.key)):
+            self.store(piece.key, tokenize_piece(piece, read_options, text_options))
+
+    def lacking(self, pieces: Sequence[Piece]) -> list[Piece]:
+        present = set(storage.list_names(self.url))
+        return [piece for piece in pieces if not present.issuperset(self.files(piece.key))]
+
+    def store(self, key: str, block: TokenBlock) -> None:
+        tokens_url, outline_url = (storage.join(self.url, name) for name in self.files(key))
         tokens = block.tokens
         rows = {"tokens": tokens.ids, "offsets": tokens.offsets, "is_null": block.is_null.view(np.uint8)}
         _write(tokens_url, rows, ids=block.ids)

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
+from operator import getitem
 from typing import Any
 
 import numpy as np
@@ -11,11 +12,13 @@ from dask.delayed import Delayed
 
 from anchorflow.arrays import Integers
 from anchorflow.corpus.block_cache import BlockCache
-from anchorflow.corpus.duplicates import find_repeats
+from anchorflow.corpus.duplicates import find_repeats, in_lanes
 from anchorflow.corpus.options import ReadOptions
 from anchorflow.corpus.pieces import Piece
+from anchorflow.corpus.reading import batches
 from anchorflow.corpus.tally import estimate_distinct, sketch
 from anchorflow.corpus.text_options import TextOptions
+from anchorflow.corpus.tokens import tokenize_batches
 from anchorflow.errors import InputError
 from anchorflow.runtime.tasks import compute, persist, shared, task, tree_reduce, tree_sum
 
@@ -54,20 +57,21 @@ def cache_corpus(pieces: Sequence[Piece], read_options: ReadOptions, options: Te
     if not pieces:
         raise InputError("The corpus has no rows. Check the path and --filter.")
     cache, keys = BlockCache.at(url, options), [piece.key for piece in pieces]
-    settings = shared(read_options), shared(options)
-    survey = compute(tree_reduce(_merge_surveys, [task(_tokenize, cache, piece, *settings) for piece in pieces]))
+    lanes = in_lanes(keys)
+    if lacking := cache.lacking(pieces):
+        partitions, settings = batches(lacking, read_options).to_delayed(optimize_graph=False), shared(options)
+        parts = zip(lacking, partitions, strict=True)
+        compute([task(_tokenize, cache, piece.key, partition, settings) for piece, partition in parts])
+    survey = compute(tree_reduce(_merge_surveys, [task(_survey, cache, lane) for lane in lanes]))
 
-    if options.keep_duplicates:
-        skipped = [shared(np.empty(0, np.int64))] * len(keys)
-    else:
-        copies = find_repeats(partial(_content_hashes, cache), keys, survey.n_rows)
-        skipped = persist([task(_skipped_rows, cache, key, rows) for key, rows in zip(keys, copies, strict=True)])
-    sizes = tree_sum([task(_sizes, cache, key, rows) for key, rows in zip(keys, skipped, strict=True)])
-    same_ids = tree_sum([task(len, rows) for rows in find_repeats(partial(_id_hashes, cache), keys, survey.n_rows)])
-    (n_documents, n_tokens, n_duplicates), n_repeated_ids = compute((sizes, same_ids))
+    skipped = persist(_rows_to_skip(cache, lanes, survey.n_rows, options.keep_duplicates))
+    sizes = tree_sum([task(_sizes, cache, lane, rows) for lane, rows in zip(lanes, skipped, strict=True)])
+    same_ids = [task(_count_rows, rows) for rows in find_repeats(partial(_id_hashes, cache), lanes, survey.n_rows)]
+    (n_documents, n_tokens, n_duplicates), n_repeated_ids = compute((sizes, tree_sum(same_ids)))
+    by_piece = [task(getitem, rows, at) for lane, rows in zip(lanes, skipped, strict=True) for at in range(len(lane))]
     is_ready = pa.types.is_large_list(pieces[0].types.field("text").type)
     counts = survey.n_rows, n_documents, n_tokens, n_duplicates, n_repeated_ids
-    return CachedCorpus(cache, keys, skipped, is_ready, estimate_distinct(survey.word_sketch), *counts)
+    return CachedCorpus(cache, keys, persist(by_piece), is_ready, estimate_distinct(survey.word_sketch), *counts)
 
 
 def chosen_rows(hashes: Integers, skipped: Integers, share: float) -> Integers:
@@ -77,10 +81,13 @@ def chosen_rows(hashes: Integers, skipped: Integers, share: float) -> Integers:
     return np.flatnonzero(is_chosen)
 
 
-def _tokenize(cache: BlockCache, piece: Piece, read_options: ReadOptions, options: TextOptions) -> _Survey:
-    cache.fill(piece, read_options, options)
-    outline = cache.outline(piece.key)
-    return _Survey(len(outline.hashes), sketch(outline.words.hashes))
+def _tokenize(cache: BlockCache, key: str, partition: Sequence[pa.RecordBatch], options: TextOptions) -> None:
+    cache.store(key, tokenize_batches(partition, options))
+
+
+def _survey(cache: BlockCache, keys: Sequence[str]) -> _Survey:
+    outlines = map(cache.outline, keys)
+    return _merge_surveys([_Survey(len(outline.hashes), sketch(outline.words.hashes)) for outline in outlines])
 
 
 def _merge_surveys(parts: Sequence[_Survey]) -> _Survey:
@@ -99,12 +106,29 @@ def _id_hashes(cache: BlockCache, key: str) -> tuple[Integers, Integers]:
     return hashes, np.arange(len(hashes))
 
 
-def _skipped_rows(cache: BlockCache, key: str, copies: Integers) -> Integers:
-    return np.concatenate([copies, np.flatnonzero(cache.outline(key).lengths == 0)])
+def _rows_to_skip(cache: BlockCache, lanes: Sequence[Sequence[str]], n_rows: int, keep_all: bool) -> list[Delayed]:
+    """For each lane, a list with each piece's copies and empty rows."""
+    if keep_all:
+        return [shared([np.empty(0, np.int64)] * len(lane)) for lane in lanes]
+    copies = find_repeats(partial(_content_hashes, cache), lanes, n_rows)
+    return [task(_with_empty_rows, cache, lane, rows) for lane, rows in zip(lanes, copies, strict=True)]
 
 
-def _sizes(cache: BlockCache, key: str, skipped: Integers) -> tuple[int, int, int]:
+def _with_empty_rows(cache: BlockCache, keys: Sequence[str], copies: Sequence[Integers]) -> list[Integers]:
+    empty = (np.flatnonzero(cache.outline(key).lengths == 0) for key in keys)
+    return [np.concatenate(rows) for rows in zip(copies, empty, strict=True)]
+
+
+def _sizes(cache: BlockCache, keys: Sequence[str], skipped: Sequence[Integers]) -> tuple[int, int, int]:
     """The numbers of documents, of their tokens, and of copies."""
-    lengths = cache.outline(key).lengths
-    n_tokens = lengths.sum(dtype=np.int64) - lengths[skipped].sum(dtype=np.int64)
-    return len(lengths) - len(skipped), int(n_tokens), int(np.count_nonzero(lengths[skipped]))
+    n_documents = n_tokens = n_copies = 0
+    for key, rows in zip(keys, skipped, strict=True):
+        lengths = cache.outline(key).lengths
+        n_documents += len(lengths) - len(rows)
+        n_tokens += int(np.delete(lengths, rows).sum(dtype=np.int64))
+        n_copies += int(np.count_nonzero(lengths[rows]))
+    return n_documents, n_tokens, n_copies
+
+
+def _count_rows(by_piece: Sequence[Integers]) -> int:
+    return sum(map(len, by_piece))

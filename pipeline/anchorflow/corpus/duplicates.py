@@ -1,4 +1,4 @@
-"""Find repeated hashes across the cluster. Equal hashes are sent to one task, and no task holds more than a lane."""
+"""Find repeated hashes across the cluster: lanes of pieces deal their hashes to buckets, where equal ones meet."""
 
 from collections.abc import Callable, Sequence
 from operator import getitem
@@ -10,7 +10,11 @@ from anchorflow.arrays import Integers
 from anchorflow.corpus.words import offsets_of
 from anchorflow.runtime.tasks import evenly, task
 
-ROWS_PER_LANE = 2_000_000
+ROWS_PER_BUCKET = 2_000_000
+
+# Every lane sends to every bucket, so tasks grow with the product. Past these, each holds more rows instead.
+_MOST_LANES = _MOST_BUCKETS = 100
+_PIECES_PER_LANE = 4
 
 # For a piece's key: hashes, and the row of each.
 HashReader = Callable[[str], tuple[Integers, Integers]]
@@ -20,16 +24,19 @@ Share = tuple[Integers, Integers]
 _ROW_BITS = 32
 
 
-def find_repeats(read: HashReader, keys: Sequence[str], n_rows: int) -> list[Delayed]:
-    """For each piece, its rows whose hash an earlier row of the corpus has, in order."""
-    lanes = evenly(keys, n_rows // ROWS_PER_LANE + 1)
-    dealt = [task(_deal_hashes, read, lane, len(lanes)) for lane in lanes]
-    found = [task(_later_copies, [task(getitem, shares, bucket) for shares in dealt]) for bucket in range(len(lanes))]
-    repeats = []
-    for number, lane in enumerate(lanes):
-        by_piece = task(_rows_by_piece, [task(getitem, places, number) for places in found], len(lane))
-        repeats += [task(getitem, by_piece, position) for position in range(len(lane))]
-    return repeats
+def in_lanes(keys: Sequence[str]) -> list[Sequence[str]]:
+    return evenly(keys, min(_MOST_LANES, len(keys) // _PIECES_PER_LANE + 1))
+
+
+def find_repeats(read: HashReader, lanes: Sequence[Sequence[str]], n_rows: int) -> list[Delayed]:
+    """For each lane, a list with each piece's rows whose hash an earlier row of the corpus has."""
+    n_buckets = min(_MOST_BUCKETS, n_rows // ROWS_PER_BUCKET + 1)
+    dealt = [task(_deal_hashes, read, lane, n_buckets) for lane in lanes]
+    found = [task(_later_copies, [task(getitem, shares, bucket) for shares in dealt]) for bucket in range(n_buckets)]
+    return [
+        task(_rows_by_piece, [task(getitem, places, number) for places in found], len(lane))
+        for number, lane in enumerate(lanes)
+    ]
 
 
 def _deal_hashes(read: HashReader, keys: Sequence[str], n_buckets: int) -> list[Share]:

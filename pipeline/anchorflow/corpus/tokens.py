@@ -39,18 +39,16 @@ _KIND_OF_BYTE = bytes(_KINDS.get(chr(byte), _OTHER) for byte in range(256))
 
 
 def tokenize_piece(piece: Piece, read_options: ReadOptions, text_options: TextOptions) -> TokenBlock:
-    ids, nulls = [], []
+    return tokenize_batches(list(read_piece(piece, read_options)), text_options)
 
-    def texts() -> Iterator[pa.Array]:
-        for batch in read_piece(piece, read_options):
-            ids.append(batch["id"])
-            nulls.append(arrow_nulls(batch["text"]))
-            yield batch["text"]
 
-    tokens = tokenize(texts(), text_options)
-    if not ids:
+def tokenize_batches(batches: Sequence[pa.RecordBatch], options: TextOptions) -> TokenBlock:
+    """The block of one partition of `reading.batches`."""
+    tokens = tokenize([batch["text"] for batch in batches], options)
+    if not batches:
         return TokenBlock(tokens, pa.nulls(0), np.zeros(0, bool))
-    return TokenBlock(tokens, pa.concat_arrays(ids), np.concatenate(nulls))
+    is_null = np.concatenate([arrow_nulls(batch["text"]) for batch in batches])
+    return TokenBlock(tokens, pa.concat_arrays([batch["id"] for batch in batches]), is_null)
 
 
 def tokenize(columns: Iterable[pa.Array], options: TextOptions) -> Tokens:
