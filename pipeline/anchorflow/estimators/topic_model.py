@@ -95,7 +95,8 @@ class TopicModel(BlockTransformer):
         for name in "method", "weighting":
             check_choice(name, getattr(self, name), get_args(MethodOptions.model_fields[name].annotation))
         passes = None if self.refine is None else whole_number("refine", self.refine, 0)
-        return MethodOptions(method=self.method, refine=passes, weighting=self.weighting, seed=self._seed())
+        chosen = {"method": self.method, "refine": passes, "weighting": self.weighting, "seed": self._seed()}
+        return MethodOptions.model_validate(chosen)
 
     def _checked_seeds(self, n_columns: int) -> Seeds:
         groups = [] if self.seeds is None else [np.ravel(group).tolist() for group in self.seeds]

@@ -39,7 +39,7 @@ def run(settings: EvaluateSettings) -> Summary:
         raise InputError(f"{model.run} is a noisy-OR run, and evaluate is for topics. NoisyOr.score measures causes.")
     reading, words = _reading(model, settings), likeliest_words(model.components, TOP_WORDS)
     if settings.dry_run:
-        return plan_summary(settings.corpus or model.record.corpus, reading, settings, len(model), len(model.words))
+        return _plan(model, reading, settings)
     with scratch_folder(model.run.path(STAGED), os.urandom(8).hex()) as staging, open_cluster(settings):
         pieces, notes = _pieces(model, settings.corpus, reading, staging)
         with stage("Measuring"):
@@ -62,6 +62,13 @@ def _reading(model: Model, settings: EvaluateSettings) -> ReadOptions:
     if given:
         raise InputError(f"--{min(given).replace('_', '-')} says how to read a corpus. Name one after the run.")
     return restored(ReadOptions, model.record.settings)
+
+
+def _plan(model: Model, reading: ReadOptions, settings: EvaluateSettings) -> Summary:
+    source = model.record.corpus if settings.corpus is None else settings.corpus
+    if source is None:
+        raise InputError(f"{model.run} was fitted to data in memory, so a dry run has no corpus to plan. Name one.")
+    return plan_summary(source, reading, settings, len(model), len(model.words))
 
 
 def _pieces(model: Model, corpus: Any, reading: ReadOptions, staging: str) -> tuple[Sequence[Piece], list[str]]:

@@ -78,7 +78,7 @@ def _common_words(documents: Documents, matrix: ShardedMatrix) -> ShardedMatrix:
     """Rare words only raise the floor."""
     frequency = documents.document_frequency
     words = np.sort(np.argsort(-frequency, kind="stable")[:_MOST_WORDS])
-    n_entries = int(matrix.n_entries * frequency[words].sum() / frequency.sum())
+    n_entries = int(matrix.n_entries * frequency[words].sum() / max(frequency.sum(), 1))
     return ShardedMatrix(matrix.map(_columns, shared(words)), matrix.n_rows, len(words), n_entries)
 
 

@@ -11,7 +11,7 @@ from anchorflow.methods.choosing import choose_count, count_by_size
 from anchorflow.methods.options import MethodOptions
 from anchorflow.methods.refine import refine
 from anchorflow.methods.sample import Sample, draw_sample
-from anchorflow.methods.seeding import Seeds, check_seeds, with_seeds
+from anchorflow.methods.seeding import Seeds, check_seeds, refine_with_seeds
 from anchorflow.methods.topics import Topics
 from anchorflow.moments.interface import Form
 from anchorflow.moments.planner import plan_moments
@@ -59,12 +59,13 @@ def learn_from_sample(
     documents: Documents, sample: Sample, n_topics: int, options: MethodOptions, seeds: Seeds = ()
 ) -> Learned:
     start, form = _estimate(documents, sample.lanes, n_topics, options)
-    if seeds:
-        start = with_seeds(start, seeds, sample.lanes)
-    elif options.refine == 0 or (options.refine is None and options.method == "nmf"):
+    if not seeds and (options.refine == 0 or (options.refine is None and options.method == "nmf")):
         return Learned(start, None, 0, form)
     with stage("Refining"):
-        refined = refine(start, sample, n_topics, options.refine, trust=_ESTIMATE_TRUST, n_pinned=len(seeds))
+        if seeds:
+            refined = refine_with_seeds(start, sample, n_topics, options.refine, seeds, trust=_ESTIMATE_TRUST)
+        else:
+            refined = refine(start, sample, n_topics, options.refine, trust=_ESTIMATE_TRUST)
     return Learned(refined.topics, refined.held_out_perplexity, refined.passes, form)
 
 

@@ -1,6 +1,7 @@
-"""Start a topic from each list of seed words, in place of the found topic that is most like it."""
+"""Steer topics with seed words: each list of seeds starts a topic, and weighs more while the topics take shape."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 from scipy.sparse import csr_array
@@ -8,6 +9,9 @@ from scipy.sparse import csr_array
 from anchorflow.arrays import Floats, Integers
 from anchorflow.errors import InputError
 from anchorflow.methods.options import MethodOptions
+from anchorflow.methods.passes import Cut
+from anchorflow.methods.refine import Refined, refine
+from anchorflow.methods.sample import Sample, rows_between
 from anchorflow.methods.topics import Topics
 from anchorflow.runtime.sharded import Documents, ShardedMatrix
 from anchorflow.runtime.tasks import compute, shared
@@ -15,8 +19,11 @@ from anchorflow.runtime.tasks import compute, shared
 Seeds = Sequence[Sequence[int]]
 """For each seeded topic, the columns of its words."""
 
-_SMOOTH = 0.5
-_POWER = 1.0
+# With much more weight, a passing mention of a seed would decide a document's topic.
+_SEED_WEIGHT = 10
+_STEERED_PASSES = 12
+_STEERED_TRUST = 0.99
+_MOST_LIFT = 30
 
 
 def check_seeds(seeds: Seeds, n_topics: int | str, options: MethodOptions, documents: Documents) -> None:
@@ -29,36 +36,67 @@ def check_seeds(seeds: Seeds, n_topics: int | str, options: MethodOptions, docum
             raise InputError(f"No document holds a seed word of seeded topic number {number}. Choose other words.")
 
 
-def with_seeds(found: Topics, seeds: Seeds, matrix: ShardedMatrix) -> Topics:
-    """As many topics as were found, with the seeded ones first."""
-    words = np.concatenate([np.asarray(group) for group in seeds])
-    company = compute(matrix.sum(_company, shared(words)))
+def refine_with_seeds(
+    found: Topics, sample: Sample, n_topics: int, passes: int | None, seeds: Seeds, *, trust: float
+) -> Refined:
+    """Like `refine`. The later passes read the true counts, so the seeds' weight is not in the result."""
+    topics = _with_seeds(found, seeds, sample.lanes)
+    n_steered = _STEERED_PASSES if passes is None else min(_STEERED_PASSES, 2 * passes // 3)
+    if n_steered:
+        stressed = _stressing_seeds(sample, seeds)
+        topics, trust = (
+            refine(topics, stressed, n_topics, n_steered, trust=trust, n_pinned=len(seeds)).topics,
+            _STEERED_TRUST,
+        )
+    refined = refine(topics, sample, n_topics, passes and passes - n_steered, trust=trust, n_pinned=len(seeds))
+    return replace(refined, passes=n_steered + refined.passes)
+
+
+def _with_seeds(found: Topics, seeds: Seeds, matrix: ShardedMatrix) -> Topics:
+    """The seeded topics first, each in place of the found topic that is most like it."""
+    company = compute(matrix.sum(_company, shared(np.concatenate(seeds))))
     groups = np.split(company, np.cumsum([len(group) for group in seeds])[:-1])
     frequencies = found.shares @ found.components + 1e-12
-    seeded = np.array([_multi_word_anchor(rows, frequencies) for rows in groups], np.float32)
-    replaced = _closest(seeded, found.components, frequencies)
+    seeded = np.array([_multi_word_anchor(rows, frequencies) for rows in groups])
+    replaced = _closest(seeded, found.components)
     topics = found.take(np.concatenate([replaced, np.setdiff1d(np.arange(len(found)), replaced)]))
     topics.components[: len(seeds)] = seeded
     topics.anchors[: len(seeds)] = [group[0] for group in seeds]
     return topics
 
 
+def _stressing_seeds(sample: Sample, seeds: Seeds) -> Sample:
+    """The documents with their seeds repeated, which draws those that hold one to its topic."""
+    weights = np.ones(sample.lanes.n_columns, np.float32)
+    weights[np.concatenate(seeds)] = _SEED_WEIGHT
+    blocks = sample.lanes.map(_stressed, Cut.of(sample), shared(weights))
+    return replace(sample, lanes=replace(sample.lanes, blocks=blocks).persisted())
+
+
+def _stressed(lane: csr_array, cut: Cut, weights: Floats) -> csr_array:
+    """Held-out documents are dropped, so that they are still unseen when the plain passes begin."""
+    rows = rows_between(lane, cut.held_out(lane).shape[0], lane.shape[0])
+    return csr_array((rows.data * weights[rows.indices], rows.indices, rows.indptr), rows.shape)
+
+
 def _company(block: csr_array, words: Integers) -> Floats:
-    """Seed words x words: the word shares of the documents, summed over each token of the seed."""
+    """Seeds x words: the word shares of a document, summed over every token of the seed."""
     shares = block[:, words].T / np.maximum(block.sum(axis=1), 1)
     company: Floats = (shares @ block).toarray()
     return company
 
 
 def _multi_word_anchor(company: Floats, frequencies: Floats) -> Floats:
-    """The harmonic mean keeps the company that all the seeds have, and so drops their other senses."""
-    rows = company / np.maximum(company.sum(axis=1, keepdims=True), 1e-30) + _SMOOTH * frequencies
-    common: Floats = 1 / (1 / rows).mean(axis=0)
-    common = common * (common / frequencies) ** _POWER
-    return common / common.sum()
+    """The seeds' mean row of co-occurrences, tilted towards the words that are rarer elsewhere."""
+    # The frequencies stand in for a seed that is too rare to be in the sample.
+    rows = company + 1e-6 * frequencies
+    mean = (rows / rows.sum(axis=1, keepdims=True)).mean(axis=0)
+    tilted: Floats = mean * np.sqrt(np.minimum(mean / frequencies, _MOST_LIFT))
+    tilted /= tilted.sum()
+    return tilted
 
 
-def _closest(seeded: Floats, found: Floats, frequencies: Floats) -> Integers:
+def _closest(seeded: Floats, found: Floats) -> Integers:
     """A different found topic for each seeded one, the closest pairs first."""
     overlaps = np.sqrt(seeded) @ np.sqrt(found).T
     closest = np.zeros(len(seeded), int)

@@ -14,7 +14,7 @@ _FORM = "Write one line for each topic, such as `space: [nasa, orbit, launch]`."
 
 def read_seeds(url: str, lexicon: Lexicon) -> dict[str, list[int]]:
     """Each name with the columns of its words, in the order of the file."""
-    source, listed = storage.redact(url), read_seed_words(url)
+    source, listed = storage.redact(url), _read_lists(url)
     columns = {word: lexicon.find(word) for words in listed.values() for word in words}
     if unknown := [_with_near_matches(word, lexicon) for word, column in columns.items() if column is None]:
         raise InputError(
@@ -32,7 +32,7 @@ def read_seeds(url: str, lexicon: Lexicon) -> dict[str, list[int]]:
     return seeds
 
 
-def read_seed_words(url: str) -> dict[str, list[str]]:
+def _read_lists(url: str) -> dict[str, list[str]]:
     """Nodes are read in place of values, so that `no` and `2020` stay words and a repeated name shows."""
     source = storage.redact(url)
     try:
@@ -53,7 +53,7 @@ def read_seed_words(url: str) -> dict[str, list[str]]:
 def _words(node: yaml.Node, source: str) -> list[str]:
     if isinstance(node, yaml.SequenceNode) and node.value:
         return [_text(item, source) for item in node.value]
-    return _text(node, source).replace(",", " ").split() or [node.value]
+    return _text(node, source).replace(",", " ").split() or [node.value.strip()]
 
 
 def _text(node: yaml.Node, source: str) -> str:
