@@ -92,7 +92,6 @@ def test_seeded_topics_come_first():
     assert match_topics(seeded.components_, PLANTED.components)[0][[2, 0]].tolist() == [0, 1]
 
 
-@pytest.mark.xfail(strict=True, raises=ZeroDivisionError, reason="score divides by a weight of zero")
 def test_empty_documents_get_zeros_and_cannot_be_scored(model):
     assert not model.transform(np.zeros((2, 150))).any()
     with pytest.raises(InputError, match="score"):

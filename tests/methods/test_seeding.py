@@ -29,7 +29,6 @@ def test_seeded_topics_come_first_in_order_and_the_rest_are_found(settings):
     assert learned.passes == settings.get("refine", learned.passes)
 
 
-@pytest.mark.xfail(strict=True, reason="merging lets a small pinned topic take in a far larger one")
 def test_seeds_pin_a_small_topic_that_a_free_fit_has_no_room_for():
     counts = replace(PLANTED, alpha=np.array([0.004] + [0.04] * 7)).counts(3000, 40)[0]
     free, seeded = (learn(7, which, counts).topics.components for which in ([], [0]))

@@ -70,6 +70,8 @@ class BlockTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEs
         with _working():
             matrix = as_sharded(self._validated(X, reset=False), self._block)
             total, weight = compute(matrix.sum(self._score_block))
+        if not weight:
+            raise InputError("X holds too few counts to score. Give rows that are not empty.")
         return float(total / weight)
 
     def _validated(self, X: Any, reset: bool) -> Any:

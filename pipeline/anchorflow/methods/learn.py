@@ -88,15 +88,14 @@ def _estimate(
         _require_support(n_topics, int(np.count_nonzero(documents.document_frequency)), "words")
         with stage("Factorizing"):
             return nmf_topics(matrix, n_topics, options), None
+    n_sought = _with_surplus(n_topics, documents, options)
     with stage("Moments"):
         order = 2 if options.method == "anchors" else 3
-        moments = plan_moments(
-            matrix, options.weighting, options.moments, order, _with_surplus(n_topics, documents, options)
-        )
+        moments = plan_moments(matrix, options.weighting, options.moments, order, n_sought)
         note(f"Using {moments.form} moments")
     n_words = int(np.count_nonzero(moments.row_sums))
     _require_support(n_topics, n_words, "words that occur with others")
-    n_found = min(_with_surplus(n_topics, documents, options), n_words)
+    n_found = min(n_sought, n_words)
     with stage("Solving"):
         if options.method == "anchors":
             return anchor_topics(moments, documents, n_found, options), moments.form

@@ -11,6 +11,7 @@ from anchorflow.methods.sample import Sample
 from anchorflow.runtime.tasks import compute, persist, task
 
 _USAGE_LANES = 4
+_MOST_PINNED_GROWTH = 3
 
 
 def merge_topics(table: Delayed, sample: Sample, n_topics: int, n_pinned: int) -> tuple[Delayed, Integers]:
@@ -41,7 +42,7 @@ def cheapest_merges(word_counts: Floats, usage: Floats, n_topics: int, n_pinned:
     costs = np.array([_costs(topic, sizes, views) for topic in range(len(sizes))])
     costs[:n_pinned, :n_pinned] = np.inf
     for _ in range(len(sizes) - n_topics):
-        pair = np.unravel_index(costs.argmin(), costs.shape)
+        pair = np.unravel_index((_sparing_pinned(costs, sizes, n_pinned) if n_pinned else costs).argmin(), costs.shape)
         kept, gone = sorted(map(int, pair), key=lambda topic: (topic >= n_pinned, -sizes[topic]))
         owners[owners == gone] = kept
         sizes[kept] += sizes[gone]
@@ -50,6 +51,14 @@ def cheapest_merges(word_counts: Floats, usage: Floats, n_topics: int, n_pinned:
         costs[gone] = costs[:, gone] = np.inf
         costs[kept] = costs[:, kept] = np.where(np.isinf(costs[kept]), np.inf, _costs(kept, sizes, views))
     return owners
+
+
+def _sparing_pinned(costs: Floats, sizes: Floats, n_pinned: int) -> Floats:
+    """A pinned topic that took in a far larger one would become that topic, so such a merge is the last resort."""
+    swamps = np.zeros(costs.shape, bool)
+    swamps[:n_pinned] = sizes > _MOST_PINNED_GROWTH * sizes[:n_pinned, None]
+    spared: Floats = costs + (swamps | swamps.T) * sizes.sum()
+    return spared
 
 
 class _Overlaps:

@@ -13,14 +13,11 @@ Form = Literal["stored", "factored"]
 MOST_FORMED_RANK = 256
 
 
-class Moments(Protocol):
-    """Q is the words-by-words second moment and E3 the third, over distinct token positions; each sums to 1.
+class SecondMoment(Protocol):
+    """Q is the words-by-words second moment, over distinct token positions; it sums to 1.
 
     Arguments and results are tasks, so that thin matrices move between workers and not through the client.
     """
-
-    @property
-    def form(self) -> Form: ...
 
     @property
     def row_sums(self) -> Floats:
@@ -32,6 +29,13 @@ class Moments(Protocol):
 
     def times(self, thin: Delayed) -> Delayed:
         """Q @ thin, for float32 words x r."""
+
+
+class Moments(SecondMoment, Protocol):
+    """Q, and the third moment E3 of the same kind."""
+
+    @property
+    def form(self) -> Form: ...
 
     def third(self, basis: Delayed) -> Delayed:
         """E3 with each mode multiplied by the words x r basis: r x r x r."""

@@ -7,7 +7,7 @@ from dask.delayed import Delayed
 
 from anchorflow.arrays import Floats
 from anchorflow.kernels.padding import padded, padded_width
-from anchorflow.moments.interface import Moments
+from anchorflow.moments.interface import SecondMoment
 from anchorflow.runtime.tasks import shared, task
 
 PRODUCTS = 5
@@ -35,7 +35,13 @@ def inverse_root(row_sums: Floats) -> Floats:
 
 
 def leading_spectrum(
-    moments: Moments, rank: int, seed: int, products: int = PRODUCTS, *, damping: float = 0, spare: int | None = None
+    moments: SecondMoment,
+    rank: int,
+    seed: int,
+    products: int = PRODUCTS,
+    *,
+    damping: float = 0,
+    spare: int | None = None,
 ) -> Delayed:
     """The search carries `spare` columns past the rank, which speed its convergence.
 

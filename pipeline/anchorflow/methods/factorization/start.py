@@ -3,15 +3,12 @@
 Topic anchors scale each word by its frequency. Here columns keep their sizes, because the loss does.
 """
 
-from typing import cast
-
 import numpy as np
 from dask.delayed import Delayed
 
 from anchorflow.arrays import Floats
 from anchorflow.kernels.simplex import furthest_rows, nonnegative_mixes
 from anchorflow.methods.factorization.losses import Block, left_product, right_product
-from anchorflow.moments.interface import Moments
 from anchorflow.moments.spectrum import Spectrum, leading_spectrum
 from anchorflow.runtime.sharded import ShardedMatrix
 from anchorflow.runtime.tasks import task
@@ -35,7 +32,7 @@ class _Gram:
 
 def separable_basis(matrix: ShardedMatrix, column_sums: Floats, rank: int, seed: int) -> Delayed:
     """Columns x rank, nonnegative, each of unit length."""
-    spectrum = leading_spectrum(cast(Moments, _Gram(matrix)), min(rank, matrix.n_columns), seed, _PRODUCTS)
+    spectrum = leading_spectrum(_Gram(matrix), min(rank, matrix.n_columns), seed, _PRODUCTS)
     return task(_mix_anchors, spectrum, column_sums, rank, seed)
 
 

@@ -4,8 +4,6 @@ PMI takes a logarithm entry by entry, so it cannot be projected record by record
 (present - presence) / absence can, and they have the same leading terms. Likelihood passes remove what differs.
 """
 
-from typing import cast
-
 import numpy as np
 from dask.delayed import Delayed
 from scipy.sparse import csr_array
@@ -14,7 +12,6 @@ from anchorflow.arrays import Floats
 from anchorflow.kernels.products import gram_times, times, transposed_times
 from anchorflow.kernels.symmetric_terms import Squares, symmetrized
 from anchorflow.methods.networks.whitening import Estimate, Margins, Whitening, cubes, read_causes, with_diagonal
-from anchorflow.moments.interface import Moments
 from anchorflow.moments.spectrum import Spectrum, leading_spectrum
 from anchorflow.runtime.sharded import ShardedMatrix
 from anchorflow.runtime.tasks import compute, shared, task
@@ -36,7 +33,7 @@ class ProjectedAbsences:
         return task(_centre_product, self.records.sum(_pair_product, thin), thin, shared(self.margins))
 
     def spectrum(self, rank: int) -> Spectrum:
-        spectrum: Spectrum = compute(leading_spectrum(cast(Moments, self), rank, self.seed, _PRODUCTS))
+        spectrum: Spectrum = compute(leading_spectrum(self, rank, self.seed, _PRODUCTS))
         return spectrum
 
     def estimate(self, spectrum: Spectrum, rank: int) -> Estimate:
