@@ -31,6 +31,20 @@ assert ids == list(range($2)), f'$1 left {len(ids)} scored rows, not $2'
 print('$1: $2 rows scored, each once')"
 }
 
+# A retry would come only after five minutes, so the time limit shows one.
+expect_no_retry() {
+  local status=0
+  RUN=$scratch/missing timeout 240 "${@:2}" >refused.log 2>&1 || status=$?
+  if [[ $status != 1 ]] || ! grep -q "There is no run" refused.log; then
+    cat refused.log
+    exit 1
+  fi
+  echo "$1: bad input failed the run, with no retry"
+}
+
+airflow_run=("$root/.venv-airflow/bin/airflow" dags test anchorflow_nightly)
+prefect_run=("$root/.venv-prefect/bin/python" "$root/flows/schedulers/prefect_flow.py")
+
 add_shard 0
 "$ANCHORFLOW" run "$root/flows/fit.yaml"
 
@@ -38,11 +52,13 @@ add_shard 1
 mkdir dags
 cp "$root/flows/schedulers/airflow_dag.py" dags/
 "$root/.venv-airflow/bin/airflow" db migrate >/dev/null
-"$root/.venv-airflow/bin/airflow" dags test anchorflow_nightly
+"${airflow_run[@]}"
 expect_scored Airflow 4000
+expect_no_retry Airflow "${airflow_run[@]}"
 
 add_shard 2
-"$root/.venv-prefect/bin/python" "$root/flows/schedulers/prefect_flow.py"
+"${prefect_run[@]}"
 expect_scored Prefect 6000
+expect_no_retry Prefect "${prefect_run[@]}"
 
 "$ANCHORFLOW" versions "$RUN"

@@ -60,14 +60,15 @@ def dying_plugin(orders):
         name = "dying"
 
         def transition(self, key, start, finish, **keywords):
-            if finish == "memory" and (orders / key).exists():
-                (orders / key).unlink()
+            order = orders / str(key)
+            if finish == "memory" and order.exists():
+                order.unlink()
                 os.kill(os.getpid(), signal.SIGKILL)
 
     return Dying()
 
 
-def middle_task(graph) -> str | None:
+def middle_task(graph):
     needs = {key: entry.dependencies for key, entry in graph.items() if isinstance(entry, Task)}
     in_order = [key for key in graphlib.TopologicalSorter(needs).static_order() if key in needs]
     return in_order[len(in_order) // 2] if in_order else None
@@ -80,7 +81,7 @@ def test_a_worker_killed_in_each_stage_changes_nothing(s3, client, unbroken, tmp
     def with_a_death(workers, graph, keys):
         if stage_name() not in hit and (victim := middle_task(graph)):
             hit.append(stage_name())
-            (tmp_path / victim).touch()
+            (tmp_path / str(victim)).touch()
         return persist(workers, graph, keys)
 
     monkeypatch.setattr(Workers, "persist", with_a_death)

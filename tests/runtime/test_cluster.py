@@ -9,6 +9,7 @@ import dask
 import psutil
 import pytest
 import yaml
+from distributed import Client, Future
 from threadpoolctl import threadpool_info, threadpool_limits
 
 from anchorflow.errors import InputError, RunError
@@ -87,7 +88,7 @@ def test_an_address_is_joined_and_left_running(client, joined):
 
 
 def test_an_open_client_is_used_unless_an_option_is_given(client):
-    with type(client)(client.scheduler.address):
+    with Client(client.scheduler.address):
         assert compute(task(os.getpid)) != os.getpid()
         with open_cluster(ClusterOptions()):
             assert compute(task(os.getpid)) != os.getpid()
@@ -126,13 +127,13 @@ def test_a_worker_with_another_version_is_refused(client, joined, tmp_path):
 
 @pytest.mark.parametrize("keys", [{"scale": 1}, {"adapt": {"maximum": 1}}])
 def test_a_cluster_file_is_started_on_loopback_configured_and_closed(tmp_path, monkeypatch, keys):
-    monkeypatch.setenv("LIMIT", "300MB")
+    monkeypatch.setenv("LIMIT", "4GB")
     config = {"distributed": {"scheduler": {"allowed-failures": 7}, "adaptive": {"interval": "50ms"}}}
     file = local_cluster_file(tmp_path, {"n_workers": 0, "memory_limit": "${LIMIT}"}, config=config, **keys)
     before = listening()
     with open_cluster(ClusterOptions(cluster=file)):
         assert compute(task(dask.config.get, "distributed.scheduler.allowed-failures")) == 7
-        assert memory.worker_bytes() == 300_000_000
+        assert memory.worker_bytes() == 4_000_000_000
         assert {address.ip for address in listening() - before} == {"127.0.0.1"}
     assert listening() <= before
 
@@ -162,6 +163,36 @@ def test_a_cluster_that_loses_every_worker_times_out():
             client.retire_workers(list(client.nthreads()), close_workers=True)
             with pytest.raises(RunError, match="no worker for"):
                 compute(task(abs, -1))
+
+
+def test_a_cluster_whose_workers_are_all_paused_times_out(tmp_path):
+    file = local_cluster_file(tmp_path, {"n_workers": 1, "memory_limit": "20MB"})
+    chain = 0.05
+    for _ in range(200):
+        chain = task(lambda seconds: time.sleep(seconds) or seconds, chain)
+    with (
+        pytest.raises(RunError, match=r"paused.*memory"),
+        open_cluster(ClusterOptions(cluster=file, cluster_timeout=1)),
+    ):
+        compute(chain)
+
+
+def test_a_task_that_keeps_killing_workers_is_named():
+    with (
+        dask.config.set({"distributed.scheduler.allowed-failures": 0}),
+        two_workers(n_workers=1) as client,
+        open_cluster(ClusterOptions(cluster=client.scheduler.address)),
+        pytest.raises(RunError, match=r"task exit-\w+ lost its worker.*memory"),
+    ):
+        compute(task(os._exit, 1))
+
+
+def test_work_that_the_scheduler_drops_is_a_clear_error(client, joined, monkeypatch):
+    work = task(time.sleep, 1)
+    monkeypatch.setattr(remote, "SECONDS_BETWEEN_CHECKS", 0.02)
+    monkeypatch.setattr(remote, "show_tasks", lambda done, total: client.cancel(Future(work.key, client), force=True))
+    with open_cluster(joined), pytest.raises(RunError, match="dropped the job"):
+        compute(work)
 
 
 def test_an_address_where_no_scheduler_listens_times_out():

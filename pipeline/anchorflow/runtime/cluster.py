@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 
+import dask
 from dask.system import CPU_COUNT
 
 from anchorflow.runtime.backend import Backend, Threads, ambient_client, chosen_backend, using
@@ -44,7 +45,11 @@ def _workers(options: ClusterOptions) -> Iterator[Backend]:
     from anchorflow.runtime.remote import Workers
 
     opened = nullcontext(ambient_client())
-    with opened if options.cluster is None else connect(options.cluster, options.cluster_timeout) as client:
+    with (
+        # A model of many topics rightly travels in the graph, where a lost worker cannot take it along.
+        dask.config.set({"distributed.admin.large-graph-warning-threshold": "500MB"}),
+        opened if options.cluster is None else connect(options.cluster, options.cluster_timeout) as client,
+    ):
         workers = Workers(client, options.cluster_timeout)
         workers.prepare()
         yield workers

@@ -1,8 +1,10 @@
 """Run task graphs on a Dask cluster, and never wait without end on one that cannot run them."""
 
+import itertools
 import platform
 import time
 from collections.abc import Callable, Sequence
+from concurrent.futures import CancelledError
 from dataclasses import dataclass
 from importlib import metadata
 from typing import Any
@@ -10,6 +12,7 @@ from typing import Any
 from dask.highlevelgraph import HighLevelGraph
 from dask.typing import Key
 from distributed import Client, Future, KilledWorker, WorkerPlugin, wait
+from distributed.client import FutureCancelledError
 
 from anchorflow.errors import RunError
 from anchorflow.runtime.backend import Graph, machine_bytes
@@ -56,9 +59,7 @@ class Workers:
         return {worker: reply for worker, reply in replies.items() if worker in living}
 
     def memory_limits(self) -> list[int]:
-        self._await_a_worker()
-        workers = self.client.scheduler_info(n_workers=-1)["workers"].values()
-        return [worker["memory_limit"] or machine_bytes() for worker in workers]
+        return [worker["memory_limit"] or machine_bytes() for worker in self._await_a_worker()]
 
     def _await(self, future: Future, n_tasks: int) -> None:
         while future.status != "finished":
@@ -66,22 +67,30 @@ class Workers:
                 _raise_failure(future)
             try:
                 wait([future], timeout=SECONDS_BETWEEN_CHECKS)
+            except CancelledError:
+                _raise_failure(future)
             except TimeoutError:
                 self._await_a_worker()
                 show_tasks(max(0, n_tasks - self.client.run_on_scheduler(_unfinished_tasks)), n_tasks)
 
-    def _await_a_worker(self) -> None:
-        if self.client.nthreads():
-            return
-        note(f"Waiting up to {self.timeout:g} s for a worker")
+    def _await_a_worker(self) -> list[dict[str, Any]]:
+        """What the scheduler knows of each worker, once one of them is able to work."""
         deadline = time.monotonic() + self.timeout
-        while not self.client.nthreads():
+        for attempt in itertools.count():
+            workers = list(self.client.scheduler_info(n_workers=-1)["workers"].values())
+            if any(map(_is_able, workers)):
+                return workers
             if time.monotonic() > deadline:
-                raise RunError(
-                    f"The cluster had no worker for {self.timeout:g} s. Start some, set `scale` or `adapt` in the "
-                    "cluster file, or raise --cluster-timeout. Finished work is kept."
-                )
+                break
+            if attempt == 0:
+                note(f"Waiting up to {self.timeout:g} s for a worker")
             time.sleep(0.1)
+        if any(worker["status"] == "paused" for worker in workers):
+            raise RunError(f"Every worker was paused for {self.timeout:g} s for lack of memory. Give them more.")
+        raise RunError(
+            f"The cluster had no worker for {self.timeout:g} s. Start some, set `scale` or `adapt` in the "
+            "cluster file, or raise --cluster-timeout. Finished work is kept."
+        )
 
     def _check_versions(self) -> None:
         for package, parts in _VERSION_PARTS.items():
@@ -115,6 +124,11 @@ class _OneBlasThread(WorkerPlugin):  # type: ignore[misc]
         pin_blas()
 
 
+def _is_able(worker: dict[str, Any]) -> bool:
+    """Dask pauses a worker that is short of memory. If it has no task left to finish, it may never resume."""
+    return bool(worker["status"] == "running" or worker["metrics"].get("task_counts", {}).get("executing"))
+
+
 def _unfinished_tasks(dask_scheduler: Any) -> int:
     groups = dask_scheduler.task_groups.values()
     return sum(group.states[state] for group in groups for state in ("waiting", "queued", "processing", "no-worker"))
@@ -128,3 +142,5 @@ def _raise_failure(future: Future) -> None:
             f"The task {error.task} lost its worker {error.allowed_failures + 1} times, most likely for lack of "
             "memory. Give the workers more memory or fewer threads."
         ) from None
+    except FutureCancelledError as error:
+        raise RunError(f"The cluster dropped the job ({error.reason}). Run it again: finished work is kept.") from None

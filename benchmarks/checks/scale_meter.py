@@ -1,0 +1,80 @@
+"""For scale.py: one fit on local worker processes, with each stage's tasks, traffic and CPU time."""
+
+import json
+import sys
+import time
+from collections import Counter, defaultdict
+from pathlib import Path
+
+import cloudpickle
+import psutil
+from dask.task_spec import GraphNode
+from dask.utils import key_split
+from distributed import Client, LocalCluster
+
+import anchorflow
+from anchorflow.runtime.backend import using
+from anchorflow.runtime.progress import stage_name
+from anchorflow.runtime.remote import Workers
+
+stages: dict[str, Counter] = defaultdict(Counter)
+kinds: Counter = Counter()
+
+
+class Metered(Workers):
+    def persist(self, graph, keys):
+        started, before = time.perf_counter(), self._totals()
+        stage = stages[stage_name() or "Outside stages"]
+        entries = [entry for entry in graph.values() if isinstance(entry, GraphNode)]
+        stage.update(graphs=1, tasks=len(entries), graph_bytes=len(cloudpickle.dumps(entries)))
+        stage["largest_graph_tasks"] = max(stage["largest_graph_tasks"], len(entries))
+        kinds.update(key_split(entry.key) for entry in entries)
+        running = time.perf_counter()
+        futures = super().persist(graph, keys)
+        finished = time.perf_counter()
+        stage.update(self._totals() - before)
+        stage["metering_seconds"] += (running - started) + (time.perf_counter() - finished)
+        return futures
+
+    def compute(self, graph, keys):
+        values = super().compute(graph, keys)
+        stages[stage_name() or "Outside stages"]["bytes_to_client"] += len(cloudpickle.dumps(values))
+        return values
+
+    def _totals(self) -> Counter:
+        totals = Counter(scheduler_cpu_seconds=self.client.run_on_scheduler(time.thread_time))
+        for worker in self.client.run(worker_totals).values():
+            totals.update(worker)
+        return totals
+
+
+def worker_totals(dask_worker) -> dict:
+    return {
+        "bytes_between_workers": dask_worker.transfer_outgoing_bytes_total,
+        "worker_cpu_seconds": time.process_time(),
+    }
+
+
+def main() -> None:
+    n_workers, memory, settings = json.loads(sys.argv[1])
+    loopback = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "scheduler_kwargs": {"dashboard": False}}
+    cluster = LocalCluster(n_workers=n_workers, threads_per_worker=1, memory_limit=memory, protocol="tcp", **loopback)
+    with cluster, Client(cluster) as client:
+        backend, first_workers = Metered(client, timeout=120), set(client.nthreads())
+        backend.prepare()
+        started = time.perf_counter()
+        with using(backend):
+            summary = anchorflow.run_job("fit", **settings)
+        figures = {
+            "job_seconds": time.perf_counter() - started - sum(stage["metering_seconds"] for stage in stages.values()),
+            "workers_lost": len(first_workers - set(client.nthreads())),
+            "pieces": len(list(Path(settings["out"]).rglob("*.parquet"))),
+            "client_mb": psutil.Process().memory_info().rss / 1e6,
+            "run_folder_mb": sum(file.stat().st_size for file in Path(settings["out"]).rglob("*")) / 1e6,
+        }
+    rounded = {name: {key: round(value, 3) for key, value in stage.items()} for name, stage in stages.items()}
+    print(json.dumps({**summary.as_json(), **figures, "stages": rounded, "tasks_by_kind": kinds}))
+
+
+if __name__ == "__main__":
+    main()
