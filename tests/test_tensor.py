@@ -4,7 +4,7 @@ import pytest
 import sparse
 
 from anchorflow.errors import ConvergenceWarning, InputError
-from anchorflow.methods import tensor_inputs
+from anchorflow.methods.decomposition import inputs as tensor_inputs
 from anchorflow.tensor import jennrich, power_method, robust_jennrich
 from tests.support.tensors import compose, gaussian_noise, matched_cosines, planted_factors
 

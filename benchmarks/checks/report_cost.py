@@ -11,10 +11,10 @@ from contextlib import contextmanager
 
 import anchorflow
 from anchorflow.corpus.options import ReadOptions
-from anchorflow.corpus.tokens import tokenize_piece
-from anchorflow.jobs.publishing import provenance
-from anchorflow.jobs.settings import restored
-from anchorflow.jobs.workspace import read_by
+from anchorflow.corpus.tokenizing.tokens import tokenize_piece
+from anchorflow.jobs.settings.base import restored
+from anchorflow.jobs.stages.publishing import provenance
+from anchorflow.jobs.stages.workspace import read_by
 from anchorflow.model.model import infer
 from anchorflow.report.digest import digest_block, digest_context, merge_digests
 from anchorflow.report.examples import fetch_examples

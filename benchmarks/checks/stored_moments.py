@@ -19,7 +19,7 @@ from scipy.sparse import vstack
 
 from anchorflow.corpus.counted import count_corpus
 from anchorflow.corpus.options import ReadOptions
-from anchorflow.corpus.pieces import plan_pieces
+from anchorflow.corpus.reading.pieces import plan_pieces
 from anchorflow.corpus.text_options import TextOptions
 from anchorflow.methods.anchors import anchor_topics
 from anchorflow.methods.options import MethodOptions

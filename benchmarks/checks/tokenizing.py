@@ -19,9 +19,9 @@ from sklearn.feature_extraction.text import CountVectorizer
 
 from anchorflow.corpus.counted import count_corpus
 from anchorflow.corpus.options import ReadOptions
-from anchorflow.corpus.pieces import plan_pieces
+from anchorflow.corpus.reading.pieces import plan_pieces
 from anchorflow.corpus.text_options import TextOptions
-from anchorflow.corpus.tokens import tokenize_piece
+from anchorflow.corpus.tokenizing.tokens import tokenize_piece
 from anchorflow.runtime.cluster import open_cluster
 from anchorflow.runtime.options import ClusterOptions
 from anchorflow.runtime.progress import silenced

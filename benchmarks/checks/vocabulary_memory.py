@@ -12,7 +12,7 @@ import pyarrow.parquet as pq
 
 from anchorflow.corpus.counted import count_corpus
 from anchorflow.corpus.options import ReadOptions
-from anchorflow.corpus.pieces import plan_pieces
+from anchorflow.corpus.reading.pieces import plan_pieces
 from anchorflow.corpus.text_options import TextOptions
 from anchorflow.runtime.cluster import open_cluster
 from anchorflow.runtime.options import ClusterOptions

@@ -5,11 +5,12 @@ import numpy as np
 import pytest
 from sklearn.feature_extraction.text import CountVectorizer
 
-from anchorflow.corpus import cached_corpus, duplicates, tally
-from anchorflow.corpus.block_cache import BlockCache
-from anchorflow.corpus.lexicon import Lexicon
 from anchorflow.corpus.text_options import EVERYTHING
-from anchorflow.corpus.words import Words
+from anchorflow.corpus.tokenizing import cached_corpus, duplicates
+from anchorflow.corpus.tokenizing.block_cache import BlockCache
+from anchorflow.corpus.tokenizing.words import Words
+from anchorflow.corpus.vocabulary import tally
+from anchorflow.corpus.vocabulary.lexicon import Lexicon
 from anchorflow.errors import InputError
 from anchorflow.runtime.tasks import compute
 from tests.support.corpora import write_shard

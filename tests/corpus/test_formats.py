@@ -17,8 +17,8 @@ from scipy import sparse
 
 from anchorflow.corpus.formats.json_lines import connect
 from anchorflow.corpus.options import ReadOptions
-from anchorflow.corpus.pieces import plan_pieces
-from anchorflow.corpus.reading import item_names
+from anchorflow.corpus.reading.batches import item_names
+from anchorflow.corpus.reading.pieces import plan_pieces
 from anchorflow.errors import InputError
 from tests.support.corpora import write_shard
 from tests.support.rows import read_rows, rows_of

@@ -1,7 +1,7 @@
 import pytest
 
-from anchorflow.corpus.listing import find_shards
 from anchorflow.corpus.options import ReadOptions
+from anchorflow.corpus.reading.listing import find_shards
 from anchorflow.errors import InputError
 from tests.support.corpora import write_shard
 from tests.support.rows import read_rows

@@ -7,10 +7,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from anchorflow.corpus import spans, staging, survey
 from anchorflow.corpus.options import ReadOptions
-from anchorflow.corpus.pieces import Piece, plan_pieces, remove_unused_staging
-from anchorflow.corpus.reading import batches, pick_rows
+from anchorflow.corpus.reading import spans, staging, survey
+from anchorflow.corpus.reading.batches import batches, pick_rows
+from anchorflow.corpus.reading.pieces import Piece, plan_pieces, remove_unused_staging
 from anchorflow.errors import InputError
 from anchorflow.runtime import storage
 from tests.support.corpora import write_shard, write_texts

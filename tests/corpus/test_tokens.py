@@ -13,10 +13,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from anchorflow.corpus import limits, tokens, words
-from anchorflow.corpus.spelling import is_word
+from anchorflow.corpus import limits
 from anchorflow.corpus.text_options import TextOptions
-from anchorflow.corpus.words import Words, WordTable
+from anchorflow.corpus.tokenizing import tokens, words
+from anchorflow.corpus.tokenizing.spelling import is_word
+from anchorflow.corpus.tokenizing.words import Words, WordTable
 from anchorflow.errors import InputError
 from tests.support.texts import as_lists, as_tokens
 from tests.support.tokenizer_fuzz import noise

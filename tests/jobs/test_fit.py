@@ -11,7 +11,7 @@ import pytest
 import anchorflow
 from anchorflow.errors import InputError, RunError
 from anchorflow.jobs import fit as fit_job
-from anchorflow.jobs import publishing
+from anchorflow.jobs.stages import publishing
 from anchorflow.runtime.lock import exclusive
 from tests.support.cli import invoke, summary_of
 from tests.support.corpora import write_shard

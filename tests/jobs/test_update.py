@@ -8,7 +8,7 @@ import pytest
 
 import anchorflow
 from anchorflow.errors import InputError
-from anchorflow.jobs import publishing, refit
+from anchorflow.jobs.stages import publishing, refit
 from anchorflow.synthetic import plant
 from tests.support.cli import invoke, summary_of
 from tests.support.runs import PLANTED, SHARD_ROWS, add_shard, fit_daily, ids_of_planted, rows_in, snapshot

@@ -8,7 +8,7 @@ import pytest
 
 import anchorflow
 from anchorflow.errors import InputError, RunError
-from anchorflow.jobs import publishing
+from anchorflow.jobs.stages import publishing
 from tests.support.cli import invoke, summary_of
 from tests.support.runs import add_shard, daily_corpus, rows_in
 

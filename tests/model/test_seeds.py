@@ -2,7 +2,7 @@ import pytest
 
 import anchorflow
 from anchorflow import InputError
-from anchorflow.corpus.lexicon import Lexicon
+from anchorflow.corpus.vocabulary.lexicon import Lexicon
 from anchorflow.model.seeds import read_seeds
 from tests.support.runs import PLANTED, daily_corpus, ids_of_planted
 

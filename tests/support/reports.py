@@ -8,7 +8,7 @@ import pyarrow as pa
 from scipy.sparse import csr_array
 
 from anchorflow.corpus.options import ReadOptions
-from anchorflow.corpus.pieces import Piece, plan_pieces
+from anchorflow.corpus.reading.pieces import Piece, plan_pieces
 from anchorflow.methods.topics import Topics
 from anchorflow.model.model import Model
 from anchorflow.model.records import Version

@@ -3,8 +3,8 @@
 from tempfile import TemporaryDirectory
 
 from anchorflow.corpus.options import ReadOptions
-from anchorflow.corpus.pieces import plan_pieces
-from anchorflow.corpus.reading import read_piece
+from anchorflow.corpus.reading.batches import read_piece
+from anchorflow.corpus.reading.pieces import plan_pieces
 
 
 def rows_of(pieces, options: ReadOptions, extra=()) -> list[tuple]:

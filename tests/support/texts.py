@@ -8,12 +8,12 @@ import numpy as np
 import pyarrow as pa
 import scipy.sparse as sp
 
-from anchorflow.corpus.blocks import Tokens
 from anchorflow.corpus.counted import CountedCorpus, count_corpus
 from anchorflow.corpus.options import ReadOptions
-from anchorflow.corpus.pieces import plan_pieces
+from anchorflow.corpus.reading.pieces import plan_pieces
 from anchorflow.corpus.text_options import TextOptions
-from anchorflow.corpus.tokens import tokenize
+from anchorflow.corpus.tokenizing.blocks import Tokens
+from anchorflow.corpus.tokenizing.tokens import tokenize
 from anchorflow.runtime.tasks import compute
 from tests.support.corpora import write_shards
 

@@ -4,7 +4,7 @@ import random
 
 import numpy as np
 
-from anchorflow.corpus.templates import learn_templates, remove_templates
+from anchorflow.corpus.vocabulary.templates import learn_templates, remove_templates
 from tests.support.texts import as_tokens
 
 SCRAPS = [

@@ -9,16 +9,22 @@ from dask.delayed import Delayed
 from scipy.sparse import csr_array
 
 from anchorflow.arrays import Integers
-from anchorflow.corpus.block_cache import BlockCache
-from anchorflow.corpus.blocks import Tokens
-from anchorflow.corpus.cached_corpus import CachedCorpus, cache_corpus, chosen_rows
-from anchorflow.corpus.lexicon import Lexicon
 from anchorflow.corpus.options import ReadOptions
-from anchorflow.corpus.pieces import Piece
-from anchorflow.corpus.tally import common_words
+from anchorflow.corpus.reading.pieces import Piece
 from anchorflow.corpus.text_options import TextOptions
-from anchorflow.corpus.vocabulary import choose_columns, draft_lexicon, given_lexicon, learn_rules, least_documents
-from anchorflow.corpus.word_files import with_files_read
+from anchorflow.corpus.tokenizing.block_cache import BlockCache
+from anchorflow.corpus.tokenizing.blocks import Tokens
+from anchorflow.corpus.tokenizing.cached_corpus import CachedCorpus, cache_corpus, chosen_rows
+from anchorflow.corpus.tokenizing.word_files import with_files_read
+from anchorflow.corpus.vocabulary.choice import (
+    choose_columns,
+    draft_lexicon,
+    given_lexicon,
+    learn_rules,
+    least_documents,
+)
+from anchorflow.corpus.vocabulary.lexicon import Lexicon
+from anchorflow.corpus.vocabulary.tally import common_words
 from anchorflow.errors import InputError
 from anchorflow.runtime.progress import stage
 from anchorflow.runtime.sharded import ShardedMatrix

@@ -6,7 +6,7 @@ from typing import Any, Literal, TypeAlias
 
 from pydantic import Field, field_validator
 
-from anchorflow.corpus.conditions import parse_filter
+from anchorflow.corpus.reading.conditions import parse_filter
 from anchorflow.options import Options
 
 Format: TypeAlias = Literal["parquet", "csv", "jsonl", "text", "lines", "uci", "mtx"]

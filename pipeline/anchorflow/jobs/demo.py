@@ -8,11 +8,11 @@ from typing import Any
 
 import pyarrow as pa
 
-from anchorflow.corpus.staging import as_parquet
+from anchorflow.corpus.reading.staging import as_parquet
 from anchorflow.errors import InputError
 from anchorflow.jobs import fit
-from anchorflow.jobs.demo_settings import DemoSettings
-from anchorflow.jobs.fit_settings import FitSettings
+from anchorflow.jobs.settings.demo import DemoSettings
+from anchorflow.jobs.settings.fit import FitSettings
 from anchorflow.jobs.summary import Summary
 from anchorflow.runtime import storage
 from anchorflow.runtime.options import ClusterOptions

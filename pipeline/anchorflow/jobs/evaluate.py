@@ -10,16 +10,16 @@ import numpy as np
 
 from anchorflow.arrays import Integers
 from anchorflow.corpus.options import ReadOptions
-from anchorflow.corpus.pieces import Piece, plan_pieces
+from anchorflow.corpus.reading.pieces import Piece, plan_pieces
 from anchorflow.errors import InputError
-from anchorflow.jobs.evaluate_settings import EvaluateSettings
-from anchorflow.jobs.measuring import FittedDocuments, Totals, Yardstick, measure_piece
-from anchorflow.jobs.planning import plan_summary
-from anchorflow.jobs.scoring import Scorer
-from anchorflow.jobs.scratch import scratch_folder
-from anchorflow.jobs.settings import restored
+from anchorflow.jobs.settings.base import restored
+from anchorflow.jobs.settings.evaluate import EvaluateSettings
+from anchorflow.jobs.stages.measuring import FittedDocuments, Totals, Yardstick, measure_piece
+from anchorflow.jobs.stages.planning import plan_summary
+from anchorflow.jobs.stages.scoring import Scorer
+from anchorflow.jobs.stages.scratch import scratch_folder
+from anchorflow.jobs.stages.workspace import read_by, skipped_notes
 from anchorflow.jobs.summary import Summary, counted
-from anchorflow.jobs.workspace import read_by, skipped_notes
 from anchorflow.methods.topics import Topics
 from anchorflow.model.metrics import TOP_WORDS, diversity, nmi, npmi
 from anchorflow.model.model import Model, load

@@ -6,7 +6,7 @@ from pathlib import PurePosixPath
 import numpy as np
 
 from anchorflow.errors import InputError
-from anchorflow.jobs.run_settings import ExportSettings
+from anchorflow.jobs.settings.run import ExportSettings
 from anchorflow.jobs.summary import Summary
 from anchorflow.methods.topics import Topics
 from anchorflow.model.model import Model, load
@@ -29,7 +29,7 @@ def _write(model: Model, settings: ExportSettings, suffix: str) -> None:
         storage.write_bytes(settings.out, _arrays(model))
         return
     # Imported here, because .npz needs neither Arrow nor the corpus.
-    from anchorflow.jobs.tables import document_tables, topic_tables, write_tables
+    from anchorflow.jobs.stages.tables import document_tables, topic_tables, write_tables
 
     tables = document_tables(model, settings.keep) if settings.documents else topic_tables(model)
     write_tables(settings.out, suffix, tables)

@@ -9,9 +9,9 @@ from typing import Any
 from anchorflow.corpus.counted import CountedCorpus
 from anchorflow.corpus.text_options import TextOptions
 from anchorflow.errors import InputError
-from anchorflow.jobs.fit_settings import FitSettings
-from anchorflow.jobs.fitting import Outcome, fit_run
-from anchorflow.jobs.outcome import learning_facts
+from anchorflow.jobs.settings.fit import FitSettings
+from anchorflow.jobs.stages.fitting import Outcome, fit_run
+from anchorflow.jobs.stages.outcome import learning_facts
 from anchorflow.jobs.summary import Summary
 from anchorflow.methods.learn import learn_topics
 from anchorflow.methods.options import MethodOptions

@@ -8,9 +8,9 @@ import yaml
 
 from anchorflow.errors import InputError
 from anchorflow.jobs.catalog import JOBS
-from anchorflow.jobs.run_settings import FlowSettings
 from anchorflow.jobs.runner import execute, settings_for
-from anchorflow.jobs.settings import JobSettings, PlannedSettings, suggestion
+from anchorflow.jobs.settings.base import JobSettings, PlannedSettings, suggestion
+from anchorflow.jobs.settings.run import FlowSettings
 from anchorflow.jobs.summary import Summary, counted
 from anchorflow.runtime import storage
 from anchorflow.runtime.progress import note

@@ -7,12 +7,12 @@ import numpy as np
 
 from anchorflow.corpus.counted import CountedCorpus, count_corpus
 from anchorflow.corpus.options import ReadOptions
-from anchorflow.corpus.pieces import plan_pieces
+from anchorflow.corpus.reading.pieces import plan_pieces
 from anchorflow.corpus.text_options import TextOptions
 from anchorflow.errors import InputError
-from anchorflow.jobs.moments_settings import MomentsSettings
+from anchorflow.jobs.settings.moments import MomentsSettings
+from anchorflow.jobs.stages.workspace import check_places, skipped_notes
 from anchorflow.jobs.summary import Summary, counted
-from anchorflow.jobs.workspace import check_places, skipped_notes
 from anchorflow.moments.cooccurrence import Counting, count_cooccurrence
 from anchorflow.moments.pmi import Chances
 from anchorflow.moments.triplets import (

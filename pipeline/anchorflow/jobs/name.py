@@ -1,7 +1,7 @@
 """Name a topic. Names belong to the run and not to a version, so they last through updates and rollbacks."""
 
 from anchorflow.errors import InputError
-from anchorflow.jobs.run_settings import NameSettings
+from anchorflow.jobs.settings.run import NameSettings
 from anchorflow.jobs.summary import Summary
 from anchorflow.model.run import RunFolder
 

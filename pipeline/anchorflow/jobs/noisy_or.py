@@ -4,14 +4,14 @@ from dataclasses import replace
 
 from scipy.sparse import csr_array
 
-from anchorflow.corpus.blocks import TokenBlock
 from anchorflow.corpus.counted import CountedCorpus
-from anchorflow.corpus.lexicon import Lexicon
 from anchorflow.corpus.options import ReadOptions
-from anchorflow.corpus.reading import item_names
+from anchorflow.corpus.reading.batches import item_names
 from anchorflow.corpus.text_options import EVERYTHING, TextOptions
-from anchorflow.jobs.fitting import Outcome, fit_run
-from anchorflow.jobs.noisy_or_settings import NoisyOrSettings
+from anchorflow.corpus.tokenizing.blocks import TokenBlock
+from anchorflow.corpus.vocabulary.lexicon import Lexicon
+from anchorflow.jobs.settings.noisy_or import NoisyOrSettings
+from anchorflow.jobs.stages.fitting import Outcome, fit_run
 from anchorflow.jobs.summary import Summary
 from anchorflow.methods.networks.options import NetworkOptions
 from anchorflow.methods.noisy_or import learn_network, set_aside_notes

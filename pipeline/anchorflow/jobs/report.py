@@ -1,15 +1,15 @@
 """Write a run's report again: with today's names, with or without excerpts, or by another time or group column."""
 
-from anchorflow.corpus.block_cache import BlockCache
 from anchorflow.corpus.options import ReadOptions
-from anchorflow.corpus.pieces import Piece
+from anchorflow.corpus.reading.pieces import Piece
+from anchorflow.corpus.tokenizing.block_cache import BlockCache
 from anchorflow.errors import InputError
-from anchorflow.jobs.publishing import provenance
-from anchorflow.jobs.report_settings import ReportSettings
-from anchorflow.jobs.scoring import Scorer
-from anchorflow.jobs.settings import restored
+from anchorflow.jobs.settings.base import restored
+from anchorflow.jobs.settings.report import ReportSettings
+from anchorflow.jobs.stages.publishing import provenance
+from anchorflow.jobs.stages.scoring import Scorer
+from anchorflow.jobs.stages.workspace import read_by
 from anchorflow.jobs.summary import Summary
-from anchorflow.jobs.workspace import read_by
 from anchorflow.model.model import Model, load
 from anchorflow.model.run import TOKENS
 from anchorflow.report.columns import check_columns

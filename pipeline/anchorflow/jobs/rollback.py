@@ -1,7 +1,7 @@
 """Make a kept version the current one. Nothing is removed, so a rollback can itself be undone."""
 
 from anchorflow.errors import InputError
-from anchorflow.jobs.run_settings import RollbackSettings
+from anchorflow.jobs.settings.run import RollbackSettings
 from anchorflow.jobs.summary import Summary
 from anchorflow.model.run import RunFolder
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from anchorflow.errors import InputError
 from anchorflow.jobs.catalog import JOBS
-from anchorflow.jobs.settings import JobSettings, suggestion
+from anchorflow.jobs.settings.base import JobSettings, suggestion
 from anchorflow.jobs.summary import Summary
 from anchorflow.runtime.progress import recording
 

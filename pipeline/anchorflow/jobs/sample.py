@@ -5,7 +5,7 @@ import io
 import numpy as np
 
 from anchorflow.errors import InputError
-from anchorflow.jobs.sample_settings import SampleSettings
+from anchorflow.jobs.settings.sample import SampleSettings
 from anchorflow.jobs.summary import Summary, counted
 from anchorflow.runtime import storage
 from anchorflow.runtime.progress import stage

@@ -5,16 +5,16 @@ from dataclasses import asdict, fields
 
 from anchorflow.corpus.counted import CountedCorpus, count_corpus
 from anchorflow.corpus.options import ReadOptions
-from anchorflow.corpus.pieces import plan_pieces
+from anchorflow.corpus.reading.pieces import plan_pieces
 from anchorflow.corpus.text_options import TextOptions
 from anchorflow.errors import InputError
-from anchorflow.jobs.scratch import scratch_folder
+from anchorflow.jobs.settings.sweep import SweepSettings
+from anchorflow.jobs.stages.scratch import scratch_folder
+from anchorflow.jobs.stages.workspace import check_places, skipped_notes
 from anchorflow.jobs.summary import Summary, counted
-from anchorflow.jobs.sweep_settings import SweepSettings
-from anchorflow.jobs.workspace import check_places, skipped_notes
-from anchorflow.methods.choosing import choose_count
 from anchorflow.methods.options import MethodOptions
 from anchorflow.methods.sample import draw_sample
+from anchorflow.methods.steering.choosing import choose_count
 from anchorflow.model.comparison import Trial, split_in_two, try_count
 from anchorflow.moments.triplets import write_table
 from anchorflow.report.sweep_page import render_sweep

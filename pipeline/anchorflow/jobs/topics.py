@@ -1,6 +1,6 @@
 """List a run's topics."""
 
-from anchorflow.jobs.run_settings import TopicsSettings
+from anchorflow.jobs.settings.run import TopicsSettings
 from anchorflow.jobs.summary import Summary
 from anchorflow.model.model import load
 

@@ -1,16 +1,16 @@
 """Score a corpus into a folder of Parquet parts, one for each piece, and keep that folder in step with it."""
 
 from anchorflow.corpus.options import ReadOptions
-from anchorflow.corpus.pieces import Layout, Piece, plan_pieces
-from anchorflow.corpus.shards import fingerprint_of
-from anchorflow.corpus.tokens import tokenize_piece
-from anchorflow.jobs.output_folder import STAGING, STAMP, OutputFolder, Stamp, Stamping
-from anchorflow.jobs.planning import plan_summary
-from anchorflow.jobs.run_settings import TransformSettings
-from anchorflow.jobs.scoring import Scorer, kept_columns
-from anchorflow.jobs.settings import RowOptions, restored
+from anchorflow.corpus.reading.pieces import Layout, Piece, plan_pieces
+from anchorflow.corpus.reading.shards import fingerprint_of
+from anchorflow.corpus.tokenizing.tokens import tokenize_piece
+from anchorflow.jobs.settings.base import RowOptions, restored
+from anchorflow.jobs.settings.run import TransformSettings
+from anchorflow.jobs.stages.output_folder import STAGING, STAMP, OutputFolder, Stamp, Stamping
+from anchorflow.jobs.stages.planning import plan_summary
+from anchorflow.jobs.stages.scoring import Scorer, kept_columns
+from anchorflow.jobs.stages.workspace import check_places, skipped_notes
 from anchorflow.jobs.summary import Summary, counted
-from anchorflow.jobs.workspace import check_places, skipped_notes
 from anchorflow.model.model import Model, load
 from anchorflow.model.rows import RowWriter, part_path, with_columns
 from anchorflow.runtime import storage

@@ -6,18 +6,18 @@ from typing import Any
 
 from anchorflow.corpus.counted import count_corpus
 from anchorflow.corpus.options import ReadOptions
-from anchorflow.corpus.pieces import Layout, Piece, plan_pieces
+from anchorflow.corpus.reading.pieces import Layout, Piece, plan_pieces
 from anchorflow.errors import InputError
-from anchorflow.jobs.guards import check_fit, check_vanished
-from anchorflow.jobs.outcome import corpus_facts, corpus_notes, published_summary
-from anchorflow.jobs.planning import plan_summary
-from anchorflow.jobs.publishing import drafted, publish
-from anchorflow.jobs.refit import refitted
-from anchorflow.jobs.retention import commit_and_sweep, retained
-from anchorflow.jobs.run_settings import UpdateSettings
-from anchorflow.jobs.settings import restored
+from anchorflow.jobs.settings.base import restored
+from anchorflow.jobs.settings.run import UpdateSettings
+from anchorflow.jobs.stages.guards import check_fit, check_vanished
+from anchorflow.jobs.stages.outcome import corpus_facts, corpus_notes, published_summary
+from anchorflow.jobs.stages.planning import plan_summary
+from anchorflow.jobs.stages.publishing import drafted, publish
+from anchorflow.jobs.stages.refit import refitted
+from anchorflow.jobs.stages.retention import commit_and_sweep, retained
+from anchorflow.jobs.stages.workspace import check_places, location, read_by, shards_in, skipped_notes, working_in
 from anchorflow.jobs.summary import Summary, counted
-from anchorflow.jobs.workspace import check_places, location, read_by, shards_in, skipped_notes, working_in
 from anchorflow.model.model import Model, load
 from anchorflow.model.records import Changes, Manifest, Part
 from anchorflow.model.run import STAGED, TOKENS, RunFolder

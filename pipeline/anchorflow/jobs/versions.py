@@ -1,6 +1,6 @@
 """List the versions that a run keeps."""
 
-from anchorflow.jobs.settings import RunSettings
+from anchorflow.jobs.settings.base import RunSettings
 from anchorflow.jobs.summary import Summary
 from anchorflow.model.run import RunFolder
 

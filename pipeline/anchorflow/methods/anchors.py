@@ -62,7 +62,7 @@ def anchor_topics(moments: Moments, documents: Documents, n_topics: int, options
         spectrum = leading_spectrum(moments, n_topics, options.seed)
     if options.rectify:
         spectrum = task(rectified, spectrum, row_sums)
-    chunks = persist([task(normalize_rows, spectrum, row_sums, span) for span in _spans(moments, n_topics)])
+    chunks = persist([task(normalize_rows, spectrum, row_sums, shared(span)) for span in _spans(moments, n_topics)])
     candidates = shared(candidate_words(documents, moments, n_topics))
     contenders = [task(_only, chunk, candidates) for chunk in chunks]
     if options.anchor_search == "lp":

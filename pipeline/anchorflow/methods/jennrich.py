@@ -3,8 +3,8 @@
 import numpy as np
 
 from anchorflow.arrays import Floats
-from anchorflow.methods.components import Components, Deflation, search
-from anchorflow.methods.contractions import Tensor, column_dots, image, least_squares_factor, unit_columns
+from anchorflow.methods.decomposition.components import Components, Deflation, search
+from anchorflow.methods.decomposition.contractions import Tensor, column_dots, image, least_squares_factor, unit_columns
 
 _ROUNDS = 40
 _LEAST_TRIALS = 16

@@ -7,11 +7,11 @@ import numpy as np
 
 from anchorflow.errors import InputError
 from anchorflow.methods.anchors import anchor_topics
-from anchorflow.methods.choosing import choose_count, count_by_size
 from anchorflow.methods.options import MethodOptions
 from anchorflow.methods.refine import refine
 from anchorflow.methods.sample import Sample, draw_sample
-from anchorflow.methods.seeding import Seeds, check_seeds, refine_with_seeds
+from anchorflow.methods.steering.choosing import choose_count, count_by_size
+from anchorflow.methods.steering.seeding import Seeds, check_seeds, refine_with_seeds
 from anchorflow.methods.topics import Topics
 from anchorflow.moments.interface import Form
 from anchorflow.moments.planner import plan_moments

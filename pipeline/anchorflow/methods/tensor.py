@@ -13,12 +13,12 @@ from dask.delayed import Delayed
 
 from anchorflow.arrays import Floats
 from anchorflow.methods.centring import centred
-from anchorflow.methods.chunked_tensor import ChunkedTensor
-from anchorflow.methods.components import Components
-from anchorflow.methods.contractions import DenseTensor, Slices, Tensor, column_dots, unit_columns
+from anchorflow.methods.decomposition.chunked_tensor import ChunkedTensor
+from anchorflow.methods.decomposition.components import Components
+from anchorflow.methods.decomposition.contractions import DenseTensor, Slices, Tensor, column_dots, unit_columns
+from anchorflow.methods.decomposition.power import power_components
 from anchorflow.methods.jennrich import robust_components
 from anchorflow.methods.options import MethodOptions
-from anchorflow.methods.power import power_components
 from anchorflow.methods.topics import Topics
 from anchorflow.moments.factored import FactoredMoments
 from anchorflow.moments.interface import MOST_FORMED_RANK, Moments

@@ -24,7 +24,7 @@ if TYPE_CHECKING:
     import pyarrow as pa
     from scipy.sparse import csr_array
 
-    from anchorflow.corpus.lexicon import Lexicon
+    from anchorflow.corpus.vocabulary.lexicon import Lexicon
 
 ARRAYS_FILE = "model.npz"
 WORDS_FILE = "words.json"
@@ -71,7 +71,7 @@ class Model:
     @cached_property
     def lexicon(self) -> "Lexicon":
         """The vocabulary, with the text settings that lead to it."""
-        from anchorflow.corpus.lexicon import Lexicon
+        from anchorflow.corpus.vocabulary.lexicon import Lexicon
 
         return Lexicon.from_bytes(self.saved_lexicon, self.tokenizer)
 

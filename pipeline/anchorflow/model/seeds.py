@@ -5,7 +5,7 @@ from difflib import get_close_matches
 
 import yaml
 
-from anchorflow.corpus.lexicon import Lexicon
+from anchorflow.corpus.vocabulary.lexicon import Lexicon
 from anchorflow.errors import InputError
 from anchorflow.runtime import storage
 

@@ -11,8 +11,8 @@ import pyarrow.compute as pc
 
 from anchorflow.arrays import Array
 from anchorflow.corpus.options import ReadOptions
-from anchorflow.corpus.pieces import Piece
-from anchorflow.corpus.reading import read_piece
+from anchorflow.corpus.reading.batches import read_piece
+from anchorflow.corpus.reading.pieces import Piece
 from anchorflow.errors import InputError
 from anchorflow.model.periods import NESTED_UNITS, period_starts
 from anchorflow.report.dates import RIVAL_FORMATS, fitting_formats, open_dates, read_days, unreadable

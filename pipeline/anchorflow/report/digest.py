@@ -11,7 +11,7 @@ from scipy.sparse import csr_array
 
 from anchorflow.arrays import Array, Floats, Integers
 from anchorflow.corpus.options import ReadOptions
-from anchorflow.corpus.pieces import Piece
+from anchorflow.corpus.reading.pieces import Piece
 from anchorflow.model.metrics import TOP_WORDS, pair_counts
 from anchorflow.model.model import Model
 from anchorflow.model.periods import NESTED_UNITS, evident_unit, fitting_unit, period_starts

@@ -7,8 +7,8 @@ import numpy as np
 
 from anchorflow.arrays import Integers
 from anchorflow.corpus.options import ReadOptions
-from anchorflow.corpus.pieces import Piece
-from anchorflow.corpus.reading import pick_rows
+from anchorflow.corpus.reading.batches import pick_rows
+from anchorflow.corpus.reading.pieces import Piece
 from anchorflow.report.digest import Digest
 from anchorflow.report.shortlist import EXAMPLES_SHOWN, worth_fetching
 from anchorflow.runtime.tasks import compute, shared, task

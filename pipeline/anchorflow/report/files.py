@@ -3,7 +3,7 @@
 import json
 from collections.abc import Sequence
 
-from anchorflow.corpus.pieces import Piece
+from anchorflow.corpus.reading.pieces import Piece
 from anchorflow.model.model import Model
 from anchorflow.report.digest import Digest, DigestContext
 from anchorflow.report.examples import Example, fetch_examples

@@ -12,10 +12,10 @@ import pyarrow as pa
 import scipy.io
 from scipy import sparse
 
-from anchorflow.corpus.columns import TEXT
 from anchorflow.corpus.limits import check_document_size
 from anchorflow.corpus.options import ReadOptions
-from anchorflow.corpus.shards import Shard, open_text, reading
+from anchorflow.corpus.reading.columns import TEXT
+from anchorflow.corpus.reading.shards import Shard, open_text, reading
 from anchorflow.errors import InputError
 from anchorflow.runtime import memory
 

@@ -14,11 +14,11 @@ from typing import IO, Any
 
 import pyarrow as pa
 
-from anchorflow.corpus.columns import TEXT, folded
 from anchorflow.corpus.formats.plain_text import CHUNK_CHARACTERS, chunks_of_lines
 from anchorflow.corpus.limits import MOST_DOCUMENT_BYTES
 from anchorflow.corpus.options import ReadOptions
-from anchorflow.corpus.shards import Shard, open_text
+from anchorflow.corpus.reading.columns import TEXT, folded
+from anchorflow.corpus.reading.shards import Shard, open_text
 from anchorflow.errors import InputError
 
 SEPARATORS = ",;\t|"

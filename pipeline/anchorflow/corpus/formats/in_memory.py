@@ -7,12 +7,12 @@ from typing import Any
 import pyarrow as pa
 from dask.base import is_dask_collection
 
-from anchorflow.corpus.columns import find_column, folded
 from anchorflow.corpus.options import ReadOptions
-from anchorflow.corpus.selection import Selection
-from anchorflow.corpus.shards import Shard, current_info, describe
-from anchorflow.corpus.spans import batch_rows
-from anchorflow.corpus.staging import parquet_parts
+from anchorflow.corpus.reading.columns import find_column, folded
+from anchorflow.corpus.reading.selection import Selection
+from anchorflow.corpus.reading.shards import Shard, current_info, describe
+from anchorflow.corpus.reading.spans import batch_rows
+from anchorflow.corpus.reading.staging import parquet_parts
 from anchorflow.errors import InputError
 from anchorflow.runtime import storage
 from anchorflow.runtime.tasks import compute, task

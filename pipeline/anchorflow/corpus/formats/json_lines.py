@@ -11,10 +11,10 @@ import duckdb
 import pyarrow as pa
 from duckdb.sqltypes import VARCHAR, DuckDBPyType
 
-from anchorflow.corpus.columns import folded
 from anchorflow.corpus.limits import MOST_DOCUMENT_BYTES
 from anchorflow.corpus.options import ReadOptions
-from anchorflow.corpus.shards import Shard, open_text
+from anchorflow.corpus.reading.columns import folded
+from anchorflow.corpus.reading.shards import Shard, open_text
 from anchorflow.errors import InputError
 
 BATCH_ROWS = 512

@@ -5,10 +5,10 @@ from typing import IO
 
 import pyarrow as pa
 
-from anchorflow.corpus.columns import TEXT
 from anchorflow.corpus.limits import MOST_DOCUMENT_BYTES, check_document_size
 from anchorflow.corpus.options import ReadOptions
-from anchorflow.corpus.shards import Shard, open_text
+from anchorflow.corpus.reading.columns import TEXT
+from anchorflow.corpus.reading.shards import Shard, open_text
 
 CHUNK_CHARACTERS = 2**20
 

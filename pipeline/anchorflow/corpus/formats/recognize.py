@@ -4,7 +4,7 @@ import re
 from contextlib import suppress
 
 from anchorflow.corpus.options import Format, ReadOptions
-from anchorflow.corpus.shards import CODECS, Shard, current_info, describe, open_bytes, open_text
+from anchorflow.corpus.reading.shards import CODECS, Shard, current_info, describe, open_bytes, open_text
 from anchorflow.runtime import storage
 from anchorflow.runtime.progress import note
 

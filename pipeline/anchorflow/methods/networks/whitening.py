@@ -11,8 +11,8 @@ import numpy as np
 
 from anchorflow.arrays import Floats
 from anchorflow.kernels.symmetric_terms import Cubes, symmetrized
-from anchorflow.methods.contractions import DenseTensor
-from anchorflow.methods.power import power_components
+from anchorflow.methods.decomposition.contractions import DenseTensor
+from anchorflow.methods.decomposition.power import power_components
 from anchorflow.moments.spectrum import Spectrum
 
 LARGEST_STRENGTH = 0.999

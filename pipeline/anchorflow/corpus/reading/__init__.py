@@ -1,0 +1,1 @@
+"""From a path to pieces, and from a piece to Arrow batches."""

@@ -1,0 +1,77 @@
+"""Pieces as Arrow batches, and a corpus as a Dask bag of them."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from typing import TYPE_CHECKING, Any
+
+import pyarrow as pa
+
+from anchorflow.corpus.options import ReadOptions
+from anchorflow.corpus.reading.columns import common_type
+from anchorflow.corpus.reading.pieces import Piece
+from anchorflow.corpus.reading.selection import Selection
+from anchorflow.corpus.reading.spans import BATCH_BYTES, open_parquet, read_span
+from anchorflow.errors import InputError
+from anchorflow.runtime.tasks import task
+
+if TYPE_CHECKING:
+    from dask.bag import Bag
+
+
+def read_piece(
+    piece: Piece, options: ReadOptions, extra: Sequence[str] = (), text: bool = True
+) -> Iterator[pa.RecordBatch]:
+    """Batches of one schema: `id`, `text` (valid UTF-8 or token lists; nullable) and the extra columns."""
+    if "id" in extra and options.id_column not in (None, "id"):
+        raise InputError(f"Column 'id' clashes with the ids taken from {options.id_column!r}. Leave it out.")
+    extra = [name for name in extra if name != "id" and not (text and name == "text")]
+    types = piece.types
+    found = [batch for span in piece.spans for batch in read_span(span, options, types, extra, text) if len(batch)]
+    if len(piece.spans) > 1:
+        found = _in_one_schema(found, piece) if extra else found
+        # Every batch costs its reader some Python, which would dominate with tiny shards.
+        if piece.n_bytes < len(found) * BATCH_BYTES // 8:
+            found = [pa.concat_batches(found)]
+    return iter(found)
+
+
+def _in_one_schema(found: list[pa.RecordBatch], piece: Piece) -> list[pa.RecordBatch]:
+    names = found[0].schema.names
+    schema = pa.schema({name: common_type(batch.column(name).type for batch in found) for name in names})
+    try:
+        return [batch.cast(schema) for batch in found]
+    except (pa.ArrowInvalid, pa.ArrowNotImplementedError) as error:
+        raise InputError(f"Shards {piece.origin} give a column types that clash ({error}). Make them alike.") from None
+
+
+def pick_rows(piece: Piece, options: ReadOptions, rows: Iterable[int]) -> Iterator[tuple[int, Any, Any]]:
+    """The position, id and text of a few of a piece's rows, in order. Shards that hold none of them stay closed."""
+    waiting = sorted(set(rows), reverse=True)
+    start = 0
+    for span in piece.spans:
+        if waiting and waiting[-1] < start + span.n_rows:
+            table = pa.Table.from_batches(read_span(span, options, piece.types))
+            while waiting and waiting[-1] < start + span.n_rows:
+                row = waiting.pop()
+                yield row, table["id"][row - start].as_py(), table["text"][row - start].as_py()
+        start += span.n_rows
+
+
+def batches(pieces: Sequence[Piece], options: ReadOptions) -> "Bag":
+    """The corpus as a bag of Arrow batches, with one partition for each piece."""
+    import dask.bag
+
+    return dask.bag.from_delayed([task(_read_batches, piece, options) for piece in pieces])
+
+
+def _read_batches(piece: Piece, options: ReadOptions) -> list[pa.RecordBatch]:
+    return list(read_piece(piece, options))
+
+
+def item_names(piece: Piece, options: ReadOptions) -> list[str]:
+    """The item columns of a wide table, which alone show an item that is never present; otherwise none."""
+    span = piece.spans[0]
+    if span.shard.format == "text":
+        return []
+    with open_parquet(span.staged_url or span.shard.url) as file:
+        selection = Selection(span.shard, file.schema_arrow, options)
+    return [".".join(path) for path in selection.text] if selection.is_wide else []

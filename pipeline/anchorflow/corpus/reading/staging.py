@@ -1,0 +1,58 @@
+"""Parquet copies of what cannot be read in parallel where it lies: other formats, and huge row groups."""
+
+import json
+from collections.abc import Iterable, Iterator
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from anchorflow.corpus.limits import PIECE_BYTES
+from anchorflow.corpus.options import ReadOptions
+from anchorflow.corpus.reading.shards import Shard, fingerprint_of
+from anchorflow.runtime import storage
+
+
+def stage(shard: Shard, batches: Iterable[pa.RecordBatch], options: ReadOptions, staging_url: str) -> list[str]:
+    """The URLs of the shard's copy, in parts of a task's size. A finished copy is reused, and `batches` left unread."""
+    key = fingerprint_of(shard.fingerprint, options.text_column, options.id_column, options.encoding, options.items)
+    receipt = storage.join(staging_url, f"{key}.json")
+    if storage.exists(receipt):
+        names = json.loads(storage.read_bytes(receipt))
+    else:
+        names = []
+        for part in parquet_parts(batches):
+            names.append(f"{key}.{len(names):05d}.parquet")
+            storage.write_bytes(storage.join(staging_url, names[-1]), part)
+        storage.write_bytes(receipt, json.dumps(names).encode())
+    return [storage.join(staging_url, name) for name in names]
+
+
+def parquet_parts(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.Buffer]:
+    waiting: list[pa.RecordBatch] = []
+    n_bytes = 0
+    for batch in filter(len, batches):
+        waiting.append(batch)
+        n_bytes += batch.nbytes
+        if n_bytes >= PIECE_BYTES:
+            yield as_parquet(pa.Table.from_batches(waiting))
+            waiting, n_bytes = [], 0
+    if waiting:
+        yield as_parquet(pa.Table.from_batches(waiting))
+
+
+def as_parquet(table: pa.Table) -> pa.Buffer:
+    sink = pa.BufferOutputStream()
+    # Without dictionaries the footer gives the text's true size; the rest is chosen for speed.
+    pq.write_table(table, sink, compression="lz4", use_dictionary=False, write_statistics=False)
+    return sink.getvalue()
+
+
+def remove_other_copies(staging_url: str, urls_in_use: Iterable[str]) -> None:
+    """Delete the copies that none of these URLs belongs to. A receipt goes before its parts."""
+    keys = {url.rpartition("/")[2].partition(".")[0] for url in urls_in_use}
+    unused = [name for name in storage.list_names(staging_url) if name.partition(".")[0] not in keys]
+    storage.remove(storage.join(staging_url, name) for name in sorted(unused, reverse=True, key=_is_receipt))
+
+
+def _is_receipt(name: str) -> bool:
+    return name.endswith(".json")

@@ -1,0 +1,176 @@
+"""Look into shards, on the workers: check their columns, stage them where needed, and cut them into spans."""
+
+import itertools
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from anchorflow.corpus.formats.plain_text import read_document
+from anchorflow.corpus.limits import PIECE_BYTES, check_document_size
+from anchorflow.corpus.options import ReadOptions
+from anchorflow.corpus.reading.columns import column_values
+from anchorflow.corpus.reading.selection import Selection
+from anchorflow.corpus.reading.shards import Shard, reading
+from anchorflow.corpus.reading.spans import Span, batch_rows, open_parquet, read_span
+from anchorflow.corpus.reading.staging import stage
+from anchorflow.errors import InputError
+from anchorflow.runtime import storage
+
+FEWEST_PIECES = 6
+MANY_PIECES = 10_000
+SMALLEST_PIECE_BYTES = 32 * 2**10
+ROW_BYTES = 128
+"""The least that a row counts for, since its id and its results take memory however short its text."""
+MOST_SLICES = 8
+"""Each slice of a row group decodes the rows before it. Past this many, one pass that copies the group is cheaper."""
+
+
+@dataclass(frozen=True)
+class Survey:
+    spans: list[Span] = field(default_factory=list)
+    types: pa.Schema | None = None
+    """Of `id` and `text`; None for a shard with no rows."""
+    problem: str | None = None
+
+
+@dataclass(frozen=True)
+class _Footer:
+    staged_url: str | None
+    types: pa.Schema | None
+    groups: list[tuple[int, int]]
+    """The rows and the bytes of text in each row group."""
+
+
+def piece_bytes(corpus_bytes: int) -> int:
+    """The size to cut to: less in a small corpus, to fill several tasks; more in a huge one, to spare the scheduler."""
+    usual = min(max(PIECE_BYTES, corpus_bytes // MANY_PIECES), MOST_SLICES * PIECE_BYTES)
+    return max(SMALLEST_PIECE_BYTES, min(usual, math.ceil(corpus_bytes / FEWEST_PIECES)))
+
+
+def survey_shards(shards: Sequence[Shard], n_shards: int, options: ReadOptions, staging_url: str) -> list[Survey]:
+    """`n_shards` counts the whole corpus."""
+    surveys = []
+    for shard in shards:
+        try:
+            surveys.append(_survey(shard, n_shards, options, staging_url))
+        except InputError as error:
+            if not options.skip_bad_shards:
+                raise
+            surveys.append(Survey(problem=str(error)))
+    return surveys
+
+
+def _survey(shard: Shard, n_shards: int, options: ReadOptions, staging_url: str) -> Survey:
+    footers = _footers(shard, options, staging_url)
+    if not (types := next((footer.types for footer in footers if footer.types), None)):
+        return Survey()
+    limit = piece_bytes(n_shards * sum(n_bytes for footer in footers for _, n_bytes in footer.groups))
+    spans, first_row = [], 0
+    for footer in footers:
+        for start, stop, n_bytes in _cut(footer.groups, limit):
+            rows = {"first_row": first_row, "start": start, "stop": stop, "n_rows": stop - start}
+            spans.append(Span(shard=shard, staged_url=footer.staged_url, n_bytes=n_bytes, **rows))
+        first_row += sum(n_rows for n_rows, _ in footer.groups)
+    if options.filter or options.skip_bad_shards:
+        spans = [counted for span in spans if (counted := _counted(span, options, types)).n_rows]
+    if len(spans) > 1:
+        spans = [span.model_copy(update={"part": part, "n_parts": len(spans)}) for part, span in enumerate(spans)]
+    return Survey(spans, types)
+
+
+def _counted(span: Span, options: ReadOptions, types: pa.Schema) -> Span:
+    """Damage past the footer shows only on reading, so a job that is to skip it reads the text here too."""
+    batches = read_span(span, options, types, text=options.skip_bad_shards)
+    return span.model_copy(update={"n_rows": sum(map(len, batches))})
+
+
+@storage.retried
+def _footers(shard: Shard, options: ReadOptions, staging_url: str) -> list[_Footer]:
+    if shard.format == "text":
+        # The listing has said all there is to know, so a folder of a million files is opened once only.
+        types = Selection(shard, read_document(shard, options.encoding, text=False).schema, options).types()
+        return [_Footer(None, types, [(1, max(shard.size, ROW_BYTES))])]
+    with reading(shard):
+        if shard.format == "parquet":
+            footer = _read_footer(shard, None, options)
+            if all(n_bytes <= MOST_SLICES * PIECE_BYTES for _, n_bytes in footer.groups):
+                return [footer]
+        return [
+            _read_footer(shard, url, options) for url in stage(shard, _batches(shard, options), options, staging_url)
+        ]
+
+
+def _batches(shard: Shard, options: ReadOptions) -> Iterator[pa.RecordBatch]:
+    """All of a shard, from start to end."""
+    from anchorflow.corpus.formats import count_matrix, delimited, json_lines, plain_text
+
+    readers = {
+        "parquet": _read_parquet,
+        "csv": delimited.read_delimited,
+        "jsonl": json_lines.read_json_lines,
+        "lines": plain_text.read_lines,
+        "uci": count_matrix.read_counts,
+        "mtx": count_matrix.read_counts,
+    }
+    for number, batch in enumerate(readers[shard.format](shard, options)):
+        if number == 0:
+            # A missing column is reported now, not after the whole file is copied.
+            Selection(shard, batch.schema, options)
+        yield batch
+
+
+def _read_parquet(shard: Shard, options: ReadOptions) -> Iterator[pa.RecordBatch]:
+    with open_parquet(shard.url) as file:
+        for group, (n_rows, n_bytes) in enumerate(_read_footer(shard, None, options).groups):
+            size = batch_rows(n_rows, max(n_bytes, file.metadata.row_group(group).total_byte_size))
+            yield from file.iter_batches(size, [group], use_threads=False)
+
+
+def _read_footer(shard: Shard, staged_url: str | None, options: ReadOptions) -> _Footer:
+    with open_parquet(staged_url or shard.url) as file:
+        if not file.metadata.num_rows:
+            return _Footer(staged_url, None, [])
+        selection = Selection(shard, file.schema_arrow, options)
+        names = [] if selection.is_wide else [".".join(path) for path in selection.text]
+        leaves = [
+            leaf
+            for leaf in range(file.metadata.num_columns if names else 0)
+            if f"{file.schema.column(leaf).path}.".startswith(tuple(f"{name}." for name in names))
+        ]
+        groups = [_measure(file, group, leaves, selection) for group in range(file.num_row_groups)]
+        return _Footer(staged_url, selection.types(), groups)
+
+
+def _measure(file: pq.ParquetFile, group: int, leaves: list[int], selection: Selection) -> tuple[int, int]:
+    metadata = file.metadata.row_group(group)
+    n_rows = metadata.num_rows
+    chunks = [metadata.column(leaf) for leaf in leaves]
+    # The footer gives the size after dictionary coding, which can be a small part of the text's.
+    n_bytes = sum(max(chunk.total_uncompressed_size, 8 * chunk.num_values) for chunk in chunks)
+    if n_rows > 1000 and n_bytes < ROW_BYTES * n_rows and any(chunk.has_dictionary_page for chunk in chunks):
+        sample = next(file.iter_batches(100, [group], selection.stored_names(text=True), use_threads=False))
+        sampled = sum(column_values(sample, path).nbytes for path in selection.text if path[0] in sample.schema.names)
+        n_bytes = max(n_bytes, sampled * n_rows // len(sample))
+    check_document_size(n_bytes / max(n_rows, 1))
+    return n_rows, max(n_bytes, ROW_BYTES * n_rows)
+
+
+def _cut(groups: list[tuple[int, int]], limit: int) -> Iterator[tuple[int, int, int]]:
+    """Start, stop and bytes of runs of whole row groups up to the limit, and of slices of a group far above it."""
+    start = stop = size = 0
+    for n_rows, n_bytes in groups:
+        if size and size + n_bytes > limit:
+            yield start, stop, size
+            start, size = stop, 0
+        if n_bytes > 2 * limit:
+            count = min(n_rows, math.ceil(n_bytes / limit))
+            for first, last in itertools.pairwise(start + n_rows * part // count for part in range(count + 1)):
+                yield first, last, n_bytes // count
+            start = stop = start + n_rows
+        elif n_rows:
+            stop, size = stop + n_rows, size + n_bytes
+    if size:
+        yield start, stop, size

@@ -1,0 +1,124 @@
+"""The Unicode rules: from chunks of text to words, and from a word to the key that its variants share.
+
+These run once for each distinct chunk of a block, on all of them at once, one to a line. No rule crosses a line.
+"""
+
+import html
+import re
+import unicodedata
+from functools import partial
+
+import numpy as np
+import regex
+
+from anchorflow.arrays import Integers
+from anchorflow.corpus.tokenizing.characters import EMOJI, HAN, UNSPACED, kinds_of
+from anchorflow.corpus.tokenizing.words import Words
+from anchorflow.kernels.word_grammar import PADDING, find_words
+
+LONGEST_WORD = 100
+
+_ENTITY = re.compile(r"&(?:amp;){0,3}(#?\w{1,31};)", re.ASCII)
+# Ligatures, Arabic presentation forms, full- and half-width forms, and mathematical letters.
+_PRESENTATION_FORMS = re.compile("[\ufb00-\ufdff\ufe70-\uffef\U0001d400-\U0001d7ff]+")
+# Soft hyphens, the Arabic stretching stroke, direction marks, variation selectors and skin tones.
+_INVISIBLE = re.compile("[\u00ad\u0640\u200e\u200f\u202a-\u202e\u2060-\u2069\ufe00-\ufe0f\ufeff\U0001f3fb-\U0001f3ff]")
+_SAME_AS = {"’": "'", "ʼ": "'", "\u2010": "-", "\u2011": "-", "i\u0307": "i"}
+
+_DOMAINS = r"(?:[a-z0-9-]{1,63}+\.){1,5}"
+_ADDRESS = regex.compile(
+    rf"""
+    (?<![a-z0-9]) (?: [a-z]{{2,12}}:// | www\. | mailto: | {_DOMAINS} [a-z]{{2,6}}/ (?<!\.(?:js|net)/) )
+        [^\s\u3000-\u303f{UNSPACED}]*
+    | (?<![a-z0-9]) {_DOMAINS} (?:com|org|edu|gov|co\.uk) (?![\w@])
+    | (?: (?<![a-z0-9]) [[\w.+%-]--[{UNSPACED}]]{{1,64}}+ )? @ [[\w.-]--[{UNSPACED}]]+
+    | </?[a-z0-9]{{1,12}}/?>
+    """,
+    regex.VERBOSE | regex.V1,
+)
+# French, Italian and Catalan elisions; then English endings; then the Turkish endings of names.
+_ELISION = regex.compile(
+    r"""
+    ' (?<= \b(?:[cdjlmnst]|qu|jusqu|lorsqu|puisqu|un|all|dall|dell|nell|sull|quest|quell)' ) (?=\p{L}{2}|[aày]\b)
+    """,
+    regex.VERBOSE,
+)
+_ENDING = regex.compile(
+    r"""
+    ' (?: (?<=\w') (?:s|d|m|ll|re|ve) | (?<=\w{3}') (?:[ny]?[ae]|[ny]?[ıiuü]n?|n?[dt][ae](?:n|ki)?|y?l[ae]|l[ıiuü]) ) \b
+    """,
+    regex.VERBOSE,
+)
+_UNSPACED_RUN = re.compile(f"([{UNSPACED}]+)")
+_WORTH_ALONE = regex.compile(rf"[{HAN}\p{{Hangul}}]$|{EMOJI}", regex.V1)
+_HAN_CHARACTER = regex.compile(f"[{HAN}]")
+_LETTER = regex.compile(r"\p{L}")
+# Devanagari's nukta, joiners, and the vowel marks of Hebrew and Arabic: writers may leave all of them out.
+_OPTIONAL_MARKS = re.compile("[\u093c\u200c\u200d\u0591-\u05c7\u064b-\u065f\u0670]")
+_VARIANT_LETTERS = {"ı": "i", "أ": "ا", "إ": "ا", "آ": "ا", "ی": "ي", "ک": "ك", "\u0901": "\u0902"}
+
+
+def _replace(text: str, replacements: dict[str, str]) -> str:
+    for old, new in replacements.items():
+        text = text.replace(old, new)
+    return text
+
+
+def _unescape(entity: re.Match[str]) -> str:
+    return html.unescape(f"&{entity[1]}").replace("\n", " ")
+
+
+def normalize(text: str) -> str:
+    """Lower case in NFC, with HTML entities decoded and typographic variants made plain."""
+    text = _ENTITY.sub(_unescape, text)
+    if text.isascii():
+        return text.lower()
+    text = _PRESENTATION_FORMS.sub(lambda forms: unicodedata.normalize("NFKC", forms[0]), text)
+    lines = _replace(_INVISIBLE.sub("", text).lower(), _SAME_AS).split("\n")
+    # Line by line, since nearly all pass NFC's quick check, and one that fails sends its whole string the slow way.
+    return "\n".join(map(partial(unicodedata.normalize, "NFC"), lines))
+
+
+def remove_addresses(text: str) -> str:
+    """Blank out URLs, e-mail addresses, mentions, and tags that were written with entities."""
+    return _ADDRESS.sub(" ", text)
+
+
+def split_words(lines: str) -> tuple[Words, Integers]:
+    """The words and numbers of normalized text, and the line of each."""
+    padding = " " * PADDING
+    text = padding + _space_out(_ENDING.sub("", _ELISION.sub(" ", lines))) + padding
+    codes = np.frombuffer(text.encode("utf-32-le", "replace"), np.uint32)
+    starts, ends, line_of = np.empty((3, len(codes)), np.int64)
+    count = find_words(codes, kinds_of(codes), starts, ends, line_of)
+    data = np.frombuffer(text.encode(errors="replace"), np.uint8)
+    first_bytes = np.flatnonzero(data & 0xC0 != 0x80)
+    return Words.from_spans(data, first_bytes[starts[:count]], first_bytes[ends[:count]]), line_of[:count]
+
+
+def _space_out(text: str) -> str:
+    """Put spaces between the words of scripts that are written without, by ICU's dictionaries."""
+    parts = [text] if text.isascii() else _UNSPACED_RUN.split(text)
+    if len(parts) == 1:
+        return text
+    from icu4py.breakers import WordBreaker
+
+    spaced = " ".join(WordBreaker("\n".join(parts[1::2]), "und"))
+    parts[1::2] = spaced.split("\n")
+    return " ".join(parts)
+
+
+def is_word(token: str) -> bool:
+    """Whether a token can say something about a topic: numbers, lone letters and the mark of a retweet cannot."""
+    if 1 < len(token) <= LONGEST_WORD and (token.isalpha() or _LETTER.search(token)):
+        return token != "rt"
+    return _WORTH_ALONE.match(token) is not None
+
+
+def is_han_character(token: str) -> bool:
+    return len(token) == 1 and _HAN_CHARACTER.match(token) is not None
+
+
+def fold(lines: str) -> str:
+    """What the spellings of one word share: straße and strasse, ışık and işik, Arabic with and without vowels."""
+    return _replace(_OPTIONAL_MARKS.sub("", lines.casefold()), _VARIANT_LETTERS)

@@ -1,0 +1,183 @@
+"""From Arrow text to word ids. A document's tokens depend on nothing but its own text."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import pairwise
+from string import ascii_letters, digits
+
+import numpy as np
+import pyarrow as pa
+
+from anchorflow.arrays import Flags, Integers
+from anchorflow.corpus.limits import check_document_size
+from anchorflow.corpus.options import ReadOptions
+from anchorflow.corpus.reading.batches import read_piece
+from anchorflow.corpus.reading.pieces import Piece
+from anchorflow.corpus.text_options import TextOptions
+from anchorflow.corpus.tokenizing.blocks import TokenBlock, Tokens
+from anchorflow.corpus.tokenizing.spelling import normalize, remove_addresses, split_words
+from anchorflow.corpus.tokenizing.word_files import read_words
+from anchorflow.corpus.tokenizing.words import Words, WordTable, arrow_nulls, arrow_offsets, frozen, offsets_of
+from anchorflow.errors import InputError
+from anchorflow.kernels.counting import expand_chunks
+from anchorflow.kernels.tokenizer import split_chunks
+
+LONGEST_READY_TOKEN = 10_000
+MOST_DISTINCT_CHUNKS = 16_000_000
+
+# Small enough that the spans of a slice are still in the processor's cache when they are looked up.
+_SLICE_BYTES = 1 << 19
+
+_LETTER, _IN_NUMBERS, _IN_ADDRESSES, _OTHER = 1, 2, 4, 8
+_KINDS = {
+    **dict.fromkeys(ascii_letters, _LETTER),
+    **dict.fromkeys(digits, 0),
+    **dict.fromkeys(",-", _IN_NUMBERS),
+    **dict.fromkeys(".:/", _IN_NUMBERS | _IN_ADDRESSES),
+    **dict.fromkeys("@&<", _LETTER | _OTHER | _IN_ADDRESSES),
+}
+_KIND_OF_BYTE = bytes(_KINDS.get(chr(byte), _OTHER) for byte in range(256))
+
+
+def tokenize_piece(piece: Piece, read_options: ReadOptions, text_options: TextOptions) -> TokenBlock:
+    return tokenize_batches(list(read_piece(piece, read_options)), text_options)
+
+
+def tokenize_batches(batches: Sequence[pa.RecordBatch], options: TextOptions) -> TokenBlock:
+    """The block of one partition of `reading.batches`."""
+    tokens = tokenize([batch["text"] for batch in batches], options)
+    if not batches:
+        return TokenBlock(tokens, pa.nulls(0), np.zeros(0, bool))
+    is_null = np.concatenate([arrow_nulls(batch["text"]) for batch in batches])
+    return TokenBlock(tokens, pa.concat_arrays([batch["id"] for batch in batches]), is_null)
+
+
+def tokenize(columns: Iterable[pa.Array], options: TextOptions) -> Tokens:
+    """Tokenize arrays of large strings, or take arrays of large lists of them as tokens."""
+    table = WordTable()
+    ids: list[Integers] = [np.empty(0, np.int32)]
+    lengths: list[Integers] = [np.empty(0, np.int64)]
+    holds_chunks = False
+    parts: list[tuple[Integers, Integers]]
+    for column in columns:
+        if column.null_count == len(column):
+            parts = [(ids[0], np.zeros(len(column), np.int64))]
+        elif pa.types.is_large_list(column.type):
+            parts = [_number_ready(column, table)]
+        elif options.tokenizer:
+            parts = [_number_custom(column, options.tokenizer, table)]
+        else:
+            parts, holds_chunks = list(_number_chunks(column, table)), True
+        ids += [part[0] for part in parts]
+        lengths += [part[1] for part in parts]
+    if holds_chunks:
+        return _spell_out(table.words, ids, lengths, _listed_spellings(options))
+    return Tokens(table.words, np.concatenate(ids), offsets_of(np.concatenate(lengths)))
+
+
+def _number_chunks(texts: pa.Array, table: WordTable) -> Iterator[tuple[Integers, Integers]]:
+    """Slice by slice: the ids of the chunks between white space, and how many each document has."""
+    # A null's bytes are unspecified.
+    documents = Words.from_arrow(texts.fill_null(_empty_text()) if texts.null_count else texts)
+    check_document_size(documents.lengths.max())
+    data, offsets = frozen(documents.data), frozen(documents.offsets)
+    cuts = np.searchsorted(offsets, np.arange(_SLICE_BYTES, offsets[-1], _SLICE_BYTES))
+    bounds = np.unique([0, *cuts, len(documents)])
+    room = int(np.diff(offsets[bounds]).max() + np.diff(bounds).max()) // 2 + 1
+    starts, ends = np.empty(room, np.int64), np.empty(room, np.int64)
+    for first, last in pairwise(bounds):
+        lengths = np.empty(last - first, np.int64)
+        count = split_chunks(data, offsets[first : last + 1], starts, ends, lengths)
+        yield table.add_spans(data, starts[:count], ends[:count]), lengths
+        _check_distinct(table)
+
+
+def _empty_text() -> pa.Scalar:
+    # `pa.scalar` would import pandas.
+    return pa.LargeStringArray.from_buffers(1, pa.py_buffer(bytes(16)), pa.py_buffer(b""))[0]
+
+
+def _check_distinct(table: WordTable) -> None:
+    if len(table) > MOST_DISTINCT_CHUNKS:
+        raise InputError(
+            f"One part of the corpus has over {MOST_DISTINCT_CHUNKS:,} distinct words, which is the limit. "
+            "Check that the text column holds text, or write smaller shards."
+        )
+
+
+def _number_ready(lists: pa.Array, table: WordTable) -> tuple[Integers, Integers]:
+    offsets = arrow_offsets(lists)
+    values = lists.values[offsets[0] : offsets[-1]]
+    words, lengths = Words.from_arrow(values), np.diff(offsets)
+    is_absent = arrow_nulls(values) | np.repeat(arrow_nulls(lists), lengths)
+    return _number_tokens(words, lengths, is_absent, table)
+
+
+def _number_custom(
+    texts: pa.Array, tokenizer: Callable[[str], Iterable[str]], table: WordTable
+) -> tuple[Integers, Integers]:
+    documents = [[] if text is None else tokenizer(text) for text in texts.to_pylist()]
+    if any(isinstance(document, str) or not isinstance(document, Iterable) for document in documents):
+        raise InputError("The tokenizer must return a list of strings for each text.")
+    lists = [list(document) for document in documents]
+    if not all(isinstance(token, str) for tokens in lists for token in tokens):
+        raise InputError("The tokenizer returned a token that is not a string. Return a list of strings for each text.")
+    words = Words.of(token for tokens in lists for token in tokens)
+    return _number_tokens(words, np.array([len(tokens) for tokens in lists]), np.zeros(len(words), bool), table)
+
+
+def _number_tokens(words: Words, lengths: Integers, is_absent: Flags, table: WordTable) -> tuple[Integers, Integers]:
+    """Number tokens as they are, apart from the absent and the empty ones."""
+    if words.lengths.max(initial=0) > LONGEST_READY_TOKEN:
+        raise InputError(
+            f"A token is over the limit of {LONGEST_READY_TOKEN:,} bytes. Split it, or give the text as one string."
+        )
+    is_kept = ~is_absent & (words.lengths > 0)
+    ids = table.add_spans(words.data, words.offsets[:-1][is_kept], words.offsets[1:][is_kept])
+    _check_distinct(table)
+    return ids, np.diff(offsets_of(is_kept)[offsets_of(lengths)])
+
+
+def _listed_spellings(options: TextOptions) -> frozenset[str]:
+    """The words of a given vocabulary that the rules would cut up or drop."""
+    listed = () if options.vocabulary is None else read_words(options.vocabulary)
+    lines = normalize("\n".join(word for word in listed if not (word.isascii() and word.isalnum())))
+    return frozenset(lines.splitlines()).difference(split_words(remove_addresses(lines))[0].to_list())
+
+
+def _spell_out(chunks: Words, ids: Sequence[Integers], lengths: Sequence[Integers], listed: frozenset[str]) -> Tokens:
+    """Split each distinct chunk into words once, then replace the chunks of every document by them."""
+    table = WordTable(len(chunks))
+    groups = list(_spell(chunks, listed))
+    owners = np.concatenate([group_owners for group_owners, _ in groups])
+    spellings = np.concatenate([table.add(words) for _, words in groups])[np.argsort(owners, kind="stable")]
+    n_spelled = np.bincount(owners, minlength=len(chunks)).astype(np.int32)
+    spelling_offsets = offsets_of(n_spelled).astype(np.int32)
+    bounds = offsets_of(np.array([n_spelled.take(part).sum() for part in ids]))
+    tokens = np.empty(bounds[-1], np.int32)
+    for part, part_lengths, start in zip(ids, lengths, bounds, strict=False):
+        expand_chunks(part, part_lengths, spelling_offsets, spellings, tokens[start:])
+    return Tokens(table.words, tokens, offsets_of(np.concatenate(lengths)))
+
+
+def _spell(chunks: Words, listed: frozenset[str]) -> Iterator[tuple[Integers, Words]]:
+    """Groups of words, each word with the index of the chunk that it came from."""
+    if not len(chunks):
+        yield np.empty(0, np.int64), chunks
+        return
+    byte_kinds = np.frombuffer(chunks.data.tobytes().translate(_KIND_OF_BYTE), np.uint8)
+    kinds = np.bitwise_or.reduceat(byte_kinds, chunks.offsets[:-1])
+    # Most chunks are one ASCII word or one number, and need nothing but lower case.
+    is_plain = (kinds == _LETTER) | (kinds & (_LETTER | _OTHER) == 0)
+    plain = chunks.take(is_plain)
+    yield np.flatnonzero(is_plain), Words(np.frombuffer(plain.data.tobytes().lower(), np.uint8), plain.offsets)
+    is_suspect = (kinds & _IN_ADDRESSES > 0) & (kinds & _LETTER > 0)
+    for may_be_address in (False, True):
+        owners = np.flatnonzero(~is_plain & (is_suspect == may_be_address))
+        lines = normalize(chunks.take(owners).to_lines())
+        if listed:
+            each = lines.split("\n")[:-1]
+            is_listed = np.fromiter(map(listed.__contains__, each), bool, len(each))
+            yield owners[is_listed], Words.of(line for line in each if line in listed)
+            owners, lines = owners[~is_listed], "".join(line + "\n" for line in each if line not in listed)
+        words, line_of = split_words(remove_addresses(lines) if may_be_address else lines)
+        yield owners[line_of], words

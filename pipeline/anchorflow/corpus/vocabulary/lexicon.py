@@ -1,0 +1,175 @@
+"""All that was learnt about a corpus's words, and the one way from tokens to the columns of a count matrix."""
+
+import json
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from scipy.sparse import csr_array
+
+from anchorflow.arrays import Integers
+from anchorflow.corpus.text_options import TextOptions
+from anchorflow.corpus.tokenizing.blocks import TokenBlock, Tokens
+from anchorflow.corpus.tokenizing.spelling import fold, normalize, split_words
+from anchorflow.corpus.tokenizing.tokens import tokenize
+from anchorflow.corpus.tokenizing.words import WordMap, Words
+from anchorflow.corpus.vocabulary.phrases import Phrase, join_phrases
+from anchorflow.corpus.vocabulary.stopwords import StopWords
+from anchorflow.corpus.vocabulary.templates import remove_templates
+from anchorflow.errors import InputError
+
+_FORMAT = 1
+_UNKNOWN = -1
+
+
+@dataclass(frozen=True, eq=False)
+class Rules:
+    """What happens to tokens before they are counted. Updates keep the rules and change only the words.
+
+    `is_verbatim` is for tokens that the user made, whose spelling is left alone. `stemmer` is a language code.
+    """
+
+    is_verbatim: bool = False
+    languages: Sequence[str] = ()
+    stop_words: StopWords = field(default_factory=StopWords)
+    templates: Sequence[int] = ()
+    phrases: Sequence[Phrase] = ()
+    stemmer: str | None = None
+
+    @property
+    def changes_frequencies(self) -> bool:
+        """Whether a word's number of documents can differ from what the tokenizer saw."""
+        return bool(self.templates or self.phrases or self.stemmer or self.stop_words.contested)
+
+    def rewrite(self, tokens: Tokens) -> Tokens:
+        tokens = remove_templates(tokens, np.array(self.templates, np.uint64))
+        return self.stop_words.remove_contested(join_phrases(tokens, self.phrases))
+
+    def spell(self, words: Sequence[str]) -> list[str]:
+        """Words from outside, as the tokenizer would write them."""
+        return list(words) if self.is_verbatim else _each(lambda lines: normalize(lines).replace(" ", "_"), words)
+
+    def keys(self, spellings: Sequence[str]) -> list[str]:
+        """Spellings with one key count as one word."""
+        if self.stemmer:
+            import Stemmer
+
+            spellings = Stemmer.Stemmer(self.stemmer, 0).stemWords(spellings)
+        return list(spellings) if self.is_verbatim else _each(fold, spellings)
+
+
+@dataclass(frozen=True, eq=False)
+class Lexicon:
+    """`words` are the columns, as shown to people. `options` hold the words of any files that they named."""
+
+    words: list[str]
+    options: TextOptions = field(default_factory=TextOptions)
+    rules: Rules = field(default_factory=Rules)
+
+    def __len__(self) -> int:
+        return len(self.words)
+
+    def __getstate__(self) -> dict[str, Any]:
+        # The look-up tables are quicker to build than to send.
+        return {"words": self.words, "options": self.options, "rules": self.rules}
+
+    def find(self, word: str) -> int | None:
+        """The column of a word as a person would type it."""
+        spelling = self.rules.spell([word.strip()])[0]
+        forms = [spelling]
+        if not self.rules.is_verbatim and len(split := split_words(spelling)[0].to_list()) == 1:
+            forms += split
+        return next((int(column) for column in self.columns(Words.of(forms)) if column < len(self)), None)
+
+    def columns(self, words: Words) -> Integers:
+        """Each word's column, by its spelling or else by its key; the number of columns for a word that has none."""
+        by_spelling, by_key = self._maps
+        columns = by_spelling.get(words, _UNKNOWN)
+        unknown = np.flatnonzero(columns == _UNKNOWN)
+        others = words.take(unknown)
+        columns[unknown] = by_key.get(others, len(self))
+        # Unless it is stemmed, a word in ASCII is its own key.
+        differs = np.ones(len(others), bool) if self.rules.stemmer else ~others.is_ascii()
+        keys = self.rules.keys(others.take(differs).to_list())
+        columns[unknown[differs]] = by_key.get(Words.of(keys), len(self))
+        return columns
+
+    def count(self, block: TokenBlock) -> csr_array:
+        """A row of counts for each of the block's rows."""
+        return self.count_rows(block.tokens, np.arange(len(block.tokens)))
+
+    def count_texts(self, texts: Sequence[str | Sequence[str] | None] | pa.Array | pa.ChunkedArray) -> csr_array:
+        """A row of counts for each text, or for each list of tokens."""
+        column = texts if isinstance(texts, pa.Array | pa.ChunkedArray) else pa.array(texts)
+        is_nested = pa.types.is_nested(column.type)
+        column = column.cast(pa.large_list(pa.large_string()) if is_nested else pa.large_string())
+        tokens = tokenize(column.chunks if isinstance(column, pa.ChunkedArray) else [column], self.options)
+        return self.count_rows(tokens, np.arange(len(tokens)))
+
+    def count_rows(self, tokens: Tokens, rows: Integers) -> csr_array:
+        tokens, rows = self._rewritten(tokens, rows)
+        return tokens.count(self.columns(tokens.words), len(self), rows)
+
+    def document_frequency(self, tokens: Tokens, rows: Integers) -> Integers:
+        tokens, rows = self._rewritten(tokens, rows)
+        return tokens.document_frequency(self.columns(tokens.words), len(self), rows)
+
+    def to_bytes(self) -> bytes:
+        function = self.options.tokenizer
+        saved = {
+            "format": _FORMAT,
+            "words": self.words,
+            "options": self.options.model_dump(mode="json"),
+            "rules": vars(self.rules) | {"stop_words": vars(self.rules.stop_words)},
+            "tokenizer": getattr(function, "__name__", type(function).__name__) if function else None,
+        }
+        return json.dumps(saved, ensure_ascii=False).encode()
+
+    @classmethod
+    def from_bytes(cls, data: bytes, tokenizer: Callable[[str], Iterable[str]] | None = None) -> "Lexicon":
+        """A saved model holds no code, so one that was fitted with a tokenizer needs it again."""
+        saved = json.loads(data)
+        if saved["format"] > _FORMAT:
+            raise InputError("This model's text settings were saved by a later anchorflow. Upgrade to read them.")
+        if tokenizer and not saved["tokenizer"]:
+            raise InputError("This model was fitted with the built-in tokenizer, and must keep it. Drop tokenizer=.")
+        if saved["tokenizer"] and not tokenizer:
+            tokenizer = MissingTokenizer(saved["tokenizer"])
+        rules = Rules(**saved["rules"] | {"stop_words": StopWords(**saved["rules"]["stop_words"])})
+        return cls(saved["words"], TextOptions(**saved["options"], tokenizer=tokenizer), rules)
+
+    def _rewritten(self, tokens: Tokens, rows: Integers) -> tuple[Tokens, Integers]:
+        # A few rows are cheaper to copy out than the whole block is to rewrite and look up.
+        if 8 * len(rows) < len(tokens):
+            tokens, rows = tokens.take(rows), np.arange(len(rows))
+        return self.rules.rewrite(tokens), rows
+
+    @cached_property
+    def _maps(self) -> tuple[WordMap, WordMap]:
+        spellings, stop_words = self.rules.spell(self.words), self.rules.stop_words.everywhere
+        # Stop words are named so that none reaches a column by its key, as `will` would that of `willing`.
+        columns = np.minimum(np.arange(len(self) + len(stop_words)), len(self))
+        by_spelling = WordMap(Words.of([*spellings, *stop_words]), columns)
+        return by_spelling, WordMap(Words.of(self.rules.keys(spellings)), columns)
+
+
+class MissingTokenizer:
+    """Stands in for the function that a saved model was fitted with."""
+
+    def __init__(self, name: str) -> None:
+        self.__name__ = name
+
+    def __call__(self, text: str) -> Iterable[str]:
+        raise InputError(
+            f"This model was fitted with the Python tokenizer {self.__name__!r}, and a saved model holds no code. "
+            "Pass the same function as tokenizer= from Python, or give the text as lists of tokens."
+        )
+
+
+def _each(function: Callable[[str], str], words: Sequence[str]) -> list[str]:
+    """Apply a rule to many words in one call."""
+    results = function("\n".join(words)).split("\n")
+    return results if len(results) == len(words) else [function(word) for word in words]

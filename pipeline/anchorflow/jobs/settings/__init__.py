@@ -1,0 +1,1 @@
+"""Each job's typed settings. These modules import nothing heavy, because `--help` loads them."""

@@ -1,0 +1,140 @@
+"""The folder that `transform` keeps in step with a corpus, and its ledger of the parts that it wrote."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+from pydantic import Field, ValidationError
+
+from anchorflow.corpus.reading.pieces import Piece
+from anchorflow.errors import InputError
+from anchorflow.jobs.stages.retention import files_under
+from anchorflow.jobs.stages.workspace import is_hidden, restaged
+from anchorflow.model.records import Record
+from anchorflow.model.rows import open_rows
+from anchorflow.runtime import storage
+from anchorflow.runtime.lock import exclusive
+from anchorflow.runtime.tasks import compute, task
+
+# Readers of a Parquet folder pass over names that start with an underscore or a dot.
+LEDGER = "_anchorflow.json"
+STAGING = "_anchorflow_staging"
+STAMP = "anchorflow"
+
+
+class Stamp(Record):
+    """What a part was made from. It is also in the part's own footer, which settles it after a kill."""
+
+    piece_key: str
+    model: str
+    """The version's folder in its run."""
+    shape: str
+    """A fingerprint of the settings that shape the rows."""
+
+
+@dataclass(frozen=True)
+class Stamping:
+    """Which parts still stand, and what new ones are marked with."""
+
+    model: str
+    shape: str
+    accepted_models: frozenset[str]
+
+    def new(self, piece: Piece) -> Stamp:
+        return Stamp(piece_key=piece.key, model=self.model, shape=self.shape)
+
+    def accepts(self, stamp: Stamp) -> bool:
+        return stamp.shape == self.shape and stamp.model in self.accepted_models
+
+
+class Written(Record):
+    piece: dict[str, Any]
+    stamp: Stamp
+
+
+class Ledger(Record):
+    parts: dict[str, Written] = Field(default_factory=dict)
+    unsure: list[str] = Field(default_factory=list)
+    """Paths that a job was about to write or remove. Listed first, so that a kill leaves no part unaccounted for."""
+
+
+@dataclass(frozen=True)
+class Survey:
+    present: set[str]
+    standing: dict[str, Written]
+    """The parts that are present, on record, and made by a model and with settings that still serve."""
+    unsure: set[str]
+
+    @property
+    def pieces(self) -> list[Piece]:
+        """They are scored and will not be read, so they must not be staged again for want of their copies."""
+        return [restaged(Piece.model_validate(part.piece), None) for part in self.standing.values()]
+
+
+@dataclass(frozen=True)
+class OutputFolder:
+    url: str
+
+    def __str__(self) -> str:
+        return storage.redact(self.url)
+
+    def path(self, name: str) -> str:
+        return storage.join(self.url, name)
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        """Staged copies of the input are Parquet too, so they go when the job ends."""
+        with exclusive(self.url):
+            try:
+                yield
+            finally:
+                storage.remove([self.path(STAGING)])
+
+    def survey(self, stamping: Stamping) -> Survey:
+        """Anything that a reader would take for rows, and that is not in the ledger, is refused."""
+        ledger = self._ledger()
+        present = {path for path in files_under(self.url) if not is_hidden(path)}
+        if foreign := sorted(present - ledger.parts.keys() - set(ledger.unsure)):
+            raise InputError(
+                f"{self} holds {foreign[0]}, which transform did not write. Move that away, or choose another --out."
+            )
+        parts = {path: part for path, part in ledger.parts.items() if path in present and stamping.accepts(part.stamp)}
+        return Survey(present, parts, set(ledger.unsure))
+
+    def reusable(self, found: Survey, wanted: dict[str, Piece], stamping: Stamping) -> dict[str, Stamp]:
+        """The stamps of wanted parts that need no work: on record, or finished by a job that was then killed."""
+        stamps = {path: part.stamp for path, part in found.standing.items()}
+        unsure = found.unsure & found.present & wanted.keys()
+        stamps |= compute({path: task(_stamp_in, self.path(path)) for path in unsure})
+        return {
+            path: stamp
+            for path, stamp in stamps.items()
+            if path in wanted and stamp.piece_key == wanted[path].key and stamping.accepts(stamp)
+        }
+
+    def record(self, pieces: dict[str, Piece], stamps: dict[str, Stamp], unsure: Iterable[str] = ()) -> None:
+        parts = {
+            path: Written(piece=pieces[path].model_dump(mode="json"), stamp=stamps[path]) for path in sorted(stamps)
+        }
+        storage.write_bytes(self.path(LEDGER), Ledger(parts=parts, unsure=sorted(unsure)).to_bytes())
+
+    def remove_parts(self, paths: set[str]) -> None:
+        storage.remove(map(self.path, sorted(paths)))
+        if root := storage.local_path(self.url):
+            partitions = {folder for path in paths for folder in (root / path).parents if root in folder.parents}
+            for folder in sorted(partitions, reverse=True):
+                if folder.exists() and not any(folder.iterdir()):
+                    folder.rmdir()
+
+    def _ledger(self) -> Ledger:
+        try:
+            return Ledger.model_validate_json(storage.read_bytes(self.path(LEDGER)))
+        except (FileNotFoundError, NotADirectoryError):
+            return Ledger()
+        except ValidationError:
+            raise InputError(f"{self}/{LEDGER} is damaged. Empty the folder, or choose another --out.") from None
+
+
+def _stamp_in(url: str) -> Stamp:
+    return Stamp.model_validate_json(open_rows(url).metadata.metadata[STAMP.encode()])

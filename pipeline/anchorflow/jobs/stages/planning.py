@@ -1,0 +1,65 @@
+"""`--dry-run`: what a job would read, and about how much memory it would take. No cluster is started."""
+
+from collections.abc import Sequence
+from tempfile import TemporaryDirectory
+from typing import Any
+
+from dask.system import CPU_COUNT
+from dask.utils import format_bytes
+
+from anchorflow.corpus.options import ReadOptions
+from anchorflow.corpus.reading.pieces import Piece, plan_pieces
+from anchorflow.jobs.stages.scoring import SLICE_CELLS
+from anchorflow.jobs.stages.workspace import location, shards_in, skipped_notes
+from anchorflow.jobs.summary import Summary, counted
+from anchorflow.runtime.cluster import open_cluster
+from anchorflow.runtime.options import ClusterOptions
+
+LIBRARY_BYTES = 300 * 2**20
+BYTES_PER_TEXT_BYTE = 6
+"""A piece's text, its tokens and its counts."""
+BYTES_PER_SLICE_CELL = 16
+TABLES_PER_TASK = 4
+SHARED_TABLES = 12
+"""Copies of a float32 table of topics x words: sums on their way up the tree, and the solver's own."""
+
+
+def plan_summary(
+    source: object, reading: ReadOptions, place: ClusterOptions, n_topics: int, n_words: int, done: Sequence[Piece] = ()
+) -> Summary:
+    """Formats other than Parquet have to be converted to be measured; that copy is thrown away."""
+    with TemporaryDirectory() as staging, open_cluster(ClusterOptions(workers=place.workers or CPU_COUNT)):
+        layout = plan_pieces(source, reading, staging, done)
+    unchanged = shards_in(done).items()
+    to_read = [piece for piece in layout.pieces if not shards_in([piece]).items() <= unchanged]
+    threads = 1 if place.cluster else place.workers or CPU_COUNT
+    memory = _worker_bytes(layout.pieces, n_topics, n_words, threads)
+    facts: dict[str, Any] = {
+        "dry_run": True,
+        "corpus": location(source),
+        "shards": len(layout.shards),
+        "documents": sum(piece.n_rows for piece in layout.pieces),
+        "text_bytes": sum(piece.n_bytes for piece in layout.pieces),
+        "pieces": len(layout.pieces),
+        "pieces_to_read": len(to_read),
+        "documents_to_read": sum(piece.n_rows for piece in to_read),
+        "threads": threads,
+        "memory_bytes": memory,
+    }
+    size = f"{counted(facts['documents'], 'row')} and {format_bytes(facts['text_bytes'])} of text"
+    where = "for each one-thread worker" if place.cluster else f"in all, on {counted(threads, 'thread')}"
+    notes = [
+        f"Corpus: {counted(len(layout.shards), 'shard')}, {size}, cut into {counted(len(layout.pieces), 'piece')}.",
+        f"To tokenize and score: {counted(len(to_read), 'piece')}, {counted(facts['documents_to_read'], 'row')}.",
+        f"Memory: about {format_bytes(memory)} {where}, for {n_topics:,} topics and up to {n_words:,} words.",
+        *skipped_notes(layout),
+    ]
+    return Summary("Dry run: nothing was changed.", facts, notes=notes)
+
+
+def _worker_bytes(pieces: Sequence[Piece], n_topics: int, n_words: int, threads: int) -> int:
+    table = 4 * n_topics * n_words
+    cells = min(SLICE_CELLS, n_topics * max(piece.n_rows for piece in pieces))
+    text = max(piece.n_bytes for piece in pieces)
+    one_task = BYTES_PER_TEXT_BYTE * text + BYTES_PER_SLICE_CELL * cells + TABLES_PER_TASK * table
+    return LIBRARY_BYTES + SHARED_TABLES * table + min(threads, len(pieces)) * one_task

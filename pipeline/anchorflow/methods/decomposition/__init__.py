@@ -1,0 +1,1 @@
+"""What the tensor solvers share: tensors to contract, and the search for their components."""

@@ -1,0 +1,108 @@
+"""Decompose any three-way tensor into rank-one components: T = sum of weight * a (x) b (x) c.
+
+Each solver takes a NumPy, `sparse` or Dask tensor and returns `(weights, factors)`: positive weights, heaviest first,
+and three matrices with one unit column for each component. A symmetric tensor gets three equal matrices.
+"""
+
+import warnings
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+
+from anchorflow.arrays import Floats
+from anchorflow.errors import ConvergenceWarning, InputError
+from anchorflow.methods.decomposition.components import Components
+from anchorflow.methods.decomposition.contractions import Tensor, column_dots, least_squares_factor, unit_columns
+from anchorflow.methods.decomposition.inputs import as_tensor
+from anchorflow.methods.decomposition.power import power_components
+from anchorflow.methods.jennrich import classical_components, robust_components
+
+Decomposition = tuple[Floats, list[Floats]]
+
+_SAME_DIRECTION_COSINE = 0.99
+
+
+def power_method(
+    tensor: Any, rank: int, *, seed: int = 0, max_sweeps: int = 500, tolerance: float = 1e-8
+) -> Decomposition:
+    """Robust tensor power iteration, with restarts spread over Dask's workers. `rank` is at most the shortest side.
+
+    The components found are polished together by least squares, until no vector moves by more than `tolerance`
+    or `max_sweeps` have run, so they need not be exactly orthogonal.
+    """
+    checked = as_tensor(tensor)
+    _check_rank(rank, min(checked.shape), checked, "its shortest side")
+    return _result(checked, _polished(checked, power_components(checked, rank, seed), max_sweeps, tolerance), rank)
+
+
+def robust_jennrich(
+    tensor: Any, rank: int, *, seed: int = 0, max_sweeps: int = 500, tolerance: float = 1e-8
+) -> Decomposition:
+    """The top singular pairs of random slices, with trials spread over Dask's workers. Otherwise as `power_method`."""
+    checked = as_tensor(tensor)
+    _check_rank(rank, min(checked.shape), checked, "its shortest side")
+    return _result(checked, _polished(checked, robust_components(checked, rank, seed), max_sweeps, tolerance), rank)
+
+
+def jennrich(tensor: Any, rank: int, *, seed: int = 0) -> Decomposition:
+    """Classical Jennrich: exact, with no iteration, for any independent factors, but fragile under noise.
+
+    `rank` is at most the middle side, and the shortest side may be as small as 2.
+    """
+    checked = as_tensor(tensor)
+    shortest, middle, _ = sorted(checked.shape)
+    _check_rank(rank, middle if shortest > 1 else 1, checked, "its middle side, given two slices or more")
+    found, n_complex = classical_components(checked, rank, seed)
+    if n_complex:
+        message = f"Noise made {n_complex} of {len(found)} eigenvalues complex, so their components are unreliable."
+        warnings.warn(f"{message} Try robust_jennrich or power_method.", ConvergenceWarning, stacklevel=2)
+    return _result(checked, found, rank)
+
+
+def _check_rank(rank: int, most: int, tensor: Tensor, reason: str) -> None:
+    if not isinstance(rank, Integral) or not 1 <= rank <= most:
+        raise InputError(
+            f"The rank must be a whole number from 1 to {most} for a tensor of shape {tensor.shape} ({reason}); "
+            f"it is {rank!r}."
+        )
+
+
+def _polished(tensor: Tensor, found: Components, max_sweeps: int, tolerance: float) -> Components:
+    """Alternating least squares: a power step for each component, on the tensor less all the others."""
+    if len(found) == 0:
+        return found
+    weights, factors = found.weights, [found.factors[mode % len(found.factors)] for mode in range(3)]
+    for _ in range(max_sweeps):
+        movement = 0.0
+        for mode in range(3):
+            scaled = least_squares_factor(tensor, mode, *factors[:mode], *factors[mode + 1 :])
+            weights, stepped = np.linalg.norm(scaled, axis=0), unit_columns(scaled)
+            movement = max(movement, np.linalg.norm(stepped - factors[mode], axis=0).max())
+            factors[mode] = stepped
+        if movement <= tolerance:
+            break
+    else:
+        message = f"The components were still moving after {max_sweeps} sweeps. Lower the rank, or raise max_sweeps."
+        warnings.warn(message, ConvergenceWarning, stacklevel=3)
+    return Components(weights, factors)
+
+
+def _result(tensor: Tensor, found: Components, rank: int) -> Decomposition:
+    found = found.significant().heaviest_first()
+    if len(found) < rank:
+        message = f"Found {len(found)} components where {rank} were asked for; only those are returned."
+        warnings.warn(message, ConvergenceWarning, stacklevel=3)
+    if len(found) == 0:
+        return found.weights, [np.empty((size, 0)) for size in tensor.shape]
+    return found.weights, _merged_modes(found.factors) if tensor.symmetric else found.factors
+
+
+def _merged_modes(factors: list[Floats]) -> list[Floats]:
+    """Give a symmetric tensor's three factors, equal up to pairs of signs, one value. Unequal ones are left."""
+    cosines = np.array([column_dots(factors[0], factor) for factor in factors])
+    if np.abs(cosines).min() < _SAME_DIRECTION_COSINE:
+        return factors
+    signs = np.sign(cosines)
+    merged = unit_columns(np.sum(np.array(factors) * signs[:, None, :], axis=0)) * signs.prod(axis=0)
+    return [merged.copy() for _ in factors]
