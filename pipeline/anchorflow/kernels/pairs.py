@@ -26,7 +26,7 @@ def pair_rows(counts: csr_array, by_word: csr_array, weights: Floats, rows: rang
     starts, columns, values = np.zeros(len(rows) + 1, np.int64), np.empty(capacity, np.int32), np.empty(capacity)
     n_runs = n_words // _RUN + 1
     scratch = np.zeros(n_runs * _RUN), np.zeros(n_runs, np.bool_)
-    weights = np.require(weights, np.float64, "CW")
+    weights = np.require(weights, np.float64, ("C", "W"))
     _fill_rows(csr_parts(counts), csr_parts(by_word), weights, rows.start, upper, scratch, (starts, columns, values))
     size = starts[-1]
     narrow = starts.astype(np.int32) if size < 2**31 else starts
