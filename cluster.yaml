@@ -9,3 +9,8 @@ kwargs:
   dashboard_address: 127.0.0.1:0
   scheduler_kwargs:
     dashboard: false
+config:
+  # Dask tells glibc to hand freed memory back at once, so every task pays to map its arrays again.
+  distributed.nanny.pre-spawn-environ:
+    MALLOC_TRIM_THRESHOLD_: 134217728
+    MALLOC_MMAP_THRESHOLD_: 33554432

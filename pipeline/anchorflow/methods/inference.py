@@ -81,9 +81,8 @@ class Table:
         counts /= np.maximum(counts.sum(axis=1, keepdims=True), np.float32(1e-30))
         return counts
 
-    def completion_loss(self, block: csr_array, sweeps: int = _MOST_SWEEPS) -> tuple[float, float]:
-        """Half of each document's tokens give its mix. Returns the other half's negative log likelihood and size."""
-        seen, hidden = halves(block)
+    def completion_loss(self, seen: csr_array, hidden: csr_array, sweeps: int = _MOST_SWEEPS) -> tuple[float, float]:
+        """The seen tokens give each document's mix. Returns the hidden tokens' negative log likelihood and number."""
         mixes = self.topic_counts(seen, sweeps) + self.alpha.astype(np.float32)
         mixes /= mixes.sum(axis=1, keepdims=True)
         starts, columns, values = csr_parts(hidden)
@@ -118,4 +117,5 @@ def infer_mixes(topics: Topics, counts: csr_array) -> Floats:
 
 
 def completion_loss(topics: Topics, counts: csr_array) -> tuple[float, float]:
-    return Table.of(topics).completion_loss(counts)
+    """How well half of each document's tokens predict the other half."""
+    return Table.of(topics).completion_loss(*halves(counts))

@@ -2,24 +2,31 @@
 
 import numpy as np
 from dask.delayed import Delayed
+from scipy.sparse import csr_array
 
 from anchorflow.arrays import Floats, Integers
 from anchorflow.kernels.padding import padded
 from anchorflow.methods.inference import Table
-from anchorflow.methods.passes import usage
-from anchorflow.methods.sample import Sample
+from anchorflow.methods.passes import SWEEPS
+from anchorflow.methods.sample import Sample, rows_between
 from anchorflow.runtime.tasks import compute, persist, task
 
 _USAGE_LANES = 4
+_USAGE_ROWS = 1000
 _MOST_PINNED_GROWTH = 3
 
 
 def merge_topics(table: Delayed, sample: Sample, n_topics: int, n_pinned: int) -> tuple[Delayed, Integers]:
     """The smaller table, and the places that its topics had in the larger."""
     table = persist(table)
-    owners = compute(task(_choose_merges, table, sample.lanes.map(usage, table)[:_USAGE_LANES], n_topics, n_pinned))
+    owners = compute(task(_choose_merges, table, sample.lanes.map(_usage, table)[:_USAGE_LANES], n_topics, n_pinned))
     survivors = np.unique(owners)
     return task(_merge_columns, table, (owners[:, None] == survivors).astype(np.float32)), survivors
+
+
+def _usage(lane: csr_array, table: Table) -> Floats:
+    """The topic counts of the lane's last documents."""
+    return table.topic_counts(rows_between(lane, max(lane.shape[0] - _USAGE_ROWS, 0), lane.shape[0]), SWEEPS)
 
 
 def _choose_merges(table: Table, usages: list[Floats], n_topics: int, n_pinned: int) -> Integers:

@@ -11,7 +11,7 @@ from anchorflow.arrays import Floats, Integers
 from anchorflow.kernels.padding import padded
 from anchorflow.methods.inference import Table
 from anchorflow.methods.merging import merge_topics
-from anchorflow.methods.passes import WORD_PRIOR, held_out_loss, largest_prior, stepped_pass, whole_pass
+from anchorflow.methods.passes import WORD_PRIOR, Plan, held_out_halves, held_out_loss, stepped_pass, whole_pass
 from anchorflow.methods.sample import Sample
 from anchorflow.methods.topics import Topics
 from anchorflow.runtime.tasks import compute, persist, shared, task
@@ -25,7 +25,7 @@ _MOST_PASSES = 100
 _LEAST_GAINS = (5e-5, 1.5e-3)
 _CHEAP_PASS = 1.5e7
 # A gain is judged over this many updates, so that one unlucky update ends nothing.
-_JUDGED_UPDATES = 4
+_UPDATES_PER_ROUND = 4
 # Expected tokens added to every word, so that a rare word does not pass for a topic's own by chance.
 _ANCHOR_DOUBT = 50
 
@@ -45,7 +45,7 @@ def refine(
     Zeros are slow to recover, so each topic begins as `trust` of the start and the rest the corpus's word frequencies.
     The first `n_pinned` topics keep their places and their anchors.
     """
-    prior = largest_prior(sample.n_tokens / sample.lanes.n_rows)
+    prior = Plan.of(sample).largest_prior
     table = task(_starting_table, shared(start), sample.lanes.sum(_word_counts), trust, prior)
     anchors, done = start.anchors, 0
 
@@ -54,7 +54,7 @@ def refine(
         rough_passes = min(rough_passes, passes // (2 * _MERGE_ROUNDS))
     for size in _merge_sizes(len(start), n_topics):
         for _ in range(rough_passes):
-            table = persist(stepped_pass(table, sample, _ROUGH_SWEEPS))
+            table = stepped_pass(table, sample, _ROUGH_SWEEPS)
         table, survivors = merge_topics(table, sample, size, n_pinned)
         anchors, done = anchors[survivors], done + rough_passes
 
@@ -70,24 +70,27 @@ def _merge_sizes(n_found: int, n_topics: int) -> list[int]:
 
 def _improve(table: Delayed, sample: Sample, n_topics: int, passes: int | None) -> tuple[Delayed, list[float]]:
     """The table after so many passes or else the best on held-out documents, and the loss after each pass."""
-    losses: list[float] = []
-    best = table
-    while not _settled(losses, sample, n_topics) if passes is None else len(losses) < passes:
-        table = persist(stepped_pass(table, sample))
-        loss, tokens = compute(held_out_loss(table, sample))
-        losses.append(loss / tokens if tokens else 0.0)
-        if passes is not None or losses[-1] == min(losses):
-            best = table
+    held_out, most = held_out_halves(sample), _MOST_PASSES if passes is None else passes
+    least_gain = np.clip(_LEAST_GAINS[0] * sample.lanes.n_entries * n_topics / _CHEAP_PASS, *_LEAST_GAINS)
+    best, losses = table, list[float]()
+    while len(losses) < most:
+        before = min(losses, default=math.inf)
+        n_passes = min(math.ceil(_UPDATES_PER_ROUND / sample.n_steps), most - len(losses))
+        outcomes = _round(table, sample, held_out, n_passes)
+        for table, loss in outcomes:
+            losses.append(loss)
+            if passes is not None or loss == min(losses):
+                best = table
+        if passes is None and before - min(losses) < least_gain * n_passes:
+            break
     return best, losses
 
 
-def _settled(losses: list[float], sample: Sample, n_topics: int) -> bool:
-    judged = math.ceil(_JUDGED_UPDATES / sample.n_steps)
-    if len(losses) <= judged:
-        return False
-    least = np.clip(_LEAST_GAINS[0] * sample.lanes.n_entries * n_topics / _CHEAP_PASS, *_LEAST_GAINS)
-    gain = (min(losses[:-judged]) - min(losses[-judged:])) / judged
-    return bool(gain < least or len(losses) >= _MOST_PASSES)
+def _round(table: Delayed, sample: Sample, held_out: list[Delayed], n_passes: int) -> list[tuple[Delayed, float]]:
+    """Each pass's table and held-out loss, from one graph, so that the next pass need not wait for a loss."""
+    tables = [table := stepped_pass(table, sample) for _ in range(n_passes)]
+    tables, sums = persist((tables, [held_out_loss(table, held_out) for table in tables]))
+    return list(zip(tables, [loss / tokens if tokens else 0.0 for loss, tokens in compute(sums)], strict=True))
 
 
 def _word_counts(lane: csr_array) -> Floats:

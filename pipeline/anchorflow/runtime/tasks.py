@@ -62,10 +62,15 @@ def _new_key(name: str) -> str:
 
 def tree_reduce(merge: Callable[[list[Any]], Any], parts: Sequence[Delayed]) -> Delayed:
     """Merge neighbours level by level. The order depends on the parts alone, so results repeat bit for bit."""
+    return task(merge, tree_top(merge, parts)) if len(parts) > 1 else parts[0]
+
+
+def tree_top(merge: Callable[[list[Any]], Any], parts: Sequence[Delayed]) -> list[Delayed]:
+    """A reduction short of its last merge. A task that does that merge itself saves a trip through the scheduler."""
     level = list(parts)
-    while len(level) > 1:
+    while len(level) > FAN_IN:
         level = [task(merge, level[start : start + FAN_IN]) for start in range(0, len(level), FAN_IN)]
-    return level[0]
+    return level
 
 
 def add(parts: Sequence[Any]) -> Any:

@@ -9,7 +9,7 @@ from scipy.sparse import csr_array
 from anchorflow.arrays import Floats, Integers
 from anchorflow.errors import InputError
 from anchorflow.methods.options import MethodOptions
-from anchorflow.methods.passes import Cut
+from anchorflow.methods.passes import Plan
 from anchorflow.methods.refine import Refined, refine
 from anchorflow.methods.sample import Sample, rows_between
 from anchorflow.methods.topics import Topics
@@ -69,13 +69,13 @@ def _stressing_seeds(sample: Sample, seeds: Seeds) -> Sample:
     """The documents with their seeds repeated, which draws those that hold one to its topic."""
     weights = np.ones(sample.lanes.n_columns, np.float32)
     weights[np.concatenate(seeds)] = _SEED_WEIGHT
-    blocks = sample.lanes.map(_stressed, Cut.of(sample), shared(weights))
+    blocks = sample.lanes.map(_stressed, Plan.of(sample), shared(weights))
     return replace(sample, lanes=replace(sample.lanes, blocks=blocks).persisted())
 
 
-def _stressed(lane: csr_array, cut: Cut, weights: Floats) -> csr_array:
+def _stressed(lane: csr_array, plan: Plan, weights: Floats) -> csr_array:
     """Held-out documents are dropped, so that they are still unseen when the plain passes begin."""
-    rows = rows_between(lane, cut.held_out(lane).shape[0], lane.shape[0])
+    rows = rows_between(lane, plan.held_out(lane).shape[0], lane.shape[0])
     return csr_array((rows.data * weights[rows.indices], rows.indices, rows.indptr), rows.shape)
 
 
