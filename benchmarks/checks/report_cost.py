@@ -14,7 +14,7 @@ from anchorflow.corpus.options import ReadOptions
 from anchorflow.corpus.tokenizing.tokens import tokenize_piece
 from anchorflow.jobs.settings.base import restored
 from anchorflow.jobs.stages.publishing import provenance
-from anchorflow.jobs.stages.workspace import read_by
+from anchorflow.jobs.stages.sources import read_by
 from anchorflow.model.model import infer
 from anchorflow.report.digest import digest_block, digest_context, merge_digests
 from anchorflow.report.examples import fetch_examples

@@ -150,7 +150,8 @@ def test_a_dry_run_plans_and_writes_nothing(fitted, tmp_path):
     plan = summary_of("fit", fitted[0], "--topics", 4, "--out", tmp_path / "run", "--dry-run")
     larger = summary_of("fit", fitted[0], "--topics", 400, "--out", tmp_path / "run", "--dry-run")
     assert (plan["shards"], plan["documents"], plan["pieces_to_read"]) == (5, 1000, 5)
-    assert larger["memory_bytes"] > plan["memory_bytes"] + 4 * 396 * 50_000
+    assert 200 <= plan["words"] < 600
+    assert larger["memory_bytes"] > plan["memory_bytes"] + 4 * 396 * plan["words"]
     assert not (tmp_path / "run").exists()
 
 
@@ -160,13 +161,16 @@ def test_a_dry_run_plans_and_writes_nothing(fitted, tmp_path):
         (["nowhere", "--out", "run"], "no such file"),
         (["corpus", "--out", "notes"], "is not a run"),
         (["corpus", "--out", "notes/todo.txt"], "is a file"),
+        (["corpus", "--out", "notes/todo.txt/run"], "is a file"),
+        (["corpus", "--out", "runs/new", "--seeds", "none.yaml"], "none.yaml"),
+        (["corpus", "--out", "runs/new", "--min-df", "5000"], "vocabulary is empty"),
         (["corpus", "--out", "corpus/run"], "lies in the corpus"),
         (["corpus", "--out", "run", "--text-column", "body"], "label"),
         (["corpus", "--out", "run", "--topics", "5000"], "topics"),
         (["corpus", "--out", "run", "--vocabulary", "none.txt"], "none.txt"),
     ],
 )
-def test_bad_input_gets_one_error_and_publishes_nothing(tmp_path, monkeypatch, arguments, complaint):
+def test_bad_input_gets_one_error_and_leaves_nothing(tmp_path, monkeypatch, arguments, complaint):
     monkeypatch.chdir(tmp_path)
     add_shard(tmp_path / "corpus", 0)
     (tmp_path / "notes").mkdir()
@@ -174,8 +178,19 @@ def test_bad_input_gets_one_error_and_publishes_nothing(tmp_path, monkeypatch, a
     result = invoke("fit", *arguments)
     assert (result.exit_code, result.stdout) == (2, "")
     assert complaint in result.stderr.splitlines()[-1]
-    assert not list(tmp_path.rglob("manifests"))
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["corpus", "notes"]
     assert [path.name for path in (tmp_path / "notes").iterdir()] == ["todo.txt"]
+
+
+def test_bad_input_keeps_the_tokens_of_an_unfinished_fit(tmp_path, monkeypatch):
+    corpus, run = daily_corpus(tmp_path / "corpus", days=2), tmp_path / "run"
+    monkeypatch.setattr(fit_job, "learn_topics", fail)
+    with pytest.raises(KeyboardInterrupt):
+        anchorflow.fit(corpus, 4, run)
+    before = snapshot(run)
+    with pytest.raises(InputError, match="body"):
+        anchorflow.fit(corpus, 4, run, text_column="body")
+    assert snapshot(run) == before
 
 
 def test_skipped_shards_are_recorded(tmp_path):

@@ -77,7 +77,7 @@ def test_an_interrupted_job_keeps_its_finished_parts_and_loses_track_of_none(run
         patch.setattr(transform_job, "_score_part", stop_at_the_fourth)
         with pytest.raises(KeyboardInterrupt):
             transform(run, corpus, out, workers=1)
-    shutil.rmtree(corpus / calls[0].split("/")[-2])
+    shutil.rmtree(corpus / calls[0].split("/")[0])
     facts = transform(run, corpus, out)
     assert (facts["parts_written"], facts["parts_removed"]) == (2, 1)
     assert rows_in(out)["id"] == rows_in(corpus)["id"]

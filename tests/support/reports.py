@@ -12,10 +12,10 @@ from anchorflow.corpus.reading.pieces import Piece, plan_pieces
 from anchorflow.methods.topics import Topics
 from anchorflow.model.model import Model
 from anchorflow.model.records import Version
-from anchorflow.model.run import RunFolder
+from anchorflow.model.run import REPORT_FILE, RunFolder
 from anchorflow.report.columns import check_columns
 from anchorflow.report.digest import digest_block, digest_context, merge_digests
-from anchorflow.report.files import PAGE, report_files
+from anchorflow.report.files import report_files
 from anchorflow.report.options import ReportOptions
 from anchorflow.report.page import Provenance
 from anchorflow.synthetic import plant
@@ -62,8 +62,8 @@ class Scene:
 
     def write_page(self, folder: Path, provenance: Provenance | None = None, **options) -> Path:
         files = report_files(self.model, *self.digested(folder / "corpus", **options), provenance or Provenance("a/b"))
-        (folder / PAGE).write_bytes(files[PAGE])
-        return folder / PAGE
+        (folder / REPORT_FILE).write_bytes(files[REPORT_FILE])
+        return folder / REPORT_FILE
 
 
 def planted_scene(n_topics: int = 6, n_words: int = 400, n_documents: int = 600) -> Scene:

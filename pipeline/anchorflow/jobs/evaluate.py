@@ -17,8 +17,8 @@ from anchorflow.jobs.settings.evaluate import EvaluateSettings
 from anchorflow.jobs.stages.measuring import FittedDocuments, Totals, Yardstick, measure_piece
 from anchorflow.jobs.stages.planning import plan_summary
 from anchorflow.jobs.stages.scoring import Scorer
-from anchorflow.jobs.stages.scratch import scratch_folder
-from anchorflow.jobs.stages.workspace import read_by, skipped_notes
+from anchorflow.jobs.stages.sources import readable_again, skipped_notes
+from anchorflow.jobs.stages.workspace import scratch_folder
 from anchorflow.jobs.summary import Summary, counted
 from anchorflow.methods.topics import Topics
 from anchorflow.model.metrics import TOP_WORDS, diversity, nmi, npmi
@@ -73,10 +73,8 @@ def _plan(model: Model, reading: ReadOptions, settings: EvaluateSettings) -> Sum
 
 def _pieces(model: Model, corpus: Any, reading: ReadOptions, staging: str) -> tuple[Sequence[Piece], list[str]]:
     if corpus is None:
-        return read_by(model), []
+        return readable_again(model), []
     layout = plan_pieces(corpus, reading, staging)
-    if not layout.pieces:
-        raise InputError("The corpus has no rows. Check the path and --filter.")
     return layout.pieces, skipped_notes(layout)
 
 

@@ -7,6 +7,7 @@ import numpy as np
 
 from anchorflow.errors import InputError
 from anchorflow.jobs.settings.run import ExportSettings
+from anchorflow.jobs.stages.places import check_file_place, check_outside
 from anchorflow.jobs.summary import Summary
 from anchorflow.methods.topics import Topics
 from anchorflow.model.model import Model, load
@@ -16,9 +17,12 @@ from anchorflow.runtime import storage
 def run(settings: ExportSettings) -> Summary:
     suffix = _checked_suffix(settings)
     model, out = load(settings.run, settings.version), storage.redact(settings.out)
+    check_file_place(settings.out)
+    if suffix != ".npz":
+        check_outside(model.record.corpus, settings.out)
     try:
         _write(model, settings, suffix)
-    except (PermissionError, NotADirectoryError, FileExistsError) as error:
+    except PermissionError as error:
         raise InputError(f"Cannot write {out} ({error}). Check the path and its permissions.") from None
     what = "document rows" if settings.documents else model.record.kind
     return Summary(f"Wrote the {what} of version {model.version} to {out}.", {"out": out, "version": model.version})
@@ -40,8 +44,6 @@ def _checked_suffix(settings: ExportSettings) -> str:
     allowed = (".parquet", ".csv") if settings.documents else (".parquet", ".csv", ".npz")
     if suffix not in allowed:
         raise InputError(f"Cannot tell the format of {out}. End its name with one of {', '.join(allowed)}.")
-    if (path := storage.local_path(settings.out)) and path.is_dir():
-        raise InputError(f"{out} is a folder, and export writes one file. Choose another --out.")
     return suffix
 
 

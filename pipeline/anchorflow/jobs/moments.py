@@ -11,7 +11,10 @@ from anchorflow.corpus.reading.pieces import plan_pieces
 from anchorflow.corpus.text_options import TextOptions
 from anchorflow.errors import InputError
 from anchorflow.jobs.settings.moments import MomentsSettings
-from anchorflow.jobs.stages.workspace import check_places, skipped_notes
+from anchorflow.jobs.stages.places import check_places
+from anchorflow.jobs.stages.planning import plan_summary
+from anchorflow.jobs.stages.sources import skipped_notes
+from anchorflow.jobs.stages.workspace import holding, workers_for
 from anchorflow.jobs.summary import Summary, counted
 from anchorflow.moments.cooccurrence import Counting, count_cooccurrence
 from anchorflow.moments.pmi import Chances
@@ -26,8 +29,6 @@ from anchorflow.moments.triplets import (
     write_table,
 )
 from anchorflow.runtime import storage
-from anchorflow.runtime.cluster import open_cluster
-from anchorflow.runtime.lock import exclusive
 from anchorflow.runtime.progress import stage
 
 # Holds the tokenized corpus while the job runs. It stays beside a half-written export, to mark it as ours.
@@ -38,9 +39,13 @@ def run(settings: MomentsSettings) -> Summary:
     out, reading = storage.absolute(settings.out), settings.only(ReadOptions)
     check_places(settings.corpus, out)
     _check_folder(out, settings.overwrite)
-    with _working_in(out, settings) as scratch:
+    text = settings.only(TextOptions)
+    if settings.dry_run:
+        return plan_summary(settings.corpus, reading, settings, 0, text)
+    with holding(out), _scratch_in(out) as scratch, workers_for(out, settings):
+        storage.write_bytes(storage.join(scratch, "started"), b"")
         layout = plan_pieces(settings.corpus, reading, storage.join(scratch, "staged"))
-        corpus = count_corpus(layout.pieces, reading, settings.only(TextOptions), storage.join(scratch, "tokens"))
+        corpus = count_corpus(layout.pieces, reading, text, storage.join(scratch, "tokens"))
         manifest = _export(corpus, settings, out)
     n_entries = sum(part.n_entries for part in manifest.parts)
     facts = {
@@ -93,15 +98,11 @@ def _check_folder(out: str, overwrite: bool) -> None:
 
 
 @contextmanager
-def _working_in(out: str, settings: MomentsSettings) -> Iterator[str]:
+def _scratch_in(out: str) -> Iterator[str]:
     scratch = storage.join(out, _SCRATCH)
-    with exclusive(out):
-        try:
-            with open_cluster(settings):
-                storage.check_workers_reach(out)
-                storage.write_bytes(storage.join(scratch, "started"), b"")
-                yield scratch
-        finally:
-            names = storage.list_names(out)
-            if MANIFEST in names or names == [_SCRATCH]:
-                storage.remove([scratch])
+    try:
+        yield scratch
+    finally:
+        names = storage.list_names(out)
+        if MANIFEST in names or names == [_SCRATCH]:
+            storage.remove([scratch])

@@ -6,16 +6,17 @@ from anchorflow.corpus.tokenizing.block_cache import BlockCache
 from anchorflow.errors import InputError
 from anchorflow.jobs.settings.base import restored
 from anchorflow.jobs.settings.report import ReportSettings
+from anchorflow.jobs.stages.places import check_file_place, check_outside
 from anchorflow.jobs.stages.publishing import provenance
 from anchorflow.jobs.stages.scoring import Scorer
-from anchorflow.jobs.stages.workspace import read_by
+from anchorflow.jobs.stages.sources import readable_again
 from anchorflow.jobs.summary import Summary
 from anchorflow.model.model import Model, load
-from anchorflow.model.run import TOKENS
+from anchorflow.model.run import PREVALENCE_FILE, REPORT_FILE, TOKENS
 from anchorflow.report.columns import check_columns
 from anchorflow.report.digest import Digest, DigestContext, digest_block, digest_context, merge_digests
 from anchorflow.report.examples import Example, fetch_examples
-from anchorflow.report.files import DIGEST, EXAMPLES, EXCERPTS_NOTICE, PAGE, PREVALENCE, read_examples
+from anchorflow.report.files import DIGEST, EXAMPLES, EXCERPTS_NOTICE, read_examples
 from anchorflow.report.options import ReportOptions
 from anchorflow.report.page import render_report
 from anchorflow.report.table import prevalence_parquet
@@ -33,6 +34,9 @@ def run(settings: ReportSettings) -> Summary:
     page_url, table_url = _destinations(model, settings)
     saved = restored(ReportOptions, model.record.report_settings)
     options = _changed(saved, settings)
+    has_table = bool(options.time_column or options.by)
+    if has_table:
+        check_outside(model.record.corpus, table_url)
     digest = Digest.from_bytes(model.run.read(model.record.folder, DIGEST))
     examples = read_examples(model.run.read(model.record.folder, EXAMPLES)) if options.excerpts else []
     needs_sums = options.model_dump(exclude=_LOOKS) != saved.model_dump(exclude=_LOOKS)
@@ -44,7 +48,7 @@ def run(settings: ReportSettings) -> Summary:
 
     storage.write_bytes(page_url, render_report(model, digest, examples, options, provenance(model)).encode())
     facts = {"report": storage.redact(page_url)}
-    if options.time_column or options.by:
+    if has_table:
         storage.write_bytes(table_url, prevalence_parquet(digest))
         facts["prevalence"] = storage.redact(table_url)
     return Summary(f"Wrote {' and '.join(facts.values())}.", facts, notes=[EXCERPTS_NOTICE] if options.excerpts else [])
@@ -53,12 +57,13 @@ def run(settings: ReportSettings) -> Summary:
 def _destinations(model: Model, settings: ReportSettings) -> tuple[str, str]:
     """Where the page and the prevalence table go."""
     if not settings.out and not settings.version:
-        return model.run.path(PAGE), model.run.path(PREVALENCE)
+        return model.run.path(REPORT_FILE), model.run.path(PREVALENCE_FILE)
     page = storage.absolute(settings.out) if settings.out else model.run.path(f"report-{settings.version}.html")
     stem, _, extension = page.rpartition(".")
     if extension.lower() not in ("html", "htm"):
         raise InputError(f"The report is a web page, and {storage.redact(page)} is not. End --out with .html.")
-    return page, f"{stem}.{PREVALENCE}"
+    check_file_place(page)
+    return page, f"{stem}.{PREVALENCE_FILE}"
 
 
 def _changed(saved: ReportOptions, settings: ReportSettings) -> ReportOptions:
@@ -70,11 +75,11 @@ def _changed(saved: ReportOptions, settings: ReportSettings) -> ReportOptions:
 
 def _examples(model: Model, digest: Digest) -> list[Example]:
     with stage("Fetching excerpts"):
-        return fetch_examples(digest, read_by(model), restored(ReadOptions, model.record.settings))
+        return fetch_examples(digest, readable_again(model), restored(ReadOptions, model.record.settings))
 
 
 def _digest_again(model: Model, options: ReportOptions) -> Digest:
-    pieces, reading = read_by(model), restored(ReadOptions, model.record.settings)
+    pieces, reading = readable_again(model), restored(ReadOptions, model.record.settings)
     context = shared(digest_context(model, reading, check_columns(pieces, reading, options)))
     scorer = shared(Scorer.of(model, model.lexicon, min_weight=1))
     cache = BlockCache.at(model.run.path(TOKENS), model.lexicon.options)

@@ -20,16 +20,16 @@ def run(settings: SampleSettings) -> Summary:
     shown = storage.redact(folder)
     if storage.list_names(folder):
         raise InputError(f"{shown} is not empty. Choose another --out, or remove it.")
+    model = plant(
+        settings.words,
+        settings.topics,
+        anchors=settings.anchors,
+        concentration=settings.concentration,
+        correlated=settings.correlated,
+        seed=settings.seed,
+    )
     storage.check_workers_reach(folder)
     with stage("Sampling"):
-        model = plant(
-            settings.words,
-            settings.topics,
-            anchors=settings.anchors,
-            concentration=settings.concentration,
-            correlated=settings.correlated,
-            seed=settings.seed,
-        )
         # The next seed, so that the documents do not reuse the random numbers that made the model.
         model.write(folder, settings.documents, settings.length, settings.shards, settings.seed + 1)
         truth = io.BytesIO()

@@ -9,8 +9,10 @@ from anchorflow.corpus.reading.pieces import plan_pieces
 from anchorflow.corpus.text_options import TextOptions
 from anchorflow.errors import InputError
 from anchorflow.jobs.settings.sweep import SweepSettings
-from anchorflow.jobs.stages.scratch import scratch_folder
-from anchorflow.jobs.stages.workspace import check_places, skipped_notes
+from anchorflow.jobs.stages.places import check_places
+from anchorflow.jobs.stages.planning import plan_summary
+from anchorflow.jobs.stages.sources import skipped_notes
+from anchorflow.jobs.stages.workspace import holding, scratch_folder, workers_for
 from anchorflow.jobs.summary import Summary, counted
 from anchorflow.methods.options import MethodOptions
 from anchorflow.methods.sample import draw_sample
@@ -19,8 +21,6 @@ from anchorflow.model.comparison import Trial, split_in_two, try_count
 from anchorflow.moments.triplets import write_table
 from anchorflow.report.sweep_page import render_sweep
 from anchorflow.runtime import storage
-from anchorflow.runtime.cluster import open_cluster
-from anchorflow.runtime.lock import exclusive
 from anchorflow.runtime.progress import note, silenced, stage
 
 PAGE = "sweep.html"
@@ -29,13 +29,14 @@ _SCRATCH = "_unfinished_sweep"
 
 
 def run(settings: SweepSettings) -> Summary:
-    out, reading = storage.absolute(settings.out), settings.only(ReadOptions)
+    out, reading, text = storage.absolute(settings.out), settings.only(ReadOptions), settings.only(TextOptions)
     check_places(settings.corpus, out)
     page, table = storage.join(out, PAGE), storage.join(out, TABLE)
-    with exclusive(out), scratch_folder(out, _SCRATCH) as scratch, open_cluster(settings):
-        storage.check_workers_reach(out)
+    if settings.dry_run:
+        return plan_summary(settings.corpus, reading, settings, max(settings.topics), text)
+    with holding(out), scratch_folder(out, _SCRATCH) as scratch, workers_for(out, settings):
         layout = plan_pieces(settings.corpus, reading, storage.join(scratch, "staged"))
-        corpus = count_corpus(layout.pieces, reading, settings.only(TextOptions), storage.join(scratch, "tokens"))
+        corpus = count_corpus(layout.pieces, reading, text, storage.join(scratch, "tokens"))
         trials, clear = _compare(corpus, sorted(set(settings.topics)), settings.only(MethodOptions))
         verdict = _verdict(trials, clear)
         write_table(table, {each.name: [getattr(trial, each.name) for trial in trials] for each in fields(Trial)})

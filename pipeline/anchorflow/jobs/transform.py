@@ -7,14 +7,15 @@ from anchorflow.corpus.tokenizing.tokens import tokenize_piece
 from anchorflow.jobs.settings.base import RowOptions, restored
 from anchorflow.jobs.settings.run import TransformSettings
 from anchorflow.jobs.stages.output_folder import STAGING, STAMP, OutputFolder, Stamp, Stamping
+from anchorflow.jobs.stages.places import check_places
 from anchorflow.jobs.stages.planning import plan_summary
 from anchorflow.jobs.stages.scoring import Scorer, kept_columns
-from anchorflow.jobs.stages.workspace import check_places, skipped_notes
+from anchorflow.jobs.stages.sources import skipped_notes
+from anchorflow.jobs.stages.workspace import holding, workers_for
 from anchorflow.jobs.summary import Summary, counted
 from anchorflow.model.model import Model, load
 from anchorflow.model.rows import RowWriter, part_path, with_columns
 from anchorflow.runtime import storage
-from anchorflow.runtime.cluster import open_cluster
 from anchorflow.runtime.progress import stage
 from anchorflow.runtime.tasks import compute, shared, task
 
@@ -33,8 +34,7 @@ def run(settings: TransformSettings) -> Summary:
         known = out.survey(stamping).pieces
         return plan_summary(settings.corpus, reading, settings, len(model), len(model.words), known)
     scorer = Scorer.of(model, model.lexicon, min_weight)
-    with out.locked(), open_cluster(settings):
-        storage.check_workers_reach(out.url)
+    with holding(out.url), out.turn(), workers_for(out.url, settings):
         found = out.survey(stamping)
         layout = _plan(settings.corpus, reading, out.path(STAGING), found.pieces)
         wanted = {part_path(piece.partition, piece.name): piece for piece in layout.pieces}
@@ -75,19 +75,22 @@ def _score(
     keep: tuple[str, ...],
     stamping: Stamping,
 ) -> dict[str, Stamp]:
-    common = shared(scorer), shared(reading), keep
+    common = out, shared(scorer), shared(reading), keep
     with stage("Scoring"):
         stamps: dict[str, Stamp] = compute(
-            {
-                path: task(_score_part, out.path(path), piece, stamping.new(piece), *common)
-                for path, piece in pieces.items()
-            }
+            {path: task(_score_part, path, piece, stamping.new(piece), *common) for path, piece in pieces.items()}
         )
     return stamps
 
 
 def _score_part(
-    url: str, piece: Piece, stamp: Stamp, scorer: Scorer, reading: ReadOptions, keep: tuple[str, ...]
+    path: str,
+    piece: Piece,
+    stamp: Stamp,
+    out: OutputFolder,
+    scorer: Scorer,
+    reading: ReadOptions,
+    keep: tuple[str, ...],
 ) -> Stamp:
     # A partition column is in the folder's name already, and readers refuse it in the file as well.
     keep = tuple(name for name in keep if f"/{name}=" not in f"/{piece.partition}")
@@ -96,7 +99,8 @@ def _score_part(
     for scored in scorer.slices(tokenize_piece(piece, reading, scorer.lexicon.options)):
         rows = scored.rows
         writer.add(rows if kept is None else with_columns(rows, kept.slice(scored.first_row, len(rows))))
-    writer.save(url, {STAMP: stamp.model_dump_json()})
+    out.check_turn()
+    writer.save(out.path(path), {STAMP: stamp.model_dump_json()})
     return stamp
 
 

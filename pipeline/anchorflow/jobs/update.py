@@ -2,9 +2,10 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from glob import has_magic
 from typing import Any
 
-from anchorflow.corpus.counted import count_corpus
+from anchorflow.corpus.counted import CountedCorpus, count_corpus
 from anchorflow.corpus.options import ReadOptions
 from anchorflow.corpus.reading.pieces import Layout, Piece, plan_pieces
 from anchorflow.errors import InputError
@@ -12,17 +13,20 @@ from anchorflow.jobs.settings.base import restored
 from anchorflow.jobs.settings.run import UpdateSettings
 from anchorflow.jobs.stages.guards import check_fit, check_vanished
 from anchorflow.jobs.stages.outcome import corpus_facts, corpus_notes, published_summary
+from anchorflow.jobs.stages.places import check_places, location
 from anchorflow.jobs.stages.planning import plan_summary
-from anchorflow.jobs.stages.publishing import drafted, publish
+from anchorflow.jobs.stages.publishing import Draft, publish
 from anchorflow.jobs.stages.refit import refitted
 from anchorflow.jobs.stages.retention import commit_and_sweep, retained
-from anchorflow.jobs.stages.workspace import check_places, location, read_by, shards_in, skipped_notes, working_in
+from anchorflow.jobs.stages.sources import read_by, shards_in, skipped_notes
+from anchorflow.jobs.stages.workspace import working_in
 from anchorflow.jobs.summary import Summary, counted
 from anchorflow.model.model import Model, load
 from anchorflow.model.records import Changes, Manifest, Part
 from anchorflow.model.run import STAGED, TOKENS, RunFolder
 from anchorflow.report.columns import check_columns
 from anchorflow.report.options import ReportOptions
+from anchorflow.runtime import storage
 
 
 def run(settings: UpdateSettings) -> Summary:
@@ -30,6 +34,7 @@ def run(settings: UpdateSettings) -> Summary:
         current = load(settings.run)
         return plan_summary(*_input(current, settings), settings, len(current), len(current.words), read_by(current))
     folder = RunFolder.at(settings.run)
+    folder.published()
     with working_in(folder, settings) as found:
         manifest = found.model_copy(update={"retain": settings.retain or found.retain})
         current = Model.read(folder, folder.entry(manifest).folder, manifest.names, settings.tokenizer)
@@ -59,6 +64,8 @@ def _input(current: Model, settings: UpdateSettings) -> tuple[Any, ReadOptions]:
     source = current.record.corpus if settings.corpus is None else settings.corpus
     if source is None:
         raise InputError(f"{current.run} was fitted to data in memory. Give the whole corpus as it is now: --corpus.")
+    if settings.corpus is None and not has_magic(source) and not storage.exists(source):
+        raise InputError(f"The corpus of {current.run} is no longer at {source}. Give its new place with --corpus.")
     check_places(source, current.run.url)
     skipping = {"skip_bad_shards": True} if settings.skip_bad_shards else {}
     return source, restored(ReadOptions, current.record.settings | skipping)
@@ -85,28 +92,43 @@ def _update(
         corpus = replace(corpus, lexicon=current.lexicon)
     if not settings.force:
         check_vanished(current, gone, fresh, corpus)
-
-    def build(folder: str) -> Model:
-        changed = {
-            "number": manifest.next_version,
-            "folder": folder,
-            "parent": current.version,
-            "ancestors": [*current.record.ancestors, current.record.folder],
-            "corpus": location(source),
-            "report_settings": reporting.model_dump(mode="json"),
-            "given_names": {},
-            "facts": current.record.facts | corpus_facts(layout, corpus) | _shard_changes(known, layout),
-            "notes": corpus_notes(layout, corpus),
-            "changes": Changes(themes=current.record.changes.themes),
-        }
-        child = replace(current, record=current.record.model_copy(update=changed))
-        return refitted(child, start, corpus, fresh, manifest.next_topic_id, settings.grow) if start else child
-
-    model = drafted(run, manifest, corpus, [settings.grow, settings.rescore, start and start.version], build)
+    draft = Draft.of(run, manifest, corpus, [settings.grow, settings.rescore, start and start.version])
+    if draft.is_saved:
+        model = draft.saved_model()
+    else:
+        child = _child(current, draft, source, layout, corpus, reporting, _shard_changes(known, layout))
+        model = draft.save(
+            refitted(child, start, corpus, fresh, manifest.next_topic_id, settings.grow) if start else child
+        )
     if not settings.force:
         check_fit(current, model)
     kept = [] if settings.rescore else _lasting(run.parts(current.record.folder), fresh)
     return _summary(publish(model, corpus, manifest, kept))
+
+
+def _child(
+    parent: Model,
+    draft: Draft,
+    source: object,
+    layout: Layout,
+    corpus: CountedCorpus,
+    reporting: ReportOptions,
+    shard_changes: dict[str, int],
+) -> Model:
+    """The next version, still with its parent's topics."""
+    changed = {
+        "number": draft.number,
+        "folder": draft.folder,
+        "parent": parent.version,
+        "ancestors": [*parent.record.ancestors, parent.record.folder],
+        "corpus": location(source),
+        "report_settings": reporting.model_dump(mode="json"),
+        "given_names": {},
+        "facts": parent.record.facts | corpus_facts(layout, corpus) | shard_changes,
+        "notes": corpus_notes(layout, corpus),
+        "changes": Changes(themes=parent.record.changes.themes),
+    }
+    return replace(parent, record=parent.record.model_copy(update=changed))
 
 
 def _missing_from(these: Sequence[Piece], others: Sequence[Piece]) -> list[Piece]:

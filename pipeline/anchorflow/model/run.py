@@ -16,13 +16,15 @@ from anchorflow.runtime.lock import exclusive
 MARKER = "anchorflow.json"
 MANIFESTS = "manifests"
 VERSIONS = "versions"
-TOKENS = "cache/tokens"
-STAGED = "cache/staged"
-SHOWN_MARKER = "cache/shown"
+CACHE = "cache"
+TOKENS = f"{CACHE}/tokens"
+STAGED = f"{CACHE}/staged"
+SHOWN_MARKER = f"{CACHE}/shown"
 VERSION_FILE = "version.json"
 PARTS_FILE = "parts.json"
 REPORT_FILE = "report.html"
-SHOWN = {REPORT_FILE, "prevalence.parquet"}
+PREVALENCE_FILE = "prevalence.parquet"
+SHOWN = {REPORT_FILE, PREVALENCE_FILE}
 
 AnyRecord = TypeVar("AnyRecord", bound=Record)
 
@@ -56,9 +58,18 @@ class RunFolder:
         if names and MARKER not in names:
             raise InputError(f"{self} holds {names[0]!r} and is not a run. Choose a new or empty folder.")
 
-    def claim(self) -> None:
-        if not storage.exists(self.path(MARKER)):
+    def claim(self) -> bool:
+        """Mark the folder as a run, and say whether it was none before."""
+        is_new = not storage.exists(self.path(MARKER))
+        if is_new:
             storage.write_bytes(self.path(MARKER), Marker(format=FORMAT).to_bytes())
+        return is_new
+
+    def unclaim(self) -> None:
+        """Take back all that a first attempt wrote, unless it has published."""
+        if not self.latest().versions:
+            storage.remove(map(self.path, (CACHE, VERSIONS)))
+            storage.remove([self.path(MARKER)])
 
     def latest(self) -> Manifest:
         """The last manifest, or an empty one if nothing has been published."""
@@ -74,23 +85,26 @@ class RunFolder:
         if manifest.versions:
             return manifest
         if storage.exists(self.path(MARKER)):
-            raise InputError(f"The run in {self} has no model yet. Run its `fit` again to finish it.")
+            raise InputError(f"The run in {self} has no model yet. Run the job that began it again, to finish it.")
         raise InputError(f"There is no run in {self}. Give the folder that was the --out of `anchorflow fit`.")
 
     @contextmanager
-    def changing(self, must_exist: bool = True) -> Iterator[Manifest]:
-        """Hold the folder's lock, and yield the manifest that a change starts from."""
-        if must_exist:
-            self.published()
-        with exclusive(self.url):
-            manifest = self.latest()
-            try:
-                yield manifest
-            except FileNotFoundError:
-                # With no lock, as on an object store, the job that won has cleared away this one's files.
-                if self.latest().sequence > manifest.sequence:
-                    raise self.overtaken() from None
-                raise
+    def changing(self) -> Iterator[Manifest]:
+        """Hold the lock of a published run, and yield the manifest that a change starts from."""
+        self.published()
+        with exclusive(self.url), self.unless_overtaken() as manifest:
+            yield manifest
+
+    @contextmanager
+    def unless_overtaken(self) -> Iterator[Manifest]:
+        """Yield the last manifest. On an object store, a racing job that wins clears away this one's files."""
+        manifest = self.latest()
+        try:
+            yield manifest
+        except FileNotFoundError:
+            if self.latest().sequence > manifest.sequence:
+                raise self.overtaken() from None
+            raise
 
     def commit(self, manifest: Manifest) -> Manifest:
         """Write a changed manifest as the next one. Of jobs that started from the same, exactly one succeeds."""

@@ -32,13 +32,18 @@ def read_seeds(url: str, lexicon: Lexicon) -> dict[str, list[int]]:
     return seeds
 
 
+def read_seed_file(url: str) -> bytes:
+    try:
+        return storage.read_bytes(url)
+    except (FileNotFoundError, IsADirectoryError, NotADirectoryError):
+        raise InputError(f"There is no seed file at {storage.redact(url)}. Check the path.") from None
+
+
 def _read_lists(url: str) -> dict[str, list[str]]:
     """Nodes are read in place of values, so that `no` and `2020` stay words and a repeated name shows."""
     source = storage.redact(url)
     try:
-        root = yaml.compose(storage.read_bytes(url), yaml.BaseLoader)
-    except (FileNotFoundError, IsADirectoryError, NotADirectoryError):
-        raise InputError(f"There is no seed file at {source}. Check the path.") from None
+        root = yaml.compose(read_seed_file(url), yaml.BaseLoader)
     except yaml.YAMLError as error:
         raise InputError(f"{source} is not valid YAML: {' '.join(str(error).split())}") from None
     if not isinstance(root, yaml.MappingNode) or not root.value:

@@ -5,13 +5,12 @@ from collections.abc import Sequence
 
 from anchorflow.corpus.reading.pieces import Piece
 from anchorflow.model.model import Model
+from anchorflow.model.run import PREVALENCE_FILE, REPORT_FILE
 from anchorflow.report.digest import Digest, DigestContext
 from anchorflow.report.examples import Example, fetch_examples
 from anchorflow.report.page import Provenance, render_report
 from anchorflow.report.table import prevalence_parquet
 
-PAGE = "report.html"
-PREVALENCE = "prevalence.parquet"
 DIGEST = "digest.bin"
 EXAMPLES = "examples.json"
 
@@ -25,12 +24,12 @@ def report_files(
     options = context.options
     examples = fetch_examples(digest, pieces, context.reading) if options.excerpts else []
     files = {
-        PAGE: render_report(model, digest, examples, options, provenance).encode(),
+        REPORT_FILE: render_report(model, digest, examples, options, provenance).encode(),
         DIGEST: digest.to_bytes(),
         EXAMPLES: json.dumps([example._asdict() for example in examples]).encode(),
     }
     if options.time_column or options.by:
-        files[PREVALENCE] = prevalence_parquet(digest)
+        files[PREVALENCE_FILE] = prevalence_parquet(digest)
     return files
 
 

@@ -6,11 +6,11 @@ from pydantic import Field, model_validator
 
 from anchorflow.corpus.options import ReadOptions
 from anchorflow.corpus.text_options import TextOptions
-from anchorflow.jobs.settings.base import JobSettings
+from anchorflow.jobs.settings.base import PlannedSettings
 from anchorflow.runtime.options import ClusterOptions
 
 
-class MomentsSettings(JobSettings, ClusterOptions, ReadOptions, TextOptions):
+class MomentsSettings(PlannedSettings, ClusterOptions, ReadOptions, TextOptions):
     arguments = ("corpus",)
 
     corpus: Any = Field(description="A file, folder, glob or fsspec URL; from Python, also a list or a frame.")

@@ -6,12 +6,12 @@ from pydantic import Field, field_validator
 
 from anchorflow.corpus.options import ReadOptions
 from anchorflow.corpus.text_options import TextOptions
-from anchorflow.jobs.settings.base import JobSettings
+from anchorflow.jobs.settings.base import PlannedSettings
 from anchorflow.methods.options import MethodOptions
 from anchorflow.runtime.options import ClusterOptions
 
 
-class SweepSettings(JobSettings, ClusterOptions, ReadOptions, TextOptions, MethodOptions):
+class SweepSettings(PlannedSettings, ClusterOptions, ReadOptions, TextOptions, MethodOptions):
     arguments = ("corpus",)
 
     corpus: Any = Field(description="A file, folder, glob or fsspec URL; from Python, also a list or a frame.")

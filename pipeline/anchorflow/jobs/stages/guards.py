@@ -28,9 +28,8 @@ def check_vanished(previous: Model, gone: Sequence[Piece], fresh: Sequence[Piece
     if n_gone <= MOST_VANISHED * before:
         return
     cache, every = corpus.cached.cache, math.ceil(n_gone / SAMPLED_DOCUMENTS)
-    old, new = compute([[task(_sampled, cache, piece.key, every) for piece in side] for side in (gone, fresh)])
-    old, new = (np.concatenate([np.empty(0, np.uint64), *side]) for side in (old, new))
-    vanished = n_gone - every * np.count_nonzero(np.isin(old, new))
+    old, new = compute([[task(sampled_hashes, cache, piece.key, every) for piece in side] for side in (gone, fresh)])
+    vanished = n_gone - every * np.count_nonzero(np.isin(_joined(old), _joined(new)))
     if vanished > MOST_VANISHED * before:
         raise InputError(
             f"{vanished / before:.0%} of the {before:,} documents of version {previous.version} have vanished "
@@ -38,13 +37,17 @@ def check_vanished(previous: Model, gone: Sequence[Piece], fresh: Sequence[Piece
         )
 
 
-def _sampled(cache: BlockCache, key: str, every: int) -> Array:
+def sampled_hashes(cache: BlockCache, key: str, every: int) -> Array | None:
+    """The content hashes of a piece that `every` divides; None if the cache was cleared."""
     try:
         hashes = cache.outline(key).hashes
     except FileNotFoundError:
-        # The cache was cleared, so nothing shows that these documents live on.
-        return np.empty(0, np.uint64)
+        return None
     return np.compress(hashes % every == 0, hashes)
+
+
+def _joined(samples: Sequence[Array | None]) -> Array:
+    return np.concatenate([np.empty(0, np.uint64), *(hashes for hashes in samples if hashes is not None)])
 
 
 def check_fit(previous: Model, model: Model) -> None:

@@ -15,7 +15,7 @@ from anchorflow.corpus.reading.pieces import Piece
 from anchorflow.corpus.tokenizing.block_cache import BlockCache
 from anchorflow.corpus.tokenizing.tokens import tokenize_piece
 from anchorflow.errors import InputError
-from anchorflow.jobs.stages.guards import SAMPLED_DOCUMENTS
+from anchorflow.jobs.stages.guards import SAMPLED_DOCUMENTS, sampled_hashes
 from anchorflow.jobs.stages.scoring import Scorer
 from anchorflow.methods.inference import completion_loss
 from anchorflow.methods.topics import Topics
@@ -56,21 +56,13 @@ class FittedDocuments:
         """None if the run's token cache is gone."""
         cache = BlockCache.at(model.run.path(TOKENS), model.lexicon.options)
         every = math.ceil(model.record.facts["documents"] / SAMPLED_DOCUMENTS)
-        found = compute([task(_cached_hashes, cache, part.key, every) for part in model.run.parts(model.record.folder)])
+        found = compute([task(sampled_hashes, cache, part.key, every) for part in model.run.parts(model.record.folder)])
         return None if any(hashes is None for hashes in found) else cls(np.concatenate(found), every)
 
     def check(self, hashes: Array) -> tuple[int, int]:
         """How many of these documents can be looked up, and how many of those are found."""
         checked = hashes[hashes % self.every == 0]
         return len(checked), int(np.count_nonzero(np.isin(checked, self.hashes)))
-
-
-def _cached_hashes(cache: BlockCache, key: str, every: int) -> Array | None:
-    try:
-        hashes = cache.outline(key).hashes
-    except FileNotFoundError:
-        return None
-    return np.compress(hashes % every == 0, hashes)
 
 
 @dataclass(frozen=True)

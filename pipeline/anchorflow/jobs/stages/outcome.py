@@ -4,7 +4,7 @@ from typing import Any
 
 from anchorflow.corpus.counted import CountedCorpus
 from anchorflow.corpus.reading.pieces import Layout
-from anchorflow.jobs.stages.workspace import skipped_notes
+from anchorflow.jobs.stages.sources import skipped_notes
 from anchorflow.jobs.summary import Summary
 from anchorflow.methods.learn import Learned
 from anchorflow.model.model import Model

@@ -1,25 +1,27 @@
 """The folder that `transform` keeps in step with a corpus, and its ledger of the parts that it wrote."""
 
+import uuid
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from pydantic import Field, ValidationError
 
 from anchorflow.corpus.reading.pieces import Piece
-from anchorflow.errors import InputError
+from anchorflow.errors import InputError, RunError
+from anchorflow.jobs.stages.places import is_hidden
 from anchorflow.jobs.stages.retention import files_under
-from anchorflow.jobs.stages.workspace import is_hidden, restaged
+from anchorflow.jobs.stages.sources import restaged
 from anchorflow.model.records import Record
 from anchorflow.model.rows import open_rows
 from anchorflow.runtime import storage
-from anchorflow.runtime.lock import exclusive
 from anchorflow.runtime.tasks import compute, task
 
 # Readers of a Parquet folder pass over names that start with an underscore or a dot.
 LEDGER = "_anchorflow.json"
 STAGING = "_anchorflow_staging"
+TURN = f".turn{storage.HOUSEKEEPING}"
 STAMP = "anchorflow"
 
 
@@ -75,6 +77,7 @@ class Survey:
 @dataclass(frozen=True)
 class OutputFolder:
     url: str
+    job: str = field(default_factory=lambda: uuid.uuid4().hex)
 
     def __str__(self) -> str:
         return storage.redact(self.url)
@@ -83,13 +86,29 @@ class OutputFolder:
         return storage.join(self.url, name)
 
     @contextmanager
-    def locked(self) -> Iterator[None]:
-        """Staged copies of the input are Parquet too, so they go when the job ends."""
-        with exclusive(self.url):
-            try:
-                yield
-            finally:
-                storage.remove([self.path(STAGING)])
+    def turn(self) -> Iterator[None]:
+        """An object store has no lock, and a killed job looks like a running one. So the latest job takes over.
+
+        Staged copies of the input are Parquet too, so they go when the job ends.
+        """
+        try:
+            storage.write_bytes(self.path(TURN), self.job.encode())
+        except (FileNotFoundError, PermissionError) as error:
+            raise InputError(f"Cannot write to {self} ({error}). Check the path and its permissions.") from None
+        try:
+            yield
+        except (InputError, FileNotFoundError):
+            # The job that took over may have removed what this one was reading.
+            self.check_turn()
+            raise
+        finally:
+            if self._has_turn():
+                storage.remove([self.path(STAGING), self.path(TURN)])
+
+    def check_turn(self) -> None:
+        """Comes just before every change that readers or later jobs would see."""
+        if not self._has_turn():
+            raise RunError(f"Another job has taken over {self}, so this one stopped. That job finishes the work.")
 
     def survey(self, stamping: Stamping) -> Survey:
         """Anything that a reader would take for rows, and that is not in the ledger, is refused."""
@@ -117,6 +136,7 @@ class OutputFolder:
         parts = {
             path: Written(piece=pieces[path].model_dump(mode="json"), stamp=stamps[path]) for path in sorted(stamps)
         }
+        self.check_turn()
         storage.write_bytes(self.path(LEDGER), Ledger(parts=parts, unsure=sorted(unsure)).to_bytes())
 
     def remove_parts(self, paths: set[str]) -> None:
@@ -126,6 +146,12 @@ class OutputFolder:
             for folder in sorted(partitions, reverse=True):
                 if folder.exists() and not any(folder.iterdir()):
                     folder.rmdir()
+
+    def _has_turn(self) -> bool:
+        try:
+            return storage.read_bytes(self.path(TURN)) == self.job.encode()
+        except FileNotFoundError:
+            return False
 
     def _ledger(self) -> Ledger:
         try:

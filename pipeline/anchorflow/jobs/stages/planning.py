@@ -1,5 +1,6 @@
 """`--dry-run`: what a job would read, and about how much memory it would take. No cluster is started."""
 
+import math
 from collections.abc import Sequence
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -9,8 +10,11 @@ from dask.utils import format_bytes
 
 from anchorflow.corpus.options import ReadOptions
 from anchorflow.corpus.reading.pieces import Piece, plan_pieces
+from anchorflow.corpus.text_options import TextOptions
+from anchorflow.corpus.tokenizing.tokens import tokenize_piece
+from anchorflow.jobs.stages.places import location
 from anchorflow.jobs.stages.scoring import SLICE_CELLS
-from anchorflow.jobs.stages.workspace import location, shards_in, skipped_notes
+from anchorflow.jobs.stages.sources import shards_in, skipped_notes
 from anchorflow.jobs.summary import Summary, counted
 from anchorflow.runtime.cluster import open_cluster
 from anchorflow.runtime.options import ClusterOptions
@@ -25,11 +29,20 @@ SHARED_TABLES = 12
 
 
 def plan_summary(
-    source: object, reading: ReadOptions, place: ClusterOptions, n_topics: int, n_words: int, done: Sequence[Piece] = ()
+    source: object,
+    reading: ReadOptions,
+    place: ClusterOptions,
+    n_topics: int,
+    words: int | TextOptions,
+    done: Sequence[Piece] = (),
 ) -> Summary:
-    """Formats other than Parquet have to be converted to be measured; that copy is thrown away."""
+    """`words` is the size of the vocabulary, or the settings that will choose it. No topics means no model.
+
+    Formats other than Parquet have to be converted to be measured; that copy is thrown away.
+    """
     with TemporaryDirectory() as staging, open_cluster(ClusterOptions(workers=place.workers or CPU_COUNT)):
         layout = plan_pieces(source, reading, staging, done)
+        n_words = words if isinstance(words, int) else _likely_words(layout.pieces, reading, words)
     unchanged = shards_in(done).items()
     to_read = [piece for piece in layout.pieces if not shards_in([piece]).items() <= unchanged]
     threads = 1 if place.cluster else place.workers or CPU_COUNT
@@ -43,18 +56,27 @@ def plan_summary(
         "pieces": len(layout.pieces),
         "pieces_to_read": len(to_read),
         "documents_to_read": sum(piece.n_rows for piece in to_read),
+        "words": n_words,
         "threads": threads,
         "memory_bytes": memory,
     }
     size = f"{counted(facts['documents'], 'row')} and {format_bytes(facts['text_bytes'])} of text"
     where = "for each one-thread worker" if place.cluster else f"in all, on {counted(threads, 'thread')}"
+    held = f"{n_topics:,} topics and about {n_words:,} words" if n_topics else "reading, without the moments"
     notes = [
         f"Corpus: {counted(len(layout.shards), 'shard')}, {size}, cut into {counted(len(layout.pieces), 'piece')}.",
-        f"To tokenize and score: {counted(len(to_read), 'piece')}, {counted(facts['documents_to_read'], 'row')}.",
-        f"Memory: about {format_bytes(memory)} {where}, for {n_topics:,} topics and up to {n_words:,} words.",
+        f"To read: {counted(len(to_read), 'piece')}, {counted(facts['documents_to_read'], 'row')}.",
+        f"Memory: about {format_bytes(memory)} {where}, for {held}.",
         *skipped_notes(layout),
     ]
     return Summary("Dry run: nothing was changed.", facts, notes=notes)
+
+
+def _likely_words(pieces: Sequence[Piece], reading: ReadOptions, text: TextOptions) -> int:
+    """From the largest piece, by Heaps' law: distinct words grow about as the square root of the text."""
+    largest = max(pieces, key=lambda piece: piece.n_bytes)
+    growth = math.sqrt(sum(piece.n_bytes for piece in pieces) / max(largest.n_bytes, 1))
+    return min(text.max_words, round(growth * len(tokenize_piece(largest, reading, text).tokens.words)))
 
 
 def _worker_bytes(pieces: Sequence[Piece], n_topics: int, n_words: int, threads: int) -> int:

@@ -5,8 +5,8 @@ after the model's other files and a digest after its rows, so a later attempt ca
 """
 
 import uuid
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import replace
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 
 import numpy as np
@@ -37,22 +37,35 @@ from anchorflow.runtime.tasks import compute, shared, task, tree_reduce
 DIGESTS = "digests"
 
 
-def drafted(
-    run: RunFolder, manifest: Manifest, corpus: CountedCorpus, recipe: object, build: Callable[[str], Model]
-) -> Model:
-    """The model that an unfinished attempt saved for this same corpus and recipe, or else `build(folder)`, saved."""
-    inputs = fingerprint_of([corpus.cached_names(piece) for piece in corpus.pieces], corpus.lexicon.words, recipe)
-    prefix = f"{manifest.sequence + 1:08d}-{inputs[:12]}-"
-    for name in storage.list_names(run.path(VERSIONS)):
-        if name.startswith(prefix) and storage.exists(run.path(VERSIONS, name, VERSION_FILE)):
-            note("Resuming with the model that an earlier attempt learnt.")
-            return Model.read(run, f"{VERSIONS}/{name}", {})
-    model = build(f"{VERSIONS}/{prefix}{uuid.uuid4().hex[:8]}")
-    if not all(np.isfinite(array).all() for array in vars(model.fitted).values()):
-        raise RunError("The fit gave values that are not finite, so nothing was published. Try another --seed.")
-    for name, data in {**model.files(), VERSION_FILE: model.record.to_bytes()}.items():
-        storage.write_bytes(run.path(model.record.folder, name), data)
-    return model
+@dataclass(frozen=True)
+class Draft:
+    """The folder of the next version. Its name starts with a fingerprint of what goes into it."""
+
+    run: RunFolder
+    folder: str
+    number: int
+    is_saved: bool
+    """Whether an unfinished attempt has left its model there."""
+
+    @classmethod
+    def of(cls, run: RunFolder, manifest: Manifest, corpus: CountedCorpus, recipe: object) -> "Draft":
+        inputs = fingerprint_of([corpus.cached_names(piece) for piece in corpus.pieces], corpus.lexicon.words, recipe)
+        prefix = f"{manifest.sequence + 1:08d}-{inputs[:12]}-"
+        for name in storage.list_names(run.path(VERSIONS)):
+            if name.startswith(prefix) and storage.exists(run.path(VERSIONS, name, VERSION_FILE)):
+                note("Resuming with the model that an earlier attempt learnt.")
+                return cls(run, f"{VERSIONS}/{name}", manifest.next_version, is_saved=True)
+        return cls(run, f"{VERSIONS}/{prefix}{uuid.uuid4().hex[:8]}", manifest.next_version, is_saved=False)
+
+    def save(self, model: Model) -> Model:
+        if not all(np.isfinite(array).all() for array in vars(model.fitted).values()):
+            raise RunError("The fit gave values that are not finite, so nothing was published. Try another --seed.")
+        for name, data in {**model.files(), VERSION_FILE: model.record.to_bytes()}.items():
+            storage.write_bytes(self.run.path(self.folder, name), data)
+        return model
+
+    def saved_model(self) -> Model:
+        return Model.read(self.run, self.folder, {})
 
 
 def publish(model: Model, corpus: CountedCorpus, manifest: Manifest, kept: Sequence[Part] = ()) -> Model:

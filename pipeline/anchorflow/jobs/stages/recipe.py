@@ -6,6 +6,7 @@ from anchorflow.corpus.reading.shards import fingerprint_of
 from anchorflow.corpus.text_options import TextOptions
 from anchorflow.corpus.tokenizing.word_files import with_files_read
 from anchorflow.jobs.settings.base import NewRunSettings
+from anchorflow.model.seeds import read_seed_file
 from anchorflow.runtime import storage
 from anchorflow.runtime.options import ClusterOptions
 
@@ -27,7 +28,7 @@ def recipe_of(settings: NewRunSettings, text: TextOptions) -> Recipe:
     values = settings.model_dump(mode="json", exclude={*_NO_EFFECT, *settings.arguments})
     contents = {name: read for name, read in with_files_read(text) if read != getattr(text, name)}
     if seeds := values.get("seeds"):
-        contents["seeds"] = storage.read_bytes(seeds) if storage.exists(seeds) else None
+        contents["seeds"] = read_seed_file(seeds)
     paths = {name: storage.redact(values[name]) for name in contents}
     digests = {name: fingerprint_of(content) for name, content in contents.items()}
     tokenizer = getattr(text.tokenizer, "__name__", type(text.tokenizer).__name__) if text.tokenizer else ""

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from anchorflow.corpus.reading.pieces import remove_unused_staging
-from anchorflow.jobs.stages.workspace import pieces_of
+from anchorflow.jobs.stages.sources import pieces_of
 from anchorflow.model.records import Entry, Manifest
 from anchorflow.model.run import STAGED, TOKENS, VERSIONS, RunFolder
 from anchorflow.runtime import storage

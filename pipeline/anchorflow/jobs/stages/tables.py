@@ -12,11 +12,10 @@ import pyarrow.parquet as pq
 from anchorflow.corpus.options import ReadOptions
 from anchorflow.corpus.reading.columns import common_type
 from anchorflow.corpus.reading.pieces import Piece
-from anchorflow.errors import InputError
 from anchorflow.jobs.settings.base import restored
 from anchorflow.jobs.stages.scoring import kept_columns
+from anchorflow.jobs.stages.sources import pieces_of, readable_again
 from anchorflow.jobs.stages.spreadsheet import write_csv
-from anchorflow.jobs.stages.workspace import pieces_of
 from anchorflow.model.model import Model
 from anchorflow.model.rows import read_rows, with_columns
 from anchorflow.runtime import storage
@@ -41,7 +40,7 @@ def topic_tables(model: Model) -> Iterator[pa.Table]:
 
 def document_tables(model: Model, keep: tuple[str, ...]) -> Iterator[pa.Table]:
     parts, reading = model.run.parts(model.record.folder), restored(ReadOptions, model.record.settings)
-    pieces = pieces_of(model.run, parts)
+    pieces = readable_again(model) if keep else pieces_of(model.run, parts)
     schema = _kept_schema(pieces, reading, keep) if keep else None
     for part, piece in zip(parts, pieces, strict=True):
         rows = read_rows(model.run.path(part.rows))
@@ -50,10 +49,7 @@ def document_tables(model: Model, keep: tuple[str, ...]) -> Iterator[pa.Table]:
 
 def _kept_schema(pieces: Sequence[Piece], reading: ReadOptions, keep: tuple[str, ...]) -> pa.Schema:
     """One file has one schema, and shards may disagree on a column's type."""
-    try:
-        schemas = [kept_columns(piece, reading, keep).schema for piece in pieces]
-    except InputError as error:
-        raise InputError(f"--keep reads the shards that this version was fitted to. {error}") from None
+    schemas = [kept_columns(piece, reading, keep).schema for piece in pieces]
     return pa.schema({name: common_type(each.field(name).type for each in schemas) for name in schemas[0].names})
 
 

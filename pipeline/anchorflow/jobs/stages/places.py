@@ -1,0 +1,54 @@
+"""Refuse, before anything is written, an input that is not there or an output that would do harm."""
+
+from fnmatch import fnmatchcase
+from glob import has_magic
+
+from anchorflow.errors import InputError
+from anchorflow.runtime import storage
+
+
+def check_places(source: object, out: str) -> None:
+    """For a job that reads a corpus and writes a folder."""
+    _check_no_file_at(out)
+    if not isinstance(source, str):
+        return
+    if not source:
+        raise InputError("The path of the corpus is empty. Check the variable that should hold it.")
+    if not has_magic(source) and not storage.exists(source):
+        raise InputError(f"There is no such file or folder: {location(source)}. Check the path.")
+    check_outside(source, out)
+
+
+def check_file_place(out: str) -> None:
+    """For a job that writes one file."""
+    if path := storage.local_path(out):
+        if path.is_dir():
+            raise InputError(f"{out} is a folder, and this job writes one file. Choose another --out.")
+        _check_no_file_at(str(path.parent))
+
+
+def check_outside(source: str | None, out: str) -> None:
+    """Output within a corpus could replace a shard, and would be read as one by the next job."""
+    if source is None:
+        return
+    corpus, written = (storage.redact(storage.absolute(url)) for url in (source, out))
+    is_below = f"{written}/".startswith(f"{corpus}/") and not is_hidden(written.removeprefix(corpus))
+    if is_below or (fnmatchcase(written, corpus) and written.count("/") == corpus.count("/")):
+        raise InputError(f"{written} lies in the corpus {corpus} and would be read as part of it. Put it elsewhere.")
+
+
+def is_hidden(path: str) -> bool:
+    """Whether readers of a Parquet folder pass over this path within it."""
+    return any(name.startswith(("_", ".")) and "=" not in name for name in path.split("/"))
+
+
+def location(source: object) -> str | None:
+    """Where a corpus can be found again, without credentials; None for data in memory."""
+    return storage.redact(storage.absolute(source)) if isinstance(source, str) else None
+
+
+def _check_no_file_at(folder: str) -> None:
+    path = storage.local_path(folder)
+    for place in (path, *path.parents) if path else ():
+        if place.is_file():
+            raise InputError(f"{place} is a file, where this job needs a folder. Choose another --out.")

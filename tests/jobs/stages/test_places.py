@@ -1,0 +1,65 @@
+"""Outputs that would do harm are refused, and bad input leaves nothing behind."""
+
+import shutil
+
+import pytest
+
+from tests.support.cli import invoke, summary_of
+from tests.support.runs import add_shard, fit_daily, snapshot
+
+
+@pytest.fixture(autouse=True)
+def fitted(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    fit_daily(tmp_path, by="label")
+    (tmp_path / "file").touch()
+
+
+@pytest.mark.parametrize(
+    ("command", "complaint"),
+    [
+        ("export run --out corpus/day=0/part.parquet", "lies in the corpus"),
+        ("export run --documents --out corpus/rows.csv", "lies in the corpus"),
+        ("report run --out corpus/page.html", "lies in the corpus"),
+        ("export run --out file/topics.npz", "is a file"),
+        ("report run --out file/page.html", "is a file"),
+        ("transform run corpus --keep body --out new/folder", "body"),
+        ("moments corpus --text-column body --out new/folder", "body"),
+        ("sweep corpus --topics 900 --out new/folder", "too few"),
+        ("noisy-or corpus --text-column body --out new/folder", "body"),
+        ("sample --topics 50 --words 3 --out new/folder", "Cannot plant"),
+    ],
+)
+def test_a_refused_job_changes_nothing(tmp_path, command, complaint):
+    before = snapshot(tmp_path)
+    result = invoke(*command.split())
+    assert result.exit_code == 2
+    assert complaint in result.stderr.splitlines()[-1]
+    assert snapshot(tmp_path) == before
+    assert not (tmp_path / "new").exists()
+
+
+def test_an_export_may_lie_beside_the_shards_of_a_glob_but_not_match_it():
+    summary_of("fit", "corpus/*/*.parquet", "--topics", 4, "--out", "globbed")
+    assert invoke("export", "globbed", "--out", "corpus/day=0/topics.parquet").exit_code == 2
+    assert invoke("export", "globbed", "--out", "corpus/topics.parquet").exit_code == 0
+
+
+@pytest.mark.parametrize("job", ["moments", "sweep", "noisy-or"])
+def test_a_dry_run_reckons_with_the_words_that_are_there(tmp_path, job):
+    plan = summary_of(job, "corpus", "--out", "new", "--dry-run")
+    assert plan["documents"] == 1000
+    assert plan["memory_bytes"] < 2**29
+    assert not (tmp_path / "new").exists()
+
+
+def test_jobs_that_read_the_fitted_shards_say_what_to_do_once_those_have_changed(tmp_path):
+    commands = ["evaluate run", "report run --by day", "export run --documents --keep label --out rows.csv"]
+    add_shard(tmp_path / "corpus", 1, rows=50)
+    for command in commands:
+        assert (
+            "day=1/part.parquet has changed or gone since. Run `anchorflow update`" in invoke(*command.split()).stderr
+        )
+    shutil.move("corpus", "moved")
+    for command in [*commands, "update run"]:
+        assert "--corpus" in invoke(*command.split()).stderr

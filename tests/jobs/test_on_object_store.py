@@ -1,0 +1,69 @@
+"""Jobs whose files are all on S3: on worker processes, and two at once."""
+
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+import anchorflow
+from anchorflow.errors import InputError, RunError
+from anchorflow.runtime import storage
+from tests.support.clusters import two_workers
+from tests.support.nights import FIRST_DAYS, ROWS_A_DAY, Lake
+from tests.support.s3 import s3_server
+
+
+@pytest.fixture(scope="module")
+def s3():
+    with s3_server() as server:
+        yield server
+
+
+@pytest.fixture
+def lake(s3):
+    return Lake(s3.bucket()).prepare("transform")
+
+
+def test_sweep_and_evaluate_on_worker_processes_give_the_embedded_results(lake):
+    jobs = [
+        ("sweep", {"corpus": lake.corpus, "topics": [3, 4], "out": f"{lake.root}/sweep"}),
+        ("evaluate", {"run": lake.run, "label_column": "label"}),
+        ("evaluate", {"run": lake.run, "corpus": f"{lake.corpus}/day={FIRST_DAYS}"}),
+    ]
+    with two_workers() as client:
+        for job, settings in jobs:
+            there = anchorflow.run_job(job, **settings, cluster=client.scheduler.address)
+            here = anchorflow.run_job(job, **settings, workers=1)
+            assert (there.facts, there.rows) == (here.facts, here.rows)
+    assert storage.list_names(f"{lake.root}/sweep") == ["sweep.html", "sweep.parquet"]
+
+
+def test_a_later_transform_takes_over_and_the_earlier_writes_nothing_more(s3, lake):
+    """The first job is held once it has begun to score. Meanwhile a second scores with a newer model."""
+    has_begun, is_held, may_go_on = threading.Event(), threading.Event(), threading.Event()
+
+    def hold_once(request, serve):
+        if request.method == "PUT" and request.path.endswith("/_anchorflow.json"):
+            has_begun.set()
+        elif has_begun.is_set() and "/corpus/" in request.path and not is_held.is_set():
+            is_held.set()
+            may_go_on.wait(120)
+        return serve()
+
+    with s3.hooked(hold_once), ThreadPoolExecutor(1) as pool:
+        earlier = pool.submit(lake.do, "transform", workers=1)
+        try:
+            assert is_held.wait(120)
+            lake.do("update")
+            lake.do("transform")
+        finally:
+            may_go_on.set()
+        with pytest.raises(RunError, match="taken over"):
+            earlier.result()
+    assert [row["version"] for row in lake.scored_rows()] == [2] * (FIRST_DAYS + 1) * ROWS_A_DAY
+    assert lake.do("transform").facts["scored"] == 0
+
+
+def test_a_bucket_that_does_not_exist_is_bad_input(lake):
+    with pytest.raises(InputError, match="Cannot write to"):
+        lake.do("transform", out="s3://no-such-bucket/scored")
