@@ -4,6 +4,7 @@ import gzip
 import io
 import json
 import lzma
+import random
 from functools import partial
 
 import dask.bag
@@ -52,6 +53,7 @@ SAVED_AS = {
     "tabs.txt": delimited(delimiter="\t"),
     "pipes.csv": delimited(delimiter="|", quoting=csv.QUOTE_ALL),
     "spark.csv": delimited(doublequote=False, escapechar="\\", quoting=csv.QUOTE_ALL),
+    "spaced.csv": delimited(quoting=csv.QUOTE_ALL).replace('","', '", "'),
     "header-case.csv": delimited(header=("ID ", " Text")),
     "titles.csv": 'sep=;\nThe "text" export, id 7;\n;\n\n' + delimited(delimiter=";"),
     "empty-rows.csv": delimited().replace("\n4,", "\n\n,\n  \n4,") + ",\n\n",
@@ -93,6 +95,40 @@ def test_cells_that_look_like_rows_across_chunks(tmp_path):
     assert read_rows(saved(tmp_path / "a.csv", delimited(rows))) == rows
 
 
+@pytest.mark.parametrize("dialect", [{}, {"delimiter": "|"}, {"doublequote": False, "escapechar": "\\"}])
+def test_random_cells_come_back_wherever_a_chunk_ends(tmp_path, monkeypatch, dialect):
+    monkeypatch.setattr("anchorflow.corpus.formats.plain_text.CHUNK_CHARACTERS", 100)
+    draw = random.Random(0)
+    rows = [
+        (str(row), "".join(draw.choices('aé😀 \n,|\\"', k=draw.randrange(12))).strip() or None) for row in range(999)
+    ]
+    assert read_rows(saved(tmp_path / "a.csv", delimited(rows, quoting=csv.QUOTE_ALL, **dialect))) == rows
+
+
+def test_a_stray_quote_far_down_is_reported_at_its_line(tmp_path):
+    content = delimited([(row, "two\nlines") for row in range(100_000)]) + '1,"stray\n2,fine\n3,"x"\n'
+    with pytest.raises(InputError, match="line 200,002 has a stray or unclosed quote"):
+        read_rows(saved(tmp_path / "a.csv", content))
+
+
+def test_a_separator_may_trail_the_header_alone(tmp_path):
+    assert read_rows(saved(tmp_path / "a.csv", delimited(header=("id", "text", "")))) == ROWS
+
+
+def test_an_escaped_quote_after_many_staged_parts_starts_the_copy_again(tmp_path, monkeypatch):
+    monkeypatch.setattr("anchorflow.corpus.reading.staging.PIECE_BYTES", 1000)
+    monkeypatch.setattr("anchorflow.corpus.formats.plain_text.CHUNK_CHARACTERS", 1000)
+    rows = [*((str(row), "back\\slash") for row in range(1000)), ROWS[0]]
+    content = delimited(rows, doublequote=False, escapechar="\\", quoting=csv.QUOTE_ALL)
+    assert read_rows(saved(tmp_path / "a.csv", content)) == rows
+
+
+def test_a_json_object_past_the_limit_is_refused_as_a_document(tmp_path):
+    content = gzip.compress(b'{"text": "') + gzip.compress(b"word " * 2**20) * 30 + gzip.compress(b'"}\n')
+    with pytest.raises(InputError, match="larger than the limit of 64 MiB"):
+        read_rows(saved(tmp_path / "a.jsonl.gz", content))
+
+
 def test_a_large_file_gives_several_pieces_and_may_start_quoting_late(tmp_path):
     rows = [*((str(row), "plain words") for row in range(30_000)), ROWS[0]]
     options = ReadOptions()
@@ -107,10 +143,13 @@ def test_a_large_file_gives_several_pieces_and_may_start_quoting_late(tmp_path):
         ("a.csv", "id,text\n1,fine\n2,stray, comma\n", "line 3 has 3 cells, not 2.*stray"),
         ("a.csv", 'id,text\n1,"a, b"\n2,"cut, short', "line 3 has a stray or unclosed quote"),
         ("a.tsv", '"id"\t"text"\n"1"\t"cut sh', "line 2 has a stray or unclosed quote"),
+        ("a.csv", "text,\nfine,\nstray, comma,\n", "line 3 has 3 cells, not 1.*stray"),
+        ("a.csv", "id,text,,\n1,stray, comma,\n", "line 2 has 4 cells, not 2.*stray"),
         ("a.csv", "id,body\n1,one\n", "columns are 'id', 'body'"),
         ("a.csv", "text,text\none,two\n", "2 columns are named 'text'"),
         ("a.csv", "id,text\n", "no rows"),
         ("a.csv", "", "no rows"),
+        ("a.csv", '""\n""\n', "no rows"),
         ("a.csv.gz", gzip.compress(b"id,text\n1,one\n")[:-9], "damaged"),
         ("a.csv.gz", "id,text\n", "damaged"),
         ("a.jsonl", '{"text": "one"}\n{"text": "tw', "Malformed JSON"),

@@ -131,6 +131,19 @@ def test_malformed_settings(setting):
         ReadOptions(**setting)
 
 
+@pytest.mark.parametrize(
+    "row_filter", ["n >= 3", "lang in (fr, it)", "post.day > 2020-01-02 or n < 0", "n = 3 and year > 9"]
+)
+def test_row_groups_that_statistics_rule_out_are_not_read(tmp_path, row_filter):
+    days = [{"day": datetime.date(2020, 1, day)} for day in (1, 2, 3)]
+    columns = {"n": [1, 2, 3], "lang": ["de", "en", "fr"], "post": days, "year": ["1", "2", "10"]}
+    file = tmp_path / "a.parquet"
+    pq.write_table(pa.table({"text": ["long " * 9000] * 3, **columns}), file, row_group_size=1)
+    last_group = pq.read_metadata(file).row_group(2).column(0).dictionary_page_offset
+    file.write_bytes(b"PAR1".ljust(last_group, b"\xff") + file.read_bytes()[last_group:])
+    assert [row[0] for row in read_rows(file, filter=row_filter)] == ["a.parquet:2"]
+
+
 def test_a_filter_leaves_other_partitions_and_other_text_unread(tmp_path):
     write_shard(tmp_path / "year=2021/a.parquet", text=["dropped", "kept"], lang=["de", "en"])
     write_shard(tmp_path / "year=2020/a.parquet").write_bytes(b"not Parquet")

@@ -10,6 +10,10 @@ MOST_DOCUMENT_BYTES = 64 * 2**20
 
 def check_document_size(n_bytes: float) -> None:
     if n_bytes > MOST_DOCUMENT_BYTES:
-        raise InputError(
-            f"A document is larger than the limit of {MOST_DOCUMENT_BYTES // 2**20} MiB. Cut it into several rows."
-        )
+        raise document_too_large()
+
+
+def document_too_large() -> InputError:
+    return InputError(
+        f"A document is larger than the limit of {MOST_DOCUMENT_BYTES // 2**20} MiB. Cut it into several rows."
+    )

@@ -1,131 +1,142 @@
 """CSV and TSV as spreadsheets and databases save them. Every cell stays the text that was typed.
 
-The standard library parses them, because it is strict and it streams. Arrow's reader lets a stray quote swallow rows.
-DuckDB's takes lines inside a cell for rows when it runs in parallel, and otherwise holds the whole file in memory.
+Arrow's reader is fast and frees the GIL, but lets a stray quote swallow rows. So it gets only the rows that a pattern
+shows to be regular, and the standard library's strict reader gets the rest.
 """
 
 import csv
 import io
 import itertools
-import tempfile
-from collections.abc import Iterator
+import re
+import string
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import IO, Any
+from functools import partial, reduce
+from typing import IO, Any, TypeVar
 
 import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv
 
-from anchorflow.corpus.formats.plain_text import CHUNK_CHARACTERS, chunks_of_lines
+from anchorflow.corpus.formats.header import Header, find_header
+from anchorflow.corpus.formats.plain_text import CHUNK_CHARACTERS, chunks_of_lines, lines_of
 from anchorflow.corpus.limits import MOST_DOCUMENT_BYTES
 from anchorflow.corpus.options import ReadOptions
-from anchorflow.corpus.reading.columns import TEXT, folded
+from anchorflow.corpus.reading.columns import TEXT
 from anchorflow.corpus.reading.shards import Shard, open_text
+from anchorflow.corpus.reading.staging import map_in_threads
 from anchorflow.errors import InputError
 
-SEPARATORS = ",;\t|"
-NO_SEPARATOR = "\x1f"
-LINES_TO_FIND_HEADER = 30
-
-DOUBLED_QUOTES: dict[str, Any] = {}
-ESCAPED_QUOTES: dict[str, Any] = {"escapechar": "\\"}
-NO_QUOTES: dict[str, Any] = {"quoting": csv.QUOTE_NONE}
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
-class _Header:
-    line: int
-    separator: str
-    names: list[str]
-    is_quoted: bool
+class _Quoting:
+    cell: str
+    """The pattern of a cell that both readers take alike."""
+    for_arrow: dict[str, Any]
+    for_python: dict[str, Any]
 
 
-def read_delimited(shard: Shard, options: ReadOptions) -> Iterator[pa.RecordBatch]:
-    """Read with the first way of quoting under which every row parses. The batches wait on disk until that is known."""
-    csv.field_size_limit(max(csv.field_size_limit(), MOST_DOCUMENT_BYTES))
-    with open_text(shard, options.encoding) as text:
-        header = _find_header(list(itertools.islice(_lines(text), LINES_TO_FIND_HEADER)), options)
-    if header is None:
-        return
-    schema = pa.schema([(name, TEXT) for name in header.names if name])
-    faults = []
-    # Commas are too common in text for anyone to write them without quotes.
-    uses_quotes = header.is_quoted or header.separator == ","
-    for quoting in (DOUBLED_QUOTES, ESCAPED_QUOTES, *([] if uses_quotes else [NO_QUOTES])):
-        with tempfile.TemporaryFile() as spool:
-            try:
-                with open_text(shard, options.encoding) as text, pa.ipc.new_stream(spool, schema) as writer:
-                    for rows in _rows(text, header, quoting):
-                        writer.write_batch(_as_batch(rows, header, schema))
-            except _MalformedRowError as fault:
-                faults.append(fault)
-                continue
-            spool.seek(0)
-            yield from pa.ipc.open_stream(spool)
-            return
-    raise max(faults, key=lambda fault: fault.line)
+DOUBLED_QUOTES = _Quoting(r'"[^"]*+(?:""[^"]*+)*"|(?! *")[^{separator}\n]*+', {}, {})
+ESCAPED_QUOTES = _Quoting(
+    r'"[^"\\]*+(?:\\.[^"\\]*+)*"|(?! *")[^{separator}\n\\]*+', {"escape_char": "\\"}, {"escapechar": "\\"}
+)
+NO_QUOTES = _Quoting(r"[^{separator}\n]*+", {"quote_char": False}, {"quoting": csv.QUOTE_NONE})
+
+
+@dataclass(frozen=True)
+class _Chunk:
+    regular_rows: str
+    other_rows: list[list[str]]
 
 
 class _MalformedRowError(InputError):
     def __init__(self, line: int, cause: str) -> None:
-        fix = "Give each row the header's cells, quote those that hold separators, and double the quotes in them."
+        fix = "Name every column in the header, quote the cells that hold separators, and double the quotes in them."
         super().__init__(f"The row at line {line:,} {cause}. {fix}")
         self.line = line
 
 
-def _lines(text: IO[str]) -> Iterator[str]:
-    return itertools.chain.from_iterable(map(io.StringIO, chunks_of_lines(text)))
+def convert_delimited(shard: Shard, options: ReadOptions, convert: Callable[[Iterator[pa.RecordBatch]], T]) -> T:
+    """Give `convert` the file's rows, again with the next way of quoting until every row has parsed."""
+    csv.field_size_limit(max(csv.field_size_limit(), MOST_DOCUMENT_BYTES))
+    with open_text(shard, options.encoding) as text:
+        header = find_header(text, options)
+    if header is None:
+        return convert(iter(()))
+    # Commas are too common in text for anyone to write them without quotes.
+    uses_quotes = header.is_quoted or header.separator == ","
+    faults = []
+    for quoting in (DOUBLED_QUOTES, ESCAPED_QUOTES, *([] if uses_quotes else [NO_QUOTES])):
+        try:
+            with open_text(shard, options.encoding) as text:
+                return convert(map_in_threads(partial(_as_batch, header, quoting), _chunks(text, header, quoting)))
+        except _MalformedRowError as fault:
+            faults.append(fault)
+    raise max(faults, key=lambda fault: fault.line)
 
 
-def _find_header(lines: list[str], options: ReadOptions) -> _Header | None:
-    """Below any titles, the first row that names the wanted columns, split at the separator that shows them."""
-    wanted = {folded(name) for name in (*options.text_column, options.id_column or "id")}
-
-    def evidence(row: _Header) -> tuple[int, ...]:
-        # A wide table of items may name none of them, but no title has as many cells.
-        filled = sum(map(bool, row.names)) if options.items else 0
-        return len(wanted & set(map(folded, row.names))), filled, -row.line, len(row.names)
-
-    filled_lines = [line for line, text in enumerate(lines) if text.strip(f" \n{SEPARATORS}")]
-    if not filled_lines and len(lines) == LINES_TO_FIND_HEADER:
-        raise InputError(f"There is no header in the first {LINES_TO_FIND_HEADER} lines. Remove the lines above it.")
-    candidates = (_split(lines, line, separator) for line in filled_lines for separator in NO_SEPARATOR + SEPARATORS)
-    header = max(candidates, key=evidence, default=None)
-    if header and "\0" in lines[header.line]:
-        raise UnicodeError("the header is full of zero bytes")
-    return header
-
-
-def _split(lines: list[str], line: int, separator: str) -> _Header:
-    beginnings = (text[:CHUNK_CHARACTERS] for text in lines[line:])
-    cells = next(csv.reader(beginnings, delimiter=separator, skipinitialspace=True))
-    return _Header(line, separator, [cell.strip() for cell in cells], '"' in lines[line])
+def _chunks(text: IO[str], header: Header, quoting: _Quoting) -> Iterator[_Chunk]:
+    """The rows below the header. The strict reader takes over at a chunk's first irregular or unfinished row."""
+    separator = re.escape(header.separator)
+    cell = f"(?:{quoting.cell.format(separator=separator)})"
+    regular = re.compile(rf"(?:{cell}(?:{separator}{cell}){{{len(header.names) - 1}}}\n)+")
+    _, lines_read = next(
+        _strict_rows(itertools.islice(lines_of(text), header.line, None), header.line, header, quoting)
+    )
+    for chunk in chunks_of_lines(text):
+        regular_rows = found[0] if (found := regular.match(chunk, endpos=CHUNK_CHARACTERS)) else ""
+        lines_read += regular_rows.count("\n")
+        rest, other_rows = io.StringIO(chunk[len(regular_rows) :]), []
+        rows = _strict_rows(itertools.chain(rest, lines_of(text)), lines_read, header, quoting)
+        while len(regular_rows) + rest.tell() < len(chunk):
+            cells, lines_read = next(rows)
+            other_rows.append(cells)
+        yield _Chunk(regular_rows, other_rows)
 
 
-def _rows(text: IO[str], header: _Header, quoting: dict[str, Any]) -> Iterator[list[list[str]]]:
-    """The rows below the header, about a chunk of text at a time. Rows with nothing in them are dropped."""
-    lines = itertools.islice(_lines(text), header.line, None)
-    reader = csv.reader(lines, delimiter=header.separator, skipinitialspace=True, strict=True, **quoting)
-    width, size, line = len(header.names), 0, header.line + 1
-    rows: list[list[str]] = []
+def _strict_rows(
+    lines: Iterator[str], lines_before: int, header: Header, quoting: _Quoting
+) -> Iterator[tuple[list[str], int]]:
+    """Each row with the header's number of cells, and the line on which it ends."""
+    reader = csv.reader(lines, delimiter=header.separator, skipinitialspace=True, strict=True, **quoting.for_python)
+    width, line = len(header.names), lines_before
     try:
-        for number, cells in enumerate(reader):
-            content = "".join(cells)
-            if number and content.strip():
-                if len(cells) < width or any(cells[width:]):
-                    raise _MalformedRowError(line, f"has {len(cells)} cells, not {width}: {cells!r:.100}")
-                rows.append(cells)
-                size += len(content) + width
-            if size >= CHUNK_CHARACTERS:
-                yield rows
-                rows, size = [], 0
-            line = header.line + reader.line_num + 1
+        for cells in reader:
+            if not "".join(cells).strip(string.whitespace):
+                cells = [""] * width
+            if len(cells) < width or any(itertools.islice(cells, width, None)):
+                raise _MalformedRowError(line + 1, f"has {len(cells):,} cells, not {width}: {cells[:20]!r:.100}")
+            line = lines_before + reader.line_num
+            yield cells[:width], line
     except csv.Error as error:
-        raise _MalformedRowError(line, f"has a stray or unclosed quote ({error})") from None
-    if rows:
-        yield rows
+        raise _MalformedRowError(line + 1, f"has a stray or unclosed quote ({error})") from None
 
 
-def _as_batch(rows: list[list[str]], header: _Header, schema: pa.Schema) -> pa.RecordBatch:
-    """Cells are trimmed and empty ones made null. Columns without a name are dropped."""
-    columns = zip(header.names, zip(*rows, strict=False), strict=False)
-    named = [pa.array([cell.strip(" \t") or None for cell in cells], TEXT) for name, cells in columns if name]
-    return pa.record_batch(named, schema)
+def _as_batch(header: Header, quoting: _Quoting, chunk: _Chunk) -> pa.RecordBatch:
+    """Rows with nothing in them are dropped, and so are columns without a name, such as the index of pandas."""
+    schema = pa.schema((str(place), TEXT) for place in range(len(header.names)))
+    tables = [_parse(chunk.regular_rows, schema, header, quoting)] if chunk.regular_rows else []
+    if chunk.other_rows:
+        tables.append(pa.table(list(zip(*chunk.other_rows, strict=True)), schema))
+    columns = [_trimmed(column.combine_chunks()) for column in pa.concat_tables(tables).columns]
+    named = [column for column, name in zip(columns, header.names, strict=True) if name]
+    is_filled = reduce(pc.or_, map(pc.is_valid, columns))
+    return pa.record_batch(named, names=[name for name in header.names if name]).filter(is_filled)
+
+
+def _parse(rows: str, schema: pa.Schema, header: Header, quoting: _Quoting) -> pa.Table:
+    data = rows.encode()
+    return pyarrow.csv.read_csv(
+        pa.py_buffer(data),
+        pyarrow.csv.ReadOptions(column_names=schema.names, block_size=len(data) + 1, use_threads=False),
+        pyarrow.csv.ParseOptions(delimiter=header.separator, newlines_in_values=True, **quoting.for_arrow),
+        pyarrow.csv.ConvertOptions(column_types=schema, check_utf8=False),
+    )
+
+
+def _trimmed(cells: pa.LargeStringArray) -> pa.LargeStringArray:
+    """Empty cells become null."""
+    cells = pc.ascii_trim_whitespace(cells)
+    return pc.if_else(pc.equal(cells, ""), None, cells)

@@ -11,7 +11,7 @@ import duckdb
 import pyarrow as pa
 from duckdb.sqltypes import VARCHAR, DuckDBPyType
 
-from anchorflow.corpus.limits import MOST_DOCUMENT_BYTES
+from anchorflow.corpus.limits import MOST_DOCUMENT_BYTES, document_too_large
 from anchorflow.corpus.options import ReadOptions
 from anchorflow.corpus.reading.columns import folded
 from anchorflow.corpus.reading.shards import Shard, open_text
@@ -50,6 +50,8 @@ def read_json_lines(shard: Shard, options: ReadOptions) -> Iterator[pa.RecordBat
         try:
             yield from _read(connection, layout, options)
         except (duckdb.InvalidInputException, duckdb.BinderException, duckdb.NotImplementedException) as error:
+            if '"maximum_object_size"' in str(error):
+                raise document_too_large() from None
             raise InputError(f"{_fault(error, copy)}. Give one JSON object on each line.") from None
 
 

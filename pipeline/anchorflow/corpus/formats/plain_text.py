@@ -38,8 +38,13 @@ def read_lines(shard: Shard, options: ReadOptions) -> Iterator[pa.RecordBatch]:
 
 
 def chunks_of_lines(file: IO[str]) -> Iterator[str]:
-    """The rest of a file in chunks that end at line ends. An endless line is refused before it fills memory."""
+    """The rest of a file in chunks that end at line ends."""
     while chunk := file.read(CHUNK_CHARACTERS):
-        rest_of_line = file.readline(MOST_DOCUMENT_BYTES + 1)
-        check_document_size(len(rest_of_line))
-        yield chunk + rest_of_line
+        yield chunk + next(lines_of(file), "")
+
+
+def lines_of(file: IO[str]) -> Iterator[str]:
+    """An endless line is refused before it fills memory."""
+    while line := file.readline(MOST_DOCUMENT_BYTES + 1):
+        check_document_size(len(line))
+        yield line

@@ -1,17 +1,19 @@
-"""Apply `--filter` to columns, and to partition folders before any file in them is opened."""
+"""Apply `--filter` to partition folders, then to the statistics of row groups, and last to the rows."""
 
+import operator
 import re
 from collections.abc import Mapping
 from functools import reduce
+from typing import IO
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from anchorflow.corpus.reading.columns import find_name
+from anchorflow.corpus.reading.columns import ColumnPath, column_type, find_name
 from anchorflow.corpus.reading.conditions import Condition, parse_filter
 from anchorflow.errors import InputError
 
-_ORDERINGS = {"<": "less", "<=": "less_equal", ">": "greater", ">=": "greater_equal"}
+_ORDERINGS = {"<": pc.less, "<=": pc.less_equal, ">": pc.greater, ">=": pc.greater_equal}
 _NUMBER = re.compile(r"[-+]?\d+(\.\d+)?")
 
 
@@ -37,6 +39,35 @@ def may_match(row_filter: str, path_values: Mapping[str, str | None]) -> bool:
     return any(all(map(may_hold, conditions)) for conditions in parse_filter(row_filter))
 
 
+def groups_ruled_out(row_filter: str, parquet: IO[bytes], columns: Mapping[str, ColumnPath]) -> frozenset[int]:
+    """The row groups whose statistics exclude a match. `columns` are those of the filter's that the file stores."""
+    import pyarrow.dataset
+
+    file = pyarrow.dataset.ParquetFileFormat().make_fragment(parquet)
+
+    def bound(condition: Condition) -> pc.Expression:
+        """What the least and greatest values can say about a condition; true where they say nothing."""
+        path = columns.get(condition.column)
+        if path is None or condition.operator not in ("in", *_ORDERINGS):
+            return pc.scalar(True)
+        stored = column_type(file.physical_schema, path)
+        if _orders_text_as_numbers(condition, stored):
+            return pc.scalar(True)
+        field, values = pc.field(*path), _in_type(pa.array(condition.values), stored)
+        if condition.operator in _ORDERINGS:
+            return _ORDERINGS[condition.operator](field, values[0])
+        # Statistics leave NaN out.
+        return pc.scalar(True) if pa.types.is_floating(stored) else field.isin(values)
+
+    try:
+        alternatives = [reduce(operator.and_, map(bound, conditions)) for conditions in parse_filter(row_filter)]
+        possible = file.subset(reduce(operator.or_, alternatives)).row_groups
+    except (pa.ArrowInvalid, pa.ArrowNotImplementedError, pa.ArrowTypeError):
+        # The rows will decide, or show that the filter does not fit its column.
+        return frozenset()
+    return frozenset(range(file.num_row_groups)).difference(group.id for group in possible)
+
+
 def _holds(condition: Condition, column: pa.Array) -> pa.BooleanArray:
     """As in SQL, a null meets no condition but `is null`."""
     if condition.operator == "is null":
@@ -57,10 +88,14 @@ def _compare(condition: Condition, column: pa.Array) -> pa.BooleanArray:
     if condition.operator not in _ORDERINGS:
         found = pc.is_in(column, _in_type(values, column.type))
         return pc.and_(column.is_valid(), found if condition.operator == "in" else pc.invert(found))
-    # Delimited files and partition folders hold numbers as text, which would put 999 after 2020.
-    if pa.types.is_large_string(column.type) or pa.types.is_string(column.type):
-        column = column.cast(pa.float64()) if _NUMBER.fullmatch(condition.values[0]) else column
-    return pc.call_function(_ORDERINGS[condition.operator], [column, _in_type(values, column.type)[0]])
+    column = column.cast(pa.float64()) if _orders_text_as_numbers(condition, column.type) else column
+    return _ORDERINGS[condition.operator](column, _in_type(values, column.type)[0])
+
+
+def _orders_text_as_numbers(condition: Condition, stored: pa.DataType) -> bool:
+    """Delimited files and partition folders hold numbers as text, which would put 999 after 2020."""
+    is_string = stored in (pa.string(), pa.large_string())
+    return is_string and condition.operator in _ORDERINGS and _NUMBER.fullmatch(condition.values[0]) is not None
 
 
 def _in_type(values: pa.StringArray, wanted: pa.DataType) -> pa.Array:

@@ -1,6 +1,7 @@
 """A run of rows in one file, and how to read just those rows."""
 
 import itertools
+from bisect import bisect_left, bisect_right
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
@@ -49,6 +50,11 @@ def batch_rows(n_rows: int, n_bytes: int) -> int:
     return max(1, min(MOST_BATCH_ROWS, BATCH_BYTES * n_rows // max(n_bytes, 1)))
 
 
+def groups_holding(start: int, stop: int, bounds: Sequence[int]) -> range:
+    """The row groups of these rows. `bounds` has each group's first row, and then the number of rows."""
+    return range(bisect_right(bounds, start) - 1, bisect_left(bounds, stop))
+
+
 @storage.retried
 def read_span(
     span: Span, options: ReadOptions, types: pa.Schema, extra: Sequence[str] = (), text: bool = True
@@ -69,7 +75,7 @@ def _stored_batches(file: pq.ParquetFile, span: Span, columns: list[str]) -> Ite
     """The span's rows, each batch with the number of its first. Rows before the span in its row group are dropped."""
     sizes = (file.metadata.row_group(group).num_rows for group in range(file.num_row_groups))
     bounds = list(itertools.accumulate(sizes, initial=0))
-    groups = [group for group in range(len(bounds) - 1) if bounds[group] < span.stop and bounds[group + 1] > span.start]
+    groups = list(groups_holding(span.start, span.stop, bounds))
     row = bounds[groups[0]]
     for batch in file.iter_batches(
         batch_rows(span.stop - span.start, span.n_bytes), groups, columns, use_threads=False

@@ -1,7 +1,10 @@
 """Parquet copies of what cannot be read in parallel where it lies: other formats, and huge row groups."""
 
 import json
-from collections.abc import Iterable, Iterator
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import TypeVar
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -10,6 +13,12 @@ from anchorflow.corpus.limits import PIECE_BYTES
 from anchorflow.corpus.options import ReadOptions
 from anchorflow.corpus.reading.shards import Shard, fingerprint_of
 from anchorflow.runtime import storage
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+THREADS_FOR_A_STEP = 2
+"""Enough for parsing or compressing to keep up with the one thread that decodes a file."""
 
 
 def stage(shard: Shard, batches: Iterable[pa.RecordBatch], options: ReadOptions, staging_url: str) -> list[str]:
@@ -28,16 +37,31 @@ def stage(shard: Shard, batches: Iterable[pa.RecordBatch], options: ReadOptions,
 
 
 def parquet_parts(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.Buffer]:
+    return map_in_threads(as_parquet, _in_parts(batches))
+
+
+def map_in_threads(function: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
+    """Results in order. Unlike the pool's own `map`, it takes only a few items ahead, so memory stays flat."""
+    started: deque[Future[Result]] = deque()
+    with ThreadPoolExecutor(THREADS_FOR_A_STEP) as pool:
+        for item in items:
+            started.append(pool.submit(function, item))
+            if len(started) > THREADS_FOR_A_STEP:
+                yield started.popleft().result()
+        yield from (future.result() for future in started)
+
+
+def _in_parts(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.Table]:
     waiting: list[pa.RecordBatch] = []
     n_bytes = 0
     for batch in filter(len, batches):
         waiting.append(batch)
         n_bytes += batch.nbytes
         if n_bytes >= PIECE_BYTES:
-            yield as_parquet(pa.Table.from_batches(waiting))
+            yield pa.Table.from_batches(waiting)
             waiting, n_bytes = [], 0
     if waiting:
-        yield as_parquet(pa.Table.from_batches(waiting))
+        yield pa.Table.from_batches(waiting)
 
 
 def as_parquet(table: pa.Table) -> pa.Buffer:

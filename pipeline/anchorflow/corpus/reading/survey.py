@@ -12,9 +12,10 @@ from anchorflow.corpus.formats.plain_text import read_document
 from anchorflow.corpus.limits import PIECE_BYTES, check_document_size
 from anchorflow.corpus.options import ReadOptions
 from anchorflow.corpus.reading.columns import column_values
+from anchorflow.corpus.reading.row_filter import groups_ruled_out
 from anchorflow.corpus.reading.selection import Selection
-from anchorflow.corpus.reading.shards import Shard, reading
-from anchorflow.corpus.reading.spans import Span, batch_rows, open_parquet, read_span
+from anchorflow.corpus.reading.shards import Shard, open_bytes, reading
+from anchorflow.corpus.reading.spans import Span, batch_rows, groups_holding, open_parquet, read_span
 from anchorflow.corpus.reading.staging import stage
 from anchorflow.errors import InputError
 from anchorflow.runtime import storage
@@ -42,6 +43,15 @@ class _Footer:
     types: pa.Schema | None
     groups: list[tuple[int, int]]
     """The rows and the bytes of text in each row group."""
+    ruled_out: frozenset[int] = frozenset()
+    """The row groups whose statistics show that none of their rows passes the filter."""
+
+    def runs(self, limit: int) -> Iterator[tuple[int, int, int]]:
+        """Start, stop and bytes of each run of rows that is worth reading."""
+        bounds = list(itertools.accumulate((n_rows for n_rows, _ in self.groups), initial=0))
+        for start, stop, n_bytes in _cut(self.groups, limit):
+            if not self.ruled_out.issuperset(groups_holding(start, stop, bounds)):
+                yield start, stop, n_bytes
 
 
 def piece_bytes(corpus_bytes: int) -> int:
@@ -70,7 +80,7 @@ def _survey(shard: Shard, n_shards: int, options: ReadOptions, staging_url: str)
     limit = piece_bytes(n_shards * sum(n_bytes for footer in footers for _, n_bytes in footer.groups))
     spans, first_row = [], 0
     for footer in footers:
-        for start, stop, n_bytes in _cut(footer.groups, limit):
+        for start, stop, n_bytes in footer.runs(limit):
             rows = {"first_row": first_row, "start": start, "stop": stop, "n_rows": stop - start}
             spans.append(Span(shard=shard, staged_url=footer.staged_url, n_bytes=n_bytes, **rows))
         first_row += sum(n_rows for n_rows, _ in footer.groups)
@@ -96,28 +106,36 @@ def _footers(shard: Shard, options: ReadOptions, staging_url: str) -> list[_Foot
     with reading(shard):
         if shard.format == "parquet":
             footer = _read_footer(shard, None, options)
-            if all(n_bytes <= MOST_SLICES * PIECE_BYTES for _, n_bytes in footer.groups):
+            huge = (group for group, (_, n_bytes) in enumerate(footer.groups) if n_bytes > MOST_SLICES * PIECE_BYTES)
+            if footer.ruled_out.issuperset(huge):
                 return [footer]
-        return [
-            _read_footer(shard, url, options) for url in stage(shard, _batches(shard, options), options, staging_url)
-        ]
+        return [_read_footer(shard, url, options) for url in _staged(shard, options, staging_url)]
 
 
-def _batches(shard: Shard, options: ReadOptions) -> Iterator[pa.RecordBatch]:
-    """All of a shard, from start to end."""
+def _staged(shard: Shard, options: ReadOptions, staging_url: str) -> list[str]:
     from anchorflow.corpus.formats import count_matrix, delimited, json_lines, plain_text
 
+    def copy(batches: Iterator[pa.RecordBatch]) -> list[str]:
+        return stage(shard, _with_columns_checked(batches, shard, options), options, staging_url)
+
+    if shard.format == "csv":
+        return delimited.convert_delimited(shard, options, copy)
     readers = {
         "parquet": _read_parquet,
-        "csv": delimited.read_delimited,
         "jsonl": json_lines.read_json_lines,
         "lines": plain_text.read_lines,
         "uci": count_matrix.read_counts,
         "mtx": count_matrix.read_counts,
     }
-    for number, batch in enumerate(readers[shard.format](shard, options)):
+    return copy(readers[shard.format](shard, options))
+
+
+def _with_columns_checked(
+    batches: Iterator[pa.RecordBatch], shard: Shard, options: ReadOptions
+) -> Iterator[pa.RecordBatch]:
+    """A missing column is reported at the first batch, not after the whole file is copied."""
+    for number, batch in enumerate(batches):
         if number == 0:
-            # A missing column is reported now, not after the whole file is copied.
             Selection(shard, batch.schema, options)
         yield batch
 
@@ -141,7 +159,11 @@ def _read_footer(shard: Shard, staged_url: str | None, options: ReadOptions) -> 
             if f"{file.schema.column(leaf).path}.".startswith(tuple(f"{name}." for name in names))
         ]
         groups = [_measure(file, group, leaves, selection) for group in range(file.num_row_groups)]
+    if staged_url or not options.filter:
         return _Footer(staged_url, selection.types(), groups)
+    stored = {name: path for name, path in selection.tested.items() if path[0] not in selection.path_values}
+    with open_bytes(shard.url) as stream:
+        return _Footer(None, selection.types(), groups, groups_ruled_out(options.filter, stream, stored))
 
 
 def _measure(file: pq.ParquetFile, group: int, leaves: list[int], selection: Selection) -> tuple[int, int]:
