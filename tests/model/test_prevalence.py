@@ -56,3 +56,12 @@ def test_first_days_stand_for_their_year_or_month():
         for other in ("2021-01-01", "2020-04-01", "2020-01-02")
     ]
     assert units == ["year", "month", "day"]
+
+
+def test_large_cells_are_covered_though_their_mixes_are_pulled_toward_the_average():
+    rng = np.random.default_rng(0)
+    truth = rng.dirichlet(np.full(10, 4.0), 40)
+    mixes = np.vstack([rng.dirichlet(mean, 5000) for mean in truth])
+    pulled = mixes + 0.08 * (mixes.mean(axis=0) - mixes)
+    estimate = prevalence(WeightSums.of(np.repeat(np.arange(40), 5000), pulled))
+    assert 0.92 < ((estimate.low <= truth) & (truth <= estimate.high)).mean() < 0.99

@@ -14,6 +14,10 @@ _NORMAL_QUANTILE = 1.959964
 # interval even when none of their documents is about the topic, and large cells speak for themselves.
 _POOLED_WEIGHT = 5.0
 
+# Inferred mixes show less than the whole of a cell's difference from the average, however many documents it has.
+# This is the share that the intervals allow to have been lost; docs/report.md gives the measurements.
+_PULL = 0.1
+
 
 @dataclass(frozen=True)
 class WeightSums:
@@ -58,13 +62,16 @@ def prevalence(sums: WeightSums) -> Prevalence:
     """Means with 95% Wilson intervals, which stay within 0 and 1 and lean the way that rare topics need.
 
     Weights vary less than coin flips of the same mean, so each cell counts as more flips than it has documents.
+    The end that faces away from the average also makes room for the pull of the mixes toward it.
     """
     documents = sums.documents[:, None]
     mean = np.clip(sums.weights / documents, 0, 1)
     slack = _NORMAL_QUANTILE**2 * _dispersion(sums, mean) / documents
     centre = (mean + slack / 2) / (1 + slack)
     margin = np.sqrt(slack * mean * (1 - mean) + slack**2 / 4) / (1 + slack)
-    return Prevalence(mean, np.clip(centre - margin, 0, mean), np.clip(centre + margin, mean, 1))
+    lost = (mean - sums.weights.sum(axis=0) / max(sums.documents.sum(), 1)) * _PULL / (1 - _PULL)
+    low, high = centre - margin + np.minimum(lost, 0), centre + margin + np.maximum(lost, 0)
+    return Prevalence(mean, np.clip(low, 0, mean), np.clip(high, mean, 1))
 
 
 def _dispersion(sums: WeightSums, mean: Floats) -> Floats:
