@@ -51,6 +51,8 @@ def test_other_settings_or_input_are_refused(fitted, tmp_path):
     corpus, run = fitted
     with pytest.raises(InputError, match=r"other settings \(--seed\).*--overwrite"):
         anchorflow.fit(corpus, 4, run, seed=1)
+    with pytest.raises(InputError, match="a run of topics, and this job finds causes"):
+        anchorflow.run_job("noisy-or", records=corpus, out=run)
     with pytest.raises(InputError, match="anchorflow update"):
         anchorflow.fit(daily_corpus(tmp_path, days=2), 4, run)
 

@@ -70,6 +70,9 @@ class RowOptions(Options):
 class NewRunSettings(PlannedSettings, ClusterOptions, ReportOptions, RowOptions, ReadOptions):
     """For jobs that start a run. The first of `arguments` is the field that holds the input."""
 
+    finds: ClassVar[str]
+    """The kind of run, and the field that says how many: `topics` or `causes`."""
+
     out: str = Field(min_length=1, description="The run folder to write: a path or an fsspec URL.")
     overwrite: bool = Field(False, description="Replace the run in that folder, once the new one is complete.")
 
@@ -79,8 +82,9 @@ class NewRunSettings(PlannedSettings, ClusterOptions, ReportOptions, RowOptions,
 
     @property
     def planned_size(self) -> int:
-        """The number of topics that a dry run reckons with."""
-        return 100
+        """The number of topics or causes that a dry run reckons with."""
+        size = getattr(self, self.finds)
+        return 100 if size == "auto" else int(size)
 
 
 def restored(group: type[Group], saved: Mapping[str, Any]) -> Group:

@@ -10,13 +10,10 @@ from anchorflow.methods.networks.options import NetworkOptions
 
 class NoisyOrSettings(NewRunSettings, NetworkOptions):
     arguments = ("records",)
+    finds = "causes"
 
     records: Any = Field(description="A file, folder, glob or fsspec URL; from Python, also a list or a frame.")
     causes: Annotated[int, Field(ge=1)] | Literal["auto"] = Field(
         "auto", description="The number of causes; auto reads it from the spectrum."
     )
     items: Literal[True] = Field(True, description="Rows are always read as records of items.")
-
-    @property
-    def planned_size(self) -> int:
-        return super().planned_size if self.causes == "auto" else self.causes

@@ -64,11 +64,11 @@ def first_model(
 def confirmed_model(run: RunFolder, manifest: Manifest, settings: NewRunSettings, recipe: Recipe) -> Model:
     """A scheduler's retry must never renumber topics: a finished run is left as it is, or the job is refused."""
     model = Model.read(run, run.entry(manifest).folder, manifest.names)
+    fix = "Add --overwrite to replace it, which renumbers the topics, or choose another --out."
+    if model.record.kind != settings.finds:
+        raise InputError(f"{run} is a run of {model.record.kind}, and this job finds {settings.finds}. {fix}")
     if differing := recipe.differences(Recipe(model.record.settings, model.record.setting_files)):
-        raise InputError(
-            f"{run} was fitted with other settings ({', '.join(differing)}). "
-            "Add --overwrite to replace it, which renumbers the topics, or choose another --out."
-        )
+        raise InputError(f"{run} was fitted with other settings ({', '.join(differing)}). {fix}")
     known = read_by(model)
     layout = plan_pieces(settings.source, settings.only(ReadOptions), run.path(STAGED), known)
     if shards_in(layout.pieces) != shards_in(known):
