@@ -1,4 +1,5 @@
 import random
+import unicodedata
 from collections import Counter
 
 import numpy as np
@@ -67,6 +68,18 @@ def test_sharding_order_buckets_and_lanes_change_nothing(tmp_path, monkeypatch):
     np.testing.assert_array_equal(cut.document_frequency, whole.document_frequency)
     assert (cut.n_rows, cut.n_documents, cut.n_duplicates) == (652, 600, 50)
     assert sorted(dense(cut, 0.3).tolist()) == sorted(dense(whole, 0.3).tolist())
+
+
+def test_decomposed_text_gives_the_words_and_counts_of_composed_text(tmp_path):
+    words = [f"{stem}{number}" for stem in ("größe", "việt", "한국", "फ़िल्म", "йод") for number in range(20)]
+    texts = [f"für {text} データ" for text in random_texts(words, 100, 20)]
+    composed, decomposed = (
+        count(tmp_path, [unicodedata.normalize(form, text) for text in texts], stop_words="de")
+        for form in ("NFC", "NFD")
+    )
+    assert len(composed.lexicon) == len(words) + 1
+    assert composed.lexicon.words == decomposed.lexicon.words
+    np.testing.assert_array_equal(dense(composed), dense(decomposed))
 
 
 def test_a_share_is_a_part_of_a_larger_share(tmp_path):

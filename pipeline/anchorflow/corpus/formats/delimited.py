@@ -20,7 +20,6 @@ import pyarrow.csv
 
 from anchorflow.corpus.formats.header import Header, find_header
 from anchorflow.corpus.formats.plain_text import CHUNK_CHARACTERS, chunks_of_lines, lines_of
-from anchorflow.corpus.limits import MOST_DOCUMENT_BYTES
 from anchorflow.corpus.options import ReadOptions
 from anchorflow.corpus.reading.columns import TEXT
 from anchorflow.corpus.reading.shards import Shard, open_text
@@ -60,7 +59,6 @@ class _MalformedRowError(InputError):
 
 def convert_delimited(shard: Shard, options: ReadOptions, convert: Callable[[Iterator[pa.RecordBatch]], T]) -> T:
     """Give `convert` the file's rows, again with the next way of quoting until every row has parsed."""
-    csv.field_size_limit(max(csv.field_size_limit(), MOST_DOCUMENT_BYTES))
     with open_text(shard, options.encoding) as text:
         header = find_header(text, options)
     if header is None:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import IO
 
 from anchorflow.corpus.formats.plain_text import CHUNK_CHARACTERS, lines_of
+from anchorflow.corpus.limits import MOST_DOCUMENT_BYTES
 from anchorflow.corpus.options import ReadOptions
 from anchorflow.corpus.reading.columns import folded
 from anchorflow.errors import InputError
@@ -25,6 +26,7 @@ class Header:
 
 def find_header(text: IO[str], options: ReadOptions) -> Header | None:
     """Below any titles, the first row that names the wanted columns, split at the separator that shows them."""
+    csv.field_size_limit(max(csv.field_size_limit(), MOST_DOCUMENT_BYTES))
     lines = [line[:CHUNK_CHARACTERS] for line in itertools.islice(lines_of(text), LINES_TO_FIND_HEADER)]
     wanted = {folded(name) for name in (*options.text_column, options.id_column or "id")}
 
@@ -37,10 +39,16 @@ def find_header(text: IO[str], options: ReadOptions) -> Header | None:
     if not filled_lines and len(lines) == LINES_TO_FIND_HEADER:
         raise InputError(f"There is no header in the first {LINES_TO_FIND_HEADER} lines. Remove the lines above it.")
     candidates = (_split(lines, line, separator) for line in filled_lines for separator in NO_SEPARATOR + SEPARATORS)
-    header = max((row for row in candidates if row.names), key=evidence, default=None)
+    header = max((row for row in candidates if row.names and not _is_data(row, lines)), key=evidence, default=None)
     if header and "\0" in lines[header.line]:
         raise UnicodeError("the header is full of zero bytes")
     return header
+
+
+def _is_data(row: Header, lines: list[str]) -> bool:
+    """A row such as 1,text,hello holds a number, and has as many cells as the line above it."""
+    has_number = any(name[:1].isdigit() for name in row.names)
+    return has_number and row.line > 0 and len(_split(lines, row.line - 1, row.separator).names) == len(row.names)
 
 
 def _split(lines: list[str], line: int, separator: str) -> Header:

@@ -74,6 +74,8 @@ def _read(
 def _fault(error: duckdb.Error, copy: Path) -> str:
     """DuckDB's account, without the copy's name or advice on options that our users cannot set."""
     account = str(error).replace(f' in file "{copy}"', "").partition("Error: ")[2]
+    # Its line numbers can be one too high.
+    account = re.sub(r"at byte \d+ in line", "at or just above line", account)
     return re.split(r"\n|,?\s+[Tt]ry (?:setting|ignore|auto|increasing)", account)[0][:200].rstrip(". ")
 
 

@@ -3,8 +3,11 @@
 import re
 from contextlib import suppress
 
+from anchorflow.corpus.formats.header import find_header
 from anchorflow.corpus.options import Format, ReadOptions
+from anchorflow.corpus.reading.columns import folded
 from anchorflow.corpus.reading.shards import CODECS, Shard, current_info, describe, open_bytes, open_text
+from anchorflow.errors import InputError
 from anchorflow.runtime import storage
 from anchorflow.runtime.progress import note
 
@@ -42,7 +45,7 @@ def _formats(files: list[Shard], options: ReadOptions, alone: bool) -> dict[str,
     if unsure and _starts_as_parquet(max(unsure, key=lambda file: file.size)):
         formats |= dict.fromkeys((file.name for file in unsure), "parquet")
     if alone and list(formats.values()) == ["text"]:
-        return dict.fromkeys(formats, "csv" if _starts_with_header(files[0], options) else "lines")
+        return dict.fromkeys(formats, "csv" if _has_header(files[0], options) else "lines")
     return formats
 
 
@@ -72,11 +75,12 @@ def _starts_as_parquet(file: Shard) -> bool:
 
 
 @storage.retried
-def _starts_with_header(file: Shard, options: ReadOptions) -> bool:
-    """Spreadsheets save tab-separated tables as .txt."""
-    with suppress(UnicodeError), open_text(file, options.encoding) as text:
-        cells = {cell.strip('" \n').casefold() for cell in re.split("[,;\t]", text.readline(10_000))}
-        return options.text_column[0].casefold() in cells
+def _has_header(file: Shard, options: ReadOptions) -> bool:
+    """Spreadsheets save tab-separated tables as .txt. Below the first line, commas are too likely to be prose."""
+    with suppress(UnicodeError, InputError), open_text(file, options.encoding) as text:
+        header = find_header(text, options)
+        if header and (header.line == 0 or header.separator == "\t"):
+            return folded(options.text_column[0]) in map(folded, header.names)
     return False
 
 

@@ -25,9 +25,10 @@ def find_shards(source: str, options: ReadOptions) -> list[Shard]:
     except PermissionError as error:
         raise InputError(storage.redact(f"Cannot list {source} ({error}). Check its permissions.")) from None
     shards = [describe(storage.join(root, name), name, files[name]) for name in sorted(files)]
-    chosen = choose_shards(shards, options, alone=[shard.url for shard in shards] == [url])
+    alone = [shard.url for shard in shards] == [url]
+    chosen = choose_shards(shards, options, alone)
     if not chosen:
-        seen = f" It holds {', '.join(sorted(files)[:3])}." if files else ""
+        seen = f" It holds {', '.join(sorted(files)[:3])}." if files and not alone else ""
         raise InputError(
             f"There are no shards in {storage.redact(source)}.{seen} Give Parquet, CSV, TSV, JSON Lines or text "
             "files, or name the files' format with --input-format."

@@ -70,4 +70,4 @@ def test_missing_and_empty_sources_are_named(tmp_path):
             names_in(source)
     (tmp_path / "book.xlsx").write_bytes(b"PK")
     with pytest.raises(InputError, match=r"It holds book\.xlsx"):
-        names_in(tmp_path / "book.xlsx")
+        names_in(tmp_path)

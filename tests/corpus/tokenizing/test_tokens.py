@@ -100,7 +100,7 @@ def test_a_document_has_the_same_tokens_and_hash_alone_as_in_a_batch(monkeypatch
 def test_fuzzing_with_bounds_checks_finds_no_crash(tmp_path):
     environment = os.environ | {"NUMBA_BOUNDSCHECK": "1", "NUMBA_OPT": "1", "NUMBA_CACHE_DIR": str(tmp_path)}
     command = [sys.executable, "-m", "tests.support.tokenizer_fuzz"]
-    subprocess.run(command, env=environment, cwd=Path(__file__).parents[2], check=True)
+    subprocess.run(command, env=environment, cwd=Path(__file__).parents[3], check=True)
 
 
 def test_sliced_arrays_and_ready_tokens_are_taken_as_they_are():
