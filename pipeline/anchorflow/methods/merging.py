@@ -11,8 +11,8 @@ from anchorflow.methods.passes import SWEEPS
 from anchorflow.methods.sample import Sample, rows_between
 from anchorflow.runtime.tasks import compute, persist, task
 
-_USAGE_LANES = 4
-_USAGE_ROWS = 1000
+_USAGE_LANES = 2
+_USAGE_ROWS = 4000
 _MOST_PINNED_GROWTH = 3
 
 
@@ -89,6 +89,8 @@ def _costs(topic: int, sizes: Floats, views: list[_Overlaps]) -> Floats:
     """Roughly the log likelihood lost by merging this topic with each other one."""
     together = sizes + sizes[topic]
     entropy = sizes * np.log(together / sizes) + sizes[topic] * np.log(together / sizes[topic])
-    costs: Floats = entropy * np.prod([view.distances(topic) for view in views], axis=0)
+    by_words, by_documents = (view.distances(topic) for view in views)
+    # The documents are only a sample, so they have less say.
+    costs: Floats = entropy * by_words * np.sqrt(by_documents)
     costs[topic] = np.inf
     return costs

@@ -12,7 +12,7 @@ from scipy.special import digamma
 
 from anchorflow.arrays import Floats
 from anchorflow.kernels.mixes import blend
-from anchorflow.kernels.padding import padded, padded_zeros
+from anchorflow.kernels.padding import padded_zeros
 from anchorflow.methods.inference import Table, halves
 from anchorflow.methods.sample import Sample, rows_between
 from anchorflow.runtime.tasks import add, persist, task, tree_sum, tree_top
