@@ -35,6 +35,14 @@ def test_every_component_survives_noise_as_large_as_itself(solve, seed):
     assert matched_cosines(truth, factors).min() > 0.9
 
 
+@robust_solvers
+@pytest.mark.parametrize("planted", [np.ones(5), np.geomspace(1, 1e-3, 5)], ids=["equal", "unequal"])
+def test_positive_factors_which_lean_together_are_recovered(solve, planted):
+    factors = np.random.default_rng(0).random((3, 12, 5))
+    truth = list(factors / np.linalg.norm(factors, axis=1, keepdims=True))
+    assert matched_cosines(truth, solve(compose(planted, truth), 5)[1]).min() > 1 - 1e-9
+
+
 def test_power_method_is_no_less_accurate_than_tensorly():
     from tensorly.decomposition import parafac_power_iteration
 

@@ -20,7 +20,7 @@ def worst_errors(concentration: float, n_documents: int) -> dict[str, float]:
         model = plant(N_WORDS, N_TOPICS, anchors=0, concentration=concentration, seed=seed)
         moments = FactoredMoments(in_blocks(model.counts(n_documents, LENGTH, seed)[0]), "counts")
         for method in (tensor_topics, jennrich_topics):
-            topics = method(moments, N_TOPICS, MethodOptions(seed=seed))
+            topics = method(moments, N_TOPICS, MethodOptions(refine=0, seed=seed))
             order, matched = match_topics(topics.components, model.components)
             cosines.append(matched.min())
             alpha_errors.append(np.abs(topics.alpha[order] / model.alpha - 1).max())

@@ -38,7 +38,15 @@ def assert_recovered(topics, model):
 @pytest.mark.parametrize("anchors", [0, 1])
 def test_planted_topics_and_alpha_are_recovered(method, form, anchors):
     model, moments = planted(form, anchors=anchors)
-    assert_recovered(method(moments, 5, MethodOptions()), model)
+    assert_recovered(method(moments, 5, MethodOptions(refine=0)), model)
+
+
+@both_methods
+def test_a_start_for_refinement_is_not_lost_to_cliques_of_rare_words(method):
+    model = plant(200, 4)
+    counts = block_diag(model.counts(3000, 8)[0].toarray(), *[np.ones((3, 3))] * 10)
+    topics = method(plan_moments(in_blocks(counts), "counts", "auto", 3, 4), 4, MethodOptions())
+    assert match_topics(topics.components[:, :200], model.components)[1].min() > 0.9
 
 
 def test_anchors_recover_planted_topics_from_the_stored_form():

@@ -6,7 +6,7 @@ from anchorflow.arrays import Floats
 from anchorflow.methods.decomposition.components import Components, Deflation, search
 from anchorflow.methods.decomposition.contractions import Tensor, column_dots, image, least_squares_factor, unit_columns
 
-_ROUNDS = 40
+ROUNDS = 40
 _LEAST_TRIALS = 16
 _MOST_TRIALS_IN_MEMORY = 64
 _SINGULAR_STEPS = 8
@@ -15,13 +15,14 @@ _POLISH_STEPS = 4
 _ACCEPTED_COSINE = 0.8
 # Lighter candidates may be noise. They wait for a round in which nothing heavier hides the true ones.
 _LEAST_SHARE = 0.5
+_SLICE_PAIRS = 5
 _OVERSAMPLING = 10
 _RANK_TOLERANCE = 1e-10
 
 
-def robust_components(tensor: Tensor, rank: int, seed: int) -> Components:
+def robust_components(tensor: Tensor, rank: int, seed: int, rounds: int = ROUNDS) -> Components:
     start = Components.none(tensor)
-    return search(tensor, rank, jennrich_trials, start, rounds=_ROUNDS, seed=seed, least_share=_LEAST_SHARE)
+    return search(tensor, rank, jennrich_trials, start, rounds=rounds, seed=seed, least_share=_LEAST_SHARE)
 
 
 def jennrich_trials(tensor: Tensor, deflation: Deflation, missing: int, generator: np.random.Generator) -> Components:
@@ -54,8 +55,16 @@ def _top_singular_pairs(
 
 
 def classical_components(tensor: Tensor, rank: int, seed: int) -> tuple[Components, int]:
-    """Diagonalize two random slices across the shortest mode together. Also counts the complex eigenvalues."""
-    generator = np.random.default_rng(seed)
+    """The best fit from a few pairs of random slices, and its number of complex eigenvalues.
+
+    A pair whose eigenvalues happen to lie close together magnifies noise.
+    """
+    attempts = [_diagonalized(tensor, rank, generator) for generator in np.random.default_rng(seed).spawn(_SLICE_PAIRS)]
+    return max(attempts, key=lambda attempt: attempt[0].explained(tensor))
+
+
+def _diagonalized(tensor: Tensor, rank: int, generator: np.random.Generator) -> tuple[Components, int]:
+    """Diagonalize two random slices across the shortest mode together."""
     across = int(np.argmin(tensor.shape))
     rows, columns = (mode for mode in range(3) if mode != across)
     one, other = generator.standard_normal((2, tensor.shape[across], 1))

@@ -7,8 +7,7 @@ negative entries to zero and projects back on the other three conditions. No wor
 import numpy as np
 
 from anchorflow.arrays import Floats, Integers
-from anchorflow.methods.centring import centred
-from anchorflow.moments.spectrum import Spectrum
+from anchorflow.moments.spectrum import Spectrum, exact_spectrum
 
 _CYCLES = 15
 # Only the longest rows are checked: the product of two short rows cannot be far below zero.
@@ -19,7 +18,7 @@ _STRIP_ROWS = 256
 
 def rectified(spectrum: Spectrum, row_sums: Floats) -> Spectrum:
     mean = np.sqrt(row_sums).astype(np.float32)[:, None]
-    others = centred(spectrum, row_sums)
+    others = _centred(spectrum, row_sums)
     vectors, values = others.vectors, np.maximum(others.values, 0)
     n_checked = _CHECKED_ROWS + _CHECKED_ROWS_PER_TOPIC * len(spectrum.values)
     for _ in range(_CYCLES):
@@ -29,6 +28,18 @@ def rectified(spectrum: Spectrum, row_sums: Floats) -> Spectrum:
         # One step of subspace iteration a cycle is enough, because the matrix moves slowly.
         vectors, values, _ = np.linalg.svd(image - mean @ (mean.T @ image), full_matrices=False)
     return Spectrum(np.hstack([mean, vectors]), np.concatenate([[1.0], values]))
+
+
+def _centred(spectrum: Spectrum, row_sums: Floats) -> Spectrum:
+    """The other eigenpairs, one fewer, made exactly orthogonal to the mean's eigenvector sqrt(p), of value 1.
+
+    Dropping the first would not do: groups of words that never meet each add another eigenvalue of 1.
+    """
+    mean = np.sqrt(row_sums).astype(np.float32)
+    overlap = mean @ spectrum.vectors
+    others = np.linalg.qr(overlap[:, None].astype(np.float64), mode="complete").Q[:, 1:]
+    inner = exact_spectrum(others.T * spectrum.values @ others, others.shape[1])
+    return Spectrum(spectrum.vectors @ (others @ inner.vectors).astype(np.float32), inner.values)
 
 
 def _lift_times(factor: Floats, checked: Integers, thin: Floats) -> Floats:

@@ -7,22 +7,23 @@ to the second and third moments come down to undoing that factor, and one pass o
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from operator import getitem
 
 import numpy as np
 from dask.delayed import Delayed
 
 from anchorflow.arrays import Floats
-from anchorflow.methods.centring import centred
+from anchorflow.kernels.padding import padded
 from anchorflow.methods.decomposition.chunked_tensor import ChunkedTensor
 from anchorflow.methods.decomposition.components import Components
 from anchorflow.methods.decomposition.contractions import DenseTensor, Slices, Tensor, column_dots, unit_columns
 from anchorflow.methods.decomposition.power import power_components
-from anchorflow.methods.jennrich import robust_components
+from anchorflow.methods.jennrich import ROUNDS, robust_components
 from anchorflow.methods.options import MethodOptions
 from anchorflow.methods.topics import Topics
 from anchorflow.moments.factored import FactoredMoments
 from anchorflow.moments.interface import MOST_FORMED_RANK, Moments
-from anchorflow.moments.spectrum import Spectrum, inverse_root, leading_spectrum
+from anchorflow.moments.spectrum import Spectrum, damped_scale, exact_spectrum, leading_spectrum
 from anchorflow.runtime.memory import cluster_bytes
 from anchorflow.runtime.progress import note
 from anchorflow.runtime.tasks import compute, persist, shared, task
@@ -33,6 +34,10 @@ _PLAIN_CONCENTRATION = 1.0
 # Shares that cannot reach this total mean text that is more skewed than any Dirichlet.
 _LEAST_TOTAL_SHARE = 0.95
 _POLISH_STEPS = 6
+# A start for refinement leans to common words. Otherwise small cliques of rare ones take the topics of short texts.
+_START_DAMPING = 3
+# A round of Jennrich's trials takes 22 contractions, which is dear when each is a pass over the documents.
+_UNFORMED_ROUNDS = 1
 
 
 def tensor_topics(moments: Moments, n_topics: int, options: MethodOptions) -> Topics:
@@ -77,9 +82,8 @@ def _spectral_topics(
     concentration = options.concentration or _PLAIN_CONCENTRATION
     if n_topics == 1:
         return _dirichlet_topics(moments.row_sums[None], np.ones(1), concentration)
-    row_sums = shared(moments.row_sums)
-    spectrum = persist(task(centred, leading_spectrum(moments, n_topics, options.seed), row_sums))
-    skewness = _skewness(moments, persist(task(_whitening, spectrum, row_sums)), n_topics - 1)
+    basis, loadings = _whitened_axes(moments, n_topics, options)
+    skewness = _skewness(moments, basis, n_topics - 1)
     found = solve(CorrectedMoment(skewness, concentration), n_topics, options.seed)
     frame = _completed(found.factors[0])
     for _ in range(_POLISH_STEPS):
@@ -89,21 +93,38 @@ def _spectral_topics(
     directions, skews = _directions_and_skews(skewness, frame)
     distances = _distances(skews, concentration)
     corners = directions * distances * np.sqrt(concentration + 1)
-    components = compute(task(_unwhiten, spectrum, row_sums, corners))
+    components = compute(task(_unwhiten, loadings, shared(moments.row_sums), corners))
     return _dirichlet_topics(components, 1 / (1 + distances**2), concentration)
 
 
 def _jennrich_components(tensor: Tensor, rank: int, seed: int) -> Components:
     """Real text is no exact LDA, so some components may never pass the test. Power iteration supplies those."""
-    found = robust_components(tensor, rank, seed)
+    found = robust_components(tensor, rank, seed, ROUNDS if tensor.in_memory else _UNFORMED_ROUNDS)
     if len(found) < rank:
         note(f"Jennrich's trials gave {len(found)} of {rank} topics; power iteration finds the others")
     return power_components(tensor, rank, seed, found)
 
 
-def _whitening(spectrum: Spectrum, row_sums: Floats) -> Floats:
-    basis: Floats = (spectrum.vectors * inverse_root(row_sums)[:, None] / spectrum.deviations).astype(np.float32)
-    return basis
+def _whitened_axes(moments: Moments, n_topics: int, options: MethodOptions) -> tuple[Delayed, Delayed]:
+    """Two matrices of words x (topics - 1): from word shares to whitened coordinates, and back."""
+    damping = 0 if options.refine == 0 else _START_DAMPING
+    spectrum = leading_spectrum(moments, n_topics, options.seed, damping=damping)
+    axes = task(_centred_axes, spectrum, shared(moments.row_sums), damping)
+    whitened = task(_whiten, axes, moments.times(axes), n_topics - 1)
+    return persist((task(getitem, whitened, 0), task(getitem, whitened, 1)))
+
+
+def _centred_axes(spectrum: Spectrum, row_sums: Floats, damping: float) -> Floats:
+    """The basis that the spectrum was found in, shifted so that the mean document lies at zero."""
+    axes = spectrum.vectors * (np.sqrt(row_sums) * damped_scale(row_sums, damping) ** 2)[:, None]
+    return padded(axes - row_sums @ axes)
+
+
+def _whiten(axes: Floats, product: Floats, size: int) -> tuple[Floats, Floats]:
+    covariance = (axes.T @ product).astype(np.float64)
+    leading = exact_spectrum((covariance + covariance.T) / 2, size)
+    whitening = (leading.vectors / leading.deviations).astype(np.float32)
+    return axes @ whitening, product @ whitening
 
 
 def _skewness(moments: Moments, basis: Delayed, size: int) -> Tensor:
@@ -151,9 +172,8 @@ def _fitting_concentration(skews: Floats) -> float:
     return float(_CONCENTRATIONS[np.argmax(totals <= 1)])
 
 
-def _unwhiten(spectrum: Spectrum, row_sums: Floats, corners: Floats) -> Floats:
-    offsets = (corners.T * spectrum.deviations).astype(np.float32) @ spectrum.vectors.T
-    components: Floats = np.maximum(row_sums + offsets * np.sqrt(row_sums), 0)
+def _unwhiten(loadings: Floats, row_sums: Floats, corners: Floats) -> Floats:
+    components: Floats = np.maximum(row_sums + corners.T.astype(np.float32) @ loadings.T, 0)
     return components
 
 

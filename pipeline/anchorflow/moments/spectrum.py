@@ -34,6 +34,18 @@ def inverse_root(row_sums: Floats) -> Floats:
     return np.divide(1, np.sqrt(row_sums), out=np.zeros(len(row_sums)), where=row_sums > 0)
 
 
+def damped_scale(row_sums: Floats, damping: float) -> Floats:
+    """`inverse_root` after adding `damping` mean row sums to each."""
+    scale: Floats = inverse_root(row_sums + damping * row_sums[row_sums > 0].mean()) * (row_sums > 0)
+    return scale
+
+
+def exact_spectrum(matrix: Floats, rank: int) -> Spectrum:
+    """The leading eigenpairs of a small symmetric matrix."""
+    values, vectors = np.linalg.eigh(matrix)
+    return Spectrum(vectors[:, ::-1][:, :rank], values[::-1][:rank])
+
+
 def leading_spectrum(
     moments: SecondMoment,
     rank: int,
@@ -50,7 +62,7 @@ def leading_spectrum(
     """
     width = padded_width(rank + (max(12, rank // 2) if spare is None else spare))
     row_sums = moments.row_sums
-    inverse_scale = inverse_root(row_sums + damping * row_sums[row_sums > 0].mean()) * (row_sums > 0)
+    inverse_scale = damped_scale(row_sums, damping)
     scale, diagonal = shared(_column(inverse_scale)), shared(_column(moments.self_pairs))
     basis = task(_random_basis, scale, width, seed)
     for _ in range(products - 1):
@@ -88,6 +100,5 @@ def _next_basis(product: Floats, scale: Floats) -> Floats:
 
 def _eigenpairs(product: Floats, basis: Floats, unscale: Floats, rank: int) -> Spectrum:
     projected = (basis.T @ product).astype(np.float64)
-    values, rotation = np.linalg.eigh((projected + projected.T) / 2)
-    leading = slice(-1, -rank - 1, -1)
-    return Spectrum(basis @ rotation[:, leading].astype(np.float32) * unscale, values[leading])
+    inner = exact_spectrum((projected + projected.T) / 2, rank)
+    return Spectrum(basis @ inner.vectors.astype(np.float32) * unscale, inner.values)

@@ -40,6 +40,10 @@ class Components:
         modes = zip(*(part.factors for part in parts), strict=True)
         return cls(np.concatenate([part.weights for part in parts]), [np.hstack(mode) for mode in modes])
 
+    def explained(self, tensor: Tensor) -> float:
+        """The tensor's sum of squares less that of the residual. The weights must be those of least squares."""
+        return float(self.weights @ column_dots(self.factors[0], image(tensor, 0, self.factors))) if len(self) else 0.0
+
     def take(self, chosen: Array) -> "Components":
         return Components(self.weights[chosen], [factor[:, chosen] for factor in self.factors])
 
@@ -93,12 +97,12 @@ def search(
     """
     # Each task has its own copy. With one for all, Dask would run them all on the worker that holds it.
     copies = persist([shared(tensor) for _ in range(_TASKS_PER_ROUND)]) if tensor.in_memory else []
-    for round_seed in np.random.SeedSequence(seed).spawn(rounds):
+    for round_generator in np.random.default_rng(seed).spawn(rounds):
         missing = rank - len(found)
         if missing == 0:
             break
         deflation = Deflation(found)
-        generators = np.random.default_rng(round_seed).spawn(_TASKS_PER_ROUND)
+        generators = round_generator.spawn(_TASKS_PER_ROUND)
         if tensor.in_memory:
             starts = zip(copies, generators, strict=True)
             proposals = compute([task(propose, copy, deflation, missing, generator) for copy, generator in starts])

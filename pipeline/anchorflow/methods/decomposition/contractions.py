@@ -62,7 +62,8 @@ class DenseTensor:
         return self._apply(stack.reshape(-1, *self.shape[:2]), first)
 
     def _apply(self, stack: Floats, vectors: Floats) -> Floats:
-        return np.matmul(stack, self._rows(vectors)[:, :, None])[:, :, 0].T.astype(np.float64)
+        images: Floats = np.matmul(stack, self._rows(vectors)[:, :, None])[:, :, 0]
+        return images.T.astype(np.float64)
 
     def _rows(self, vectors: Floats) -> Floats:
         return np.ascontiguousarray(vectors.T, self.array.dtype)

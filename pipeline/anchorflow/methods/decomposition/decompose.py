@@ -5,6 +5,7 @@ and three matrices with one unit column for each component. A symmetric tensor g
 """
 
 import warnings
+from collections.abc import Callable
 from numbers import Integral
 from typing import Any
 
@@ -17,8 +18,11 @@ from anchorflow.methods.decomposition.contractions import Tensor, column_dots, l
 from anchorflow.methods.decomposition.inputs import as_tensor
 from anchorflow.methods.decomposition.power import power_components
 from anchorflow.methods.jennrich import classical_components, robust_components
+from anchorflow.runtime.cluster import open_cluster
+from anchorflow.runtime.options import ClusterOptions
 
 Decomposition = tuple[Floats, list[Floats]]
+Search = Callable[[Tensor, int, int], Components]
 
 _SAME_DIRECTION_COSINE = 0.99
 
@@ -31,18 +35,14 @@ def power_method(
     The components found are polished together by least squares, until no vector moves by more than `tolerance`
     or `max_sweeps` have run, so they need not be exactly orthogonal.
     """
-    checked = as_tensor(tensor)
-    _check_rank(rank, min(checked.shape), checked, "its shortest side")
-    return _result(checked, _polished(checked, power_components(checked, rank, seed), max_sweeps, tolerance), rank)
+    return _decompose(power_components, tensor, rank, seed, max_sweeps, tolerance)
 
 
 def robust_jennrich(
     tensor: Any, rank: int, *, seed: int = 0, max_sweeps: int = 500, tolerance: float = 1e-8
 ) -> Decomposition:
     """The top singular pairs of random slices, with trials spread over Dask's workers. Otherwise as `power_method`."""
-    checked = as_tensor(tensor)
-    _check_rank(rank, min(checked.shape), checked, "its shortest side")
-    return _result(checked, _polished(checked, robust_components(checked, rank, seed), max_sweeps, tolerance), rank)
+    return _decompose(robust_components, tensor, rank, seed, max_sweeps, tolerance)
 
 
 def jennrich(tensor: Any, rank: int, *, seed: int = 0) -> Decomposition:
@@ -50,14 +50,30 @@ def jennrich(tensor: Any, rank: int, *, seed: int = 0) -> Decomposition:
 
     `rank` is at most the middle side, and the shortest side may be as small as 2.
     """
-    checked = as_tensor(tensor)
-    shortest, middle, _ = sorted(checked.shape)
-    _check_rank(rank, middle if shortest > 1 else 1, checked, "its middle side, given two slices or more")
-    found, n_complex = classical_components(checked, rank, seed)
+    with open_cluster(ClusterOptions()):
+        checked = as_tensor(tensor)
+        shortest, middle, _ = sorted(checked.shape)
+        _check_rank(rank, middle if shortest > 1 else 1, checked, "its middle side, given two slices or more")
+        found, n_complex = classical_components(checked, rank, seed)
     if n_complex:
         message = f"Noise made {n_complex} of {len(found)} eigenvalues complex, so their components are unreliable."
         warnings.warn(f"{message} Try robust_jennrich or power_method.", ConvergenceWarning, stacklevel=2)
-    return _result(checked, found, rank)
+    return _result(checked, found, rank, stacklevel=3)
+
+
+def _decompose(search: Search, array: Any, rank: int, seed: int, max_sweeps: int, tolerance: float) -> Decomposition:
+    with open_cluster(ClusterOptions()):
+        tensor = as_tensor(array)
+        _check_rank(rank, min(tensor.shape), tensor, "its shortest side; jennrich allows the middle one")
+        found, settled = _polished(tensor, search(tensor, rank, seed), max_sweeps, tolerance)
+        if not settled:
+            # Least squares crawls from an orthogonal start to factors that lean together; this start suits those.
+            second = _polished(tensor, classical_components(tensor, rank, seed)[0], max_sweeps, tolerance)
+            found, settled = max(second, (found, settled), key=lambda attempt: attempt[0].explained(tensor))
+    if not settled:
+        message = f"The components were still moving after {max_sweeps} sweeps. Lower the rank, or raise max_sweeps."
+        warnings.warn(message, ConvergenceWarning, stacklevel=3)
+    return _result(tensor, found, rank, stacklevel=4)
 
 
 def _check_rank(rank: int, most: int, tensor: Tensor, reason: str) -> None:
@@ -68,10 +84,10 @@ def _check_rank(rank: int, most: int, tensor: Tensor, reason: str) -> None:
         )
 
 
-def _polished(tensor: Tensor, found: Components, max_sweeps: int, tolerance: float) -> Components:
-    """Alternating least squares: a power step for each component, on the tensor less all the others."""
+def _polished(tensor: Tensor, found: Components, max_sweeps: int, tolerance: float) -> tuple[Components, bool]:
+    """The components after alternating least squares, and whether they have settled."""
     if len(found) == 0:
-        return found
+        return found, True
     weights, factors = found.weights, [found.factors[mode % len(found.factors)] for mode in range(3)]
     for _ in range(max_sweeps):
         movement = 0.0
@@ -81,18 +97,15 @@ def _polished(tensor: Tensor, found: Components, max_sweeps: int, tolerance: flo
             movement = max(movement, np.linalg.norm(stepped - factors[mode], axis=0).max())
             factors[mode] = stepped
         if movement <= tolerance:
-            break
-    else:
-        message = f"The components were still moving after {max_sweeps} sweeps. Lower the rank, or raise max_sweeps."
-        warnings.warn(message, ConvergenceWarning, stacklevel=3)
-    return Components(weights, factors)
+            return Components(weights, factors), True
+    return Components(weights, factors), False
 
 
-def _result(tensor: Tensor, found: Components, rank: int) -> Decomposition:
+def _result(tensor: Tensor, found: Components, rank: int, stacklevel: int) -> Decomposition:
     found = found.significant().heaviest_first()
     if len(found) < rank:
         message = f"Found {len(found)} components where {rank} were asked for; only those are returned."
-        warnings.warn(message, ConvergenceWarning, stacklevel=3)
+        warnings.warn(message, ConvergenceWarning, stacklevel=stacklevel)
     if len(found) == 0:
         return found.weights, [np.empty((size, 0)) for size in tensor.shape]
     return found.weights, _merged_modes(found.factors) if tensor.symmetric else found.factors

@@ -24,16 +24,17 @@ def as_tensor(array: Any) -> Tensor:
         raise InputError(f"The tensor must be three-way, with known sizes of at least 1; its shape is {array.shape}.")
     if array.dtype.kind not in "biuf":
         raise InputError(f"The tensor must hold real numbers; its type is {array.dtype}.")
-    lazy = hasattr(array, "to_delayed")
     if isinstance(array, np.ndarray) or math.prod(array.shape) <= MOST_DENSE_ENTRIES:
-        whole = array.compute() if lazy else array
+        whole = array.compute() if hasattr(array, "compute") else array
         values = _finite(whole.todense() if hasattr(whole, "todense") else whole)
         return DenseTensor(values, _is_symmetric(DenseTensor(values, symmetric=False)))
-    blocks = _persisted_blocks(array) if lazy else [(persist(shared(_checked_block(array))), (0, 0, 0))]
+    blocks = _persisted_blocks(array)
     return ChunkedTensor(blocks, array.shape, _is_symmetric(ChunkedTensor(blocks, array.shape, symmetric=False)))
 
 
 def _persisted_blocks(array: Any) -> list[tuple[Delayed, tuple[int, ...]]]:
+    if not hasattr(array, "to_delayed"):
+        return [(persist(shared(_checked_block(array))), (0, 0, 0))]
     edges = [np.cumsum([0, *sizes]).tolist() for sizes in array.chunks]
     corners = [tuple(edges[mode][place[mode]] for mode in range(3)) for place in np.ndindex(*array.numblocks)]
     blocks = persist([task(_checked_block, block) for block in array.to_delayed().ravel()])

@@ -9,16 +9,8 @@ from scipy.sparse import csr_array
 from anchorflow.arrays import Floats, Integers
 from anchorflow.kernels.presence import count_together
 from anchorflow.kernels.symmetric_terms import symmetrized
-from anchorflow.methods.networks.whitening import (
-    Estimate,
-    Margins,
-    Whitening,
-    cubes,
-    leading,
-    read_causes,
-    with_diagonal,
-)
-from anchorflow.moments.spectrum import Spectrum
+from anchorflow.methods.networks.whitening import Estimate, Margins, Whitening, cubes, read_causes, with_diagonal
+from anchorflow.moments.spectrum import Spectrum, exact_spectrum
 from anchorflow.runtime.sharded import ShardedMatrix
 from anchorflow.runtime.tasks import compute
 
@@ -94,7 +86,7 @@ class StoredAbsences:
 
     def spectrum(self, rank: int) -> Spectrum:
         """All the eigenpairs, whatever the rank."""
-        return leading(self._scaled(self.sets.square(self.pmi.pairs)), self.sets.n_symptoms)
+        return exact_spectrum(self._scaled(self.sets.square(self.pmi.pairs)), self.sets.n_symptoms)
 
     def estimate(self, spectrum: Spectrum, rank: int) -> Estimate:
         """Decompose; then swap the fit's exact PMI for its leading terms in both moments, and decompose again.
@@ -115,7 +107,7 @@ class StoredAbsences:
 
     def _corrected(self, fit: Estimate, excess: Pmi) -> Estimate:
         matrix = self.sets.square(excess.pairs) + fit.loadings * fit.variances @ fit.loadings.T
-        whitening = Whitening.of(leading(self._scaled(matrix), len(fit.priors)), self.margins)
+        whitening = Whitening.of(exact_spectrum(self._scaled(matrix), len(fit.priors)), self.margins)
         tensor = self.sets.project(excess.triples, whitening.forward)
         tensor += cubes(fit.loadings.T @ whitening.forward, fit.skews)
         return read_causes(tensor, whitening, self.margins, self.seed)

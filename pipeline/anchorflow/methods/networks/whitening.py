@@ -13,7 +13,7 @@ from anchorflow.arrays import Floats
 from anchorflow.kernels.symmetric_terms import Cubes, symmetrized
 from anchorflow.methods.decomposition.contractions import DenseTensor
 from anchorflow.methods.decomposition.power import power_components
-from anchorflow.moments.spectrum import Spectrum
+from anchorflow.moments.spectrum import Spectrum, exact_spectrum
 
 LARGEST_STRENGTH = 0.999
 # Added to each symptom's count when scaling, so that a chance meeting of two rare symptoms is not a cause.
@@ -77,17 +77,12 @@ class Whitening:
         return cls(spectrum.vectors * scales / roots, spectrum.vectors / scales * roots)
 
 
-def leading(matrix: Floats, rank: int) -> Spectrum:
-    values, vectors = np.linalg.eigh(matrix)
-    return Spectrum(vectors[:, ::-1][:, :rank], values[::-1][:rank])
-
-
 def with_diagonal(hollow: Spectrum, rank: int) -> Spectrum:
     """The leading eigenpairs of a matrix that came with a zero diagonal, once that is filled by repeated fits."""
     fit = Spectrum(hollow.vectors[:, :rank], hollow.values[:rank])
     for _ in range(_FILL_ROUNDS):
         diagonal = np.square(fit.vectors) @ np.maximum(fit.values, 0)
-        inner = leading(np.diag(hollow.values) + hollow.vectors.T * diagonal @ hollow.vectors, rank)
+        inner = exact_spectrum(np.diag(hollow.values) + hollow.vectors.T * diagonal @ hollow.vectors, rank)
         fit = Spectrum(hollow.vectors @ inner.vectors, inner.values)
     return fit
 
