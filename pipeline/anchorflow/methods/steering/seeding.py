@@ -19,8 +19,10 @@ from anchorflow.runtime.tasks import compute, shared
 Seeds = Sequence[Sequence[int]]
 """For each seeded topic, the columns of its words."""
 
-# With much more weight, a passing mention of a seed would decide a document's topic.
-_SEED_WEIGHT = 10
+# Seeds are repeated until they are this many times as heavy as their starting topic, so rare ones gain most.
+# Past the cap, a passing mention of a seed would decide a document's topic.
+_SEED_MASS = 2
+_MOST_SEED_WEIGHT = 20
 _STEERED_PASSES = 12
 _STEERED_TRUST = 0.99
 _MOST_LIFT = 30
@@ -43,7 +45,7 @@ def refine_with_seeds(
     topics = _with_seeds(found, seeds, sample.lanes)
     n_steered = _STEERED_PASSES if passes is None else min(_STEERED_PASSES, 2 * passes // 3)
     if n_steered:
-        stressed = _stressing_seeds(sample, seeds)
+        stressed = _stressing_seeds(sample, seeds, topics)
         topics, trust = (
             refine(topics, stressed, n_topics, n_steered, trust=trust, n_pinned=len(seeds)).topics,
             _STEERED_TRUST,
@@ -65,10 +67,11 @@ def _with_seeds(found: Topics, seeds: Seeds, matrix: ShardedMatrix) -> Topics:
     return topics
 
 
-def _stressing_seeds(sample: Sample, seeds: Seeds) -> Sample:
+def _stressing_seeds(sample: Sample, seeds: Seeds, topics: Topics) -> Sample:
     """The documents with their seeds repeated, which draws those that hold one to its topic."""
     weights = np.ones(sample.lanes.n_columns, np.float32)
-    weights[np.concatenate(seeds)] = _SEED_WEIGHT
+    for group, topic in zip(map(list, seeds), topics.components, strict=False):
+        weights[group] = np.clip(_SEED_MASS / topic[group].sum(), 1, _MOST_SEED_WEIGHT).round()
     blocks = sample.lanes.map(_stressed, Plan.of(sample), shared(weights))
     return replace(sample, lanes=replace(sample.lanes, blocks=blocks).persisted())
 

@@ -36,6 +36,33 @@ def test_harder_corpora(settings, n_documents, length):
     assert choice_for(plant(600, 20, **settings).counts(n_documents, length)[0]).n_topics == 20
 
 
+def dirichlet_counts(n_words, n_topics, n_documents, length, mixing, seed=0):
+    random = np.random.default_rng(seed)
+    topics = random.dirichlet(np.full(n_words, 0.1), n_topics)
+    mixes = random.dirichlet(np.full(n_topics, mixing), n_documents)
+    return csr_array(random.multinomial(random.poisson(length, n_documents), mixes @ topics))
+
+
+@pytest.mark.parametrize(
+    ("n_words", "n_topics", "n_documents", "length", "mixing"),
+    [(1000, 5, 200, 50, 1), (25, 10, 1000, 100, 0.3)],
+    ids=["many rare words", "few words"],
+)
+def test_small_corpora(n_words, n_topics, n_documents, length, mixing):
+    assert choice_for(dirichlet_counts(n_words, n_topics, n_documents, length, mixing)).n_topics == n_topics
+
+
+def test_a_gap_decides_where_there_is_no_cliff():
+    choice = choice_for(dirichlet_counts(500, 20, 300, 40, 0.1))
+    assert (choice.n_topics, choice.is_clear) == (20, False)
+    assert "a gap" in choice.remark
+
+
+def test_a_gap_in_a_slope_counts_unless_it_leaves_too_few_topics():
+    values = np.arange(1, 60) ** -0.5 * np.where(np.arange(59) < 5, 1.25, 1)
+    assert (find_cliff(values), find_cliff(values, 0.5, 4), find_cliff(values, 0.5, 9)) == (None, 5, None)
+
+
 def test_noise_has_no_clear_number_and_gets_one_by_its_size():
     choice = choice_for(csr_array(np.random.default_rng(0).poisson(0.1, (1000, 400))))
     assert (choice.n_topics, choice.is_clear) == (10, False)
