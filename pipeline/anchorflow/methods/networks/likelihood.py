@@ -20,6 +20,9 @@ _LEAST_MOVE = 1e-3
 _LEAST_GAIN = 1e-3
 # A pass cannot move a zero, so strengths and leaks start at no less than this share of the symptom's frequency.
 _LEAST_START = 0.05
+# Each pass is stretched further than the last, until one lowers the likelihood and is taken again plain.
+_STRIDE_GROWTH = 1.5
+_MOST_GROWTH = 1.5
 
 
 def with_leaks(estimate: Estimate, margins: Margins) -> Causes:
@@ -34,18 +37,38 @@ def refine(records: ShardedMatrix, start: Causes, margins: Margins, passes: int 
         return start, 0
     least = _LEAST_START * margins.presence
     causes = Causes(np.maximum(start.weights, least[:, None]), start.priors, np.maximum(start.leaks, least))
-    previous = -np.inf
+    previous, stride, plain = -np.inf, 1.0, causes
     for done in range(1, (passes or _MOST_PASSES) + 1):
         cases, credit, log_likelihood = compute(records.sum(_expect, shared(causes)))
-        before, causes = causes.strengths, _maximize(causes, cases, credit, margins.n_records)
-        still = np.linalg.norm(causes.strengths - before, axis=0) <= _LEAST_MOVE * np.linalg.norm(before, axis=0)
-        if passes is None and (still.all() or log_likelihood - previous < _LEAST_GAIN * credit.size):
-            return causes, done
-        previous = log_likelihood
+        if log_likelihood < previous and stride > _STRIDE_GROWTH:
+            causes, stride = plain, 1.0
+            continue
+        plain = _maximize(causes, cases, credit, margins.n_records)
+        gain, previous = log_likelihood - previous, log_likelihood
+        if passes is None and (_is_still(causes, plain) or gain < _LEAST_GAIN * credit.size):
+            return plain, done
+        causes, stride = _further(causes, plain, stride), stride * _STRIDE_GROWTH
     if passes is None:
         message = f"The causes were still changing after {done} passes. Ask for fewer causes, or for more passes."
         warnings.warn(message, ConvergenceWarning, stacklevel=2)
-    return causes, done
+    return plain, done
+
+
+def _is_still(before: Causes, after: Causes) -> bool:
+    moves = np.linalg.norm(after.strengths - before.strengths, axis=0)
+    return bool((moves <= _LEAST_MOVE * np.linalg.norm(before.strengths, axis=0)).all())
+
+
+def _further(before: Causes, after: Causes, stride: float) -> Causes:
+    """The move of one pass, `stride` times as long in the logarithm of each chance."""
+
+    def moved(old: Floats, new: Floats) -> Floats:
+        growth = np.clip(new / np.maximum(old, 1e-300), 1 / _MOST_GROWTH, _MOST_GROWTH)
+        chances: Floats = np.minimum(new * growth ** (stride - 1), np.maximum(new, (1 + new) / 2 * LARGEST_STRENGTH))
+        return chances
+
+    strengths = moved(before.strengths, after.strengths)
+    return Causes(-np.log1p(-strengths), moved(before.priors, after.priors), moved(before.leaks, after.leaks))
 
 
 def _expect(block: csr_array, causes: Causes) -> tuple[Floats, Floats, float]:
