@@ -11,6 +11,9 @@ from anchorflow.synthetic import plant
 from tests.support.clusters import two_workers
 from tests.support.moments import in_blocks
 
+STEPS = ("reduce_cooccurrence", "power_iterations", "jennrich_trials", "solve_hull_distances")
+MOST_RUNS = 20
+
 
 def solve():
     moments = plan_moments(in_blocks(plant(80, 8).counts(2000, 12)[0]), "counts", "stored", 3, 8)
@@ -21,12 +24,14 @@ def solve():
 def test_both_workers_share_the_work_and_give_the_bits_of_one_thread():
     with open_cluster(ClusterOptions(workers=1)):
         expected = solve()
-    with (
-        two_workers() as client,
-        open_cluster(ClusterOptions(cluster=client.scheduler.address)),
-        get_task_stream(client) as stream,
-    ):
-        found = solve()
-    assert all(map(np.array_equal, found, expected))
-    for step in ("reduce_cooccurrence", "power_iterations", "jennrich_trials", "solve_hull_distances"):
-        assert len({event["worker"] for event in stream.data if event["key"].startswith(step)}) == 2, step
+    workers = {step: set() for step in STEPS}
+    with two_workers() as client, open_cluster(ClusterOptions(cluster=client.scheduler.address)):
+        # On a busy machine Dask may rightly give one run's few short tasks to whichever worker is free.
+        for _ in range(MOST_RUNS):
+            with get_task_stream(client) as stream:
+                assert all(map(np.array_equal, solve(), expected))
+            for step, seen in workers.items():
+                seen.update(event["worker"] for event in stream.data if event["key"].startswith(step))
+            if min(map(len, workers.values())) == 2:
+                break
+    assert {step: len(seen) for step, seen in workers.items()} == dict.fromkeys(STEPS, 2)

@@ -36,9 +36,10 @@ def lp_anchor_rows(points: Floats, n_topics: int) -> Integers:
 
 
 def _for_each_row(measure: Callable[[Floats, Integers], Floats], offsets: Floats, per_task: int) -> Floats:
-    held, rows = shared(offsets), np.arange(len(offsets))
+    rows = np.arange(len(offsets))
     runs = np.split(rows, rows[per_task::per_task])
-    return np.concatenate(compute([task(measure, held, run) for run in runs]))
+    # Each task has its own copy. With one for all, Dask would run them all on the worker that holds it.
+    return np.concatenate(compute([task(measure, shared(offsets), run) for run in runs]))
 
 
 def solve_hull_distances(offsets: Floats, rows: Integers) -> Floats:
