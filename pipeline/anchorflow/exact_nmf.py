@@ -36,6 +36,7 @@ def factorize(matrix: Any, rank: int | None = None, *, seconds: float = 60.0) ->
     Entries are taken as the exact numbers that they store. If only rounding keeps the matrix from having that rank,
     factors may be found but their absence proves nothing, and the answer is "undecided".
     """
+    matrix = matrix.todense() if hasattr(matrix, "todense") else matrix
     values, deadline = _checked(matrix), time.monotonic() + seconds
     own_rank = int(np.linalg.matrix_rank(values))
     if rank is not None and rank < own_rank:

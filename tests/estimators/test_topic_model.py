@@ -121,3 +121,9 @@ def test_a_bad_parameter_is_named(settings):
 def test_a_matrix_without_pairs_of_words_is_refused(counts):
     with pytest.raises(InputError, match=r"[Nn]o document"):
         TopicModel().fit(counts)
+
+
+def test_weights_that_sum_to_less_than_two_tokens_are_fitted():
+    planted = plant(200, 4)
+    model = TopicModel(4, refine=0).fit(planted.counts(3000, 20)[0] / 20)
+    assert match_topics(model.components_, planted.components)[1].min() > 0.9

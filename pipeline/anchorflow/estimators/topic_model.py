@@ -20,6 +20,7 @@ from anchorflow.methods.steering.seeding import Seeds
 from anchorflow.methods.topics import Topics
 from anchorflow.model.words import DEFAULT_RELEVANCE, ranked_words
 from anchorflow.runtime.sharded import ShardedMatrix
+from anchorflow.runtime.tasks import compute
 
 
 class TopicModel(BlockTransformer):
@@ -32,7 +33,7 @@ class TopicModel(BlockTransformer):
     n_components : the number of topics, or "auto" to choose it from the data.
     method : "anchors", "tensor", "jennrich" or "nmf".
     refine : the number of likelihood passes; 0 keeps the method's estimate. By default, until held-out fit settles.
-    weighting : in the moments, "presence" counts a word once a document, and "counts" each time.
+    weighting : in the moments, "counts" counts each token, and "presence" a word once a document, as for tf-idf.
     seeds : for each topic to pin, the column numbers of its seed words.
     random_state : seeds the search for eigenvectors.
 
@@ -54,7 +55,7 @@ class TopicModel(BlockTransformer):
         *,
         method: Literal["anchors", "tensor", "jennrich", "nmf"] = "anchors",
         refine: int | None = None,
-        weighting: Literal["presence", "counts"] = "presence",
+        weighting: Literal["presence", "counts"] = "counts",
         seeds: Seeds | None = None,
         random_state: Any = 0,
     ) -> None:
@@ -78,7 +79,7 @@ class TopicModel(BlockTransformer):
         return [[str(words[column]) for column in columns] for columns in best]
 
     def _fit(self, matrix: ShardedMatrix) -> None:
-        options, seeds = self._options(), self._checked_seeds(matrix.n_columns)
+        options, seeds = self._options(matrix), self._checked_seeds(matrix.n_columns)
         if matrix.n_columns == 1:
             raise InputError("Topics are words that occur together, and the matrix has 1 feature(s). Give it more.")
         wanted = self.n_components
@@ -91,11 +92,13 @@ class TopicModel(BlockTransformer):
         self.n_components_ = self._n_features_out = len(topics)
         self.n_iter_, self.remark_ = learned.passes, learned.remark
 
-    def _options(self) -> MethodOptions:
+    def _options(self, matrix: ShardedMatrix) -> MethodOptions:
         for name in "method", "weighting":
             check_choice(name, getattr(self, name), get_args(MethodOptions.model_fields[name].annotation))
         passes = None if self.refine is None else whole_number("refine", self.refine, 0)
-        chosen = {"method": self.method, "refine": passes, "weighting": self.weighting, "seed": self._seed()}
+        # Weights such as tf-idf have no pairs of tokens to count.
+        weighting = "presence" if compute(matrix.sum(_count_fractions)) else self.weighting
+        chosen = {"method": self.method, "refine": passes, "weighting": weighting, "seed": self._seed()}
         return MethodOptions.model_validate(chosen)
 
     def _checked_seeds(self, n_columns: int) -> Seeds:
@@ -114,3 +117,7 @@ class TopicModel(BlockTransformer):
 
     def _topics(self) -> Topics:
         return Topics(self.components_, self.alpha_, self.topic_moments_, self.anchors_)
+
+
+def _count_fractions(block: csr_array) -> int:
+    return int(np.count_nonzero(block.data % 1))

@@ -59,7 +59,7 @@ def factorize(
     """The workers hold the matrix and its row factor until the end."""
     column_sums, n_rows, n_entries = compute(matrix.sum(_margins))
     if not n_entries:
-        raise InputError("The matrix holds only zeros, so there is nothing to factorize.")
+        raise InputError("The matrix holds only zeros, or values too small for float32. Rescale it, or check it.")
     # Entries near 1 keep float32 clear of overflow, and a power of two costs no precision.
     scale = 2.0 ** round(math.log2(column_sums.sum() / n_entries))
     cells = n_rows * matrix.n_columns
