@@ -5,7 +5,7 @@ import numpy as np
 from anchorflow.arrays import Floats, Integers
 from anchorflow.kernels.compiler import kernel
 from anchorflow.kernels.padding import WIDTH
-from anchorflow.kernels.vectors import larger, load, spread, store, total
+from anchorflow.kernels.vectors import LOOK_AHEAD, larger, load, prefetch, spread, store, total
 
 # Far below any count that matters, and far enough above zero that products never turn denormal and slow.
 _TINY = 1e-9
@@ -46,6 +46,10 @@ def share_out(
                 store(gains, 0, at, spread(0))
             # Four entries at a time share their loads and hide each other's latency. The last is repeated to fill up.
             for a in range(first, last + 1, 4):
+                if sweep == 0:
+                    for coming in range(a + LOOK_AHEAD, min(a + LOOK_AHEAD + 4, len(columns))):
+                        for at in range(0, width, WIDTH):
+                            prefetch(table, columns[coming], at)
                 b, c, d = min(a + 1, last), min(a + 2, last), min(a + 3, last)
                 word_a, word_b, word_c, word_d = columns[a], columns[b], columns[c], columns[d]
                 chance_a = chance_b = chance_c = chance_d = spread(0)

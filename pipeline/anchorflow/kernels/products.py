@@ -6,7 +6,7 @@ from scipy.sparse import csr_array
 from anchorflow.arrays import Floats, Integers
 from anchorflow.kernels.compiler import kernel
 from anchorflow.kernels.padding import WIDTH, padded, padded_zeros
-from anchorflow.kernels.vectors import load, spread, store
+from anchorflow.kernels.vectors import LOOK_AHEAD, load, prefetch, spread, store
 
 # Rows of the block taken at a time, so that what lies between two products stays in cache.
 STRIP_ROWS = 1024
@@ -26,7 +26,9 @@ def _gather(starts: Integers, columns: Integers, values: Floats, thin: Floats, o
     for row in range(len(starts) - 1):
         for entry in range(starts[row], starts[row + 1]):
             column, value = columns[entry], spread(values[entry])
+            coming = columns[min(entry + LOOK_AHEAD, len(columns) - 1)]
             for at in range(0, out.shape[1], WIDTH):
+                prefetch(thin, coming, at)
                 store(out, row, at, load(out, row, at) + value * load(thin, column, at))
 
 
@@ -36,7 +38,9 @@ def scatter(starts: Integers, columns: Integers, values: Floats, thin: Floats, o
     for row in range(len(starts) - 1):
         for entry in range(starts[row], starts[row + 1]):
             column, value = columns[entry], spread(values[entry])
+            coming = columns[min(entry + LOOK_AHEAD, len(columns) - 1)]
             for at in range(0, out.shape[1], WIDTH):
+                prefetch(out, coming, at)
                 store(out, column, at, load(out, column, at) + value * load(thin, row, at))
 
 

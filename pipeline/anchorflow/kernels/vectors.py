@@ -16,6 +16,9 @@ from numba.extending import intrinsic, lower_builtin, models, register_model, ty
 
 from anchorflow.kernels.padding import WIDTH
 
+LOOK_AHEAD = 12
+"""Entries between a prefetch and its use."""
+
 _LLVM_VECTOR = ir.VectorType(ir.FloatType(), WIDTH)
 
 
@@ -65,6 +68,20 @@ def store(_: Any, matrix: Any, row: Any, column: Any, vector: Any) -> Any:
         builder.store(arguments[3], _address(context, builder, signature, arguments), align=4)
 
     return (types.void(matrix, row, column, vector), emit) if _is_padded_matrix(matrix) else None
+
+
+@_instruction
+def prefetch(_: Any, matrix: Any, row: Any, column: Any) -> Any:
+    """Start to bring a vector into the cache. A large vocabulary's rows lie in main memory, in no order."""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        address, number = _address(context, builder, signature, arguments), ir.IntType(32)
+        kind = ir.FunctionType(ir.VoidType(), [address.type, number, number, number])
+        for_reading, keep_close, is_data = number(0), number(3), number(1)
+        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        builder.call(function, [address, for_reading, keep_close, is_data])
+
+    return (types.void(matrix, row, column), emit) if _is_padded_matrix(matrix) else None
 
 
 @_instruction

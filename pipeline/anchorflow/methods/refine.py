@@ -22,7 +22,7 @@ _UPDATES_BEFORE_MERGING = 6
 _ROUGH_SWEEPS = 4
 _MOST_PASSES = 100
 # The held-out loss must fall by this much a pass; by more, in proportion, where entries x topics exceed a cheap pass.
-_LEAST_GAINS = (5e-5, 1.5e-3)
+_LEAST_GAINS = (5e-5, 1.2e-3)
 _CHEAP_PASS = 1.5e7
 # A gain is judged over this many updates, so that one unlucky update ends nothing.
 _UPDATES_PER_ROUND = 4
