@@ -16,7 +16,7 @@ from anchorflow.methods.topics import Topics
 _MOST_SWEEPS = 30
 # A word that no topic holds must still go somewhere.
 _LEAST_CHANCE = 1e-12
-_SOFTNESS_PER_TOPIC = 0.03
+_MANY_TOPICS = 30
 _MOST_TOPIC_SOFTNESS = 3.0
 _SHORT_LENGTH = 15
 
@@ -95,7 +95,7 @@ class Table:
 
 def _softness(lengths: Floats, n_topics: int) -> Floats:
     """How much of a small count to take for a token's own vote: more among many topics, and in a short document."""
-    among_topics = min(_SOFTNESS_PER_TOPIC * n_topics, _MOST_TOPIC_SOFTNESS)
+    among_topics = min((n_topics / _MANY_TOPICS) ** 2, _MOST_TOPIC_SOFTNESS)
     softness: Floats = (among_topics + np.square(_SHORT_LENGTH / np.maximum(lengths, 3))).astype(np.float32)
     return softness
 

@@ -24,8 +24,9 @@ _MOST_PASSES = 100
 # The held-out loss must fall by this much a pass; by more, in proportion, where entries x topics exceed a cheap pass.
 _LEAST_GAINS = (5e-5, 1.2e-3)
 _CHEAP_PASS = 1.5e7
-# A gain is judged over this many updates, so that one unlucky update ends nothing.
-_UPDATES_PER_ROUND = 4
+# Cheap passes are judged together, since the loss can stall for a few and then fall again.
+_ROUND_WORK = 2e8
+_MOST_ROUND_PASSES = 8
 # Expected tokens added to every word, so that a rare word does not pass for a topic's own by chance.
 _ANCHOR_DOUBT = 50
 
@@ -71,11 +72,12 @@ def _merge_sizes(n_found: int, n_topics: int) -> list[int]:
 def _improve(table: Delayed, sample: Sample, n_topics: int, passes: int | None) -> tuple[Delayed, list[float]]:
     """The table after so many passes or else the best on held-out documents, and the loss after each pass."""
     held_out, most = held_out_halves(sample), _MOST_PASSES if passes is None else passes
-    least_gain = np.clip(_LEAST_GAINS[0] * sample.lanes.n_entries * n_topics / _CHEAP_PASS, *_LEAST_GAINS)
+    work = sample.lanes.n_entries * n_topics
+    least_gain = np.clip(_LEAST_GAINS[0] * work / _CHEAP_PASS, *_LEAST_GAINS)
     best, losses = table, list[float]()
     while len(losses) < most:
         before = min(losses, default=math.inf)
-        n_passes = min(math.ceil(_UPDATES_PER_ROUND / sample.n_steps), most - len(losses))
+        n_passes = min(math.ceil(_ROUND_WORK / work), _MOST_ROUND_PASSES, most - len(losses))
         outcomes = _round(table, sample, held_out, n_passes)
         for table, loss in outcomes:
             losses.append(loss)
