@@ -90,8 +90,9 @@ def _estimate(
             return nmf_topics(matrix, n_topics, options), None
     n_sought = _with_surplus(n_topics, documents, options)
     with stage("Moments"):
-        order = 2 if options.method == "anchors" else 3
-        moments = plan_moments(matrix, options.weighting, options.moments, order, n_sought)
+        # Surplus anchors take the place of the eigen-solver's spare columns, so they need no more room.
+        order, rank = (2, n_topics) if options.method == "anchors" else (3, n_sought)
+        moments = plan_moments(matrix, options.weighting, options.moments, order, rank)
         note(f"Using {moments.form} moments")
     n_words = int(np.count_nonzero(moments.row_sums))
     _require_support(n_topics, n_words, "words that occur with others")
