@@ -114,3 +114,9 @@ def test_the_halves_of_a_split_topic_are_merged_unless_both_are_pinned():
     assert cheapest_merges(words, usage, 3, n_pinned=0).tolist() == [1, 1, 2, 3]
     assert cheapest_merges(words, usage, 3, n_pinned=1).tolist() == [0, 0, 2, 3]
     assert cheapest_merges(words, usage, 2, n_pinned=2)[:2].tolist() == [0, 1]
+
+
+def test_short_texts_are_recovered_though_pairs_of_a_word_with_itself_mislead():
+    model = plant(2000, 10)
+    topics = learn(model.counts(20_000, 6)[0], 10).topics
+    assert match_topics(topics.components, model.components)[1].min() > 0.8

@@ -49,14 +49,16 @@ class Rows:
         return Rows(self.words[places], self.points[places])
 
 
-def anchor_topics(moments: Moments, documents: Documents, n_topics: int, options: MethodOptions) -> Topics:
+def anchor_topics(
+    moments: Moments, documents: Documents, n_topics: int, options: MethodOptions, *, self_pairs: bool = True
+) -> Topics:
     """The unbiased estimate if it is the answer; one that leans to common words if refinement starts from it."""
     row_sums = shared(moments.row_sums)
     leaning = options.refine != 0 and not options.rectify
     if leaning:
         damping = _DAMPING + _SHORT_DAMPING / mean_entries(documents)
         spectrum = leading_spectrum(
-            moments, n_topics, options.seed, _START_PRODUCTS, damping=damping, spare=_START_SPARE
+            moments, n_topics, options.seed, _START_PRODUCTS, damping=damping, spare=_START_SPARE, self_pairs=self_pairs
         )
     else:
         spectrum = leading_spectrum(moments, n_topics, options.seed)

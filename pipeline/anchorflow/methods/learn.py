@@ -8,7 +8,7 @@ import numpy as np
 from anchorflow.errors import InputError
 from anchorflow.methods.anchors import anchor_topics
 from anchorflow.methods.options import MethodOptions
-from anchorflow.methods.refine import refine
+from anchorflow.methods.refine import most_promising, refine
 from anchorflow.methods.sample import Sample, draw_sample
 from anchorflow.methods.steering.choosing import choose_count, count_by_size
 from anchorflow.methods.steering.seeding import Seeds, check_seeds, refine_with_seeds
@@ -44,7 +44,7 @@ def learn_topics(
     planned = count_by_size(documents) if n_topics == "auto" else n_topics
     _require_support(planned, documents.n_documents, "documents")
     if n_topics != "auto" and options.refine == 0 and options.method != "nmf":
-        topics, form = _estimate(documents, documents.matrix(), n_topics, options)
+        (topics,), form = _estimate(documents, documents.matrix(), n_topics, options)
         return Learned(topics, None, 0, form)
     with stage("Sampling"):
         sample = draw_sample(documents, planned)
@@ -58,10 +58,11 @@ def learn_topics(
 def learn_from_sample(
     documents: Documents, sample: Sample, n_topics: int, options: MethodOptions, seeds: Seeds = ()
 ) -> Learned:
-    start, form = _estimate(documents, sample.lanes, n_topics, options)
+    starts, form = _estimate(documents, sample.lanes, n_topics, options)
     if not seeds and (options.refine == 0 or (options.refine is None and options.method == "nmf")):
-        return Learned(start, None, 0, form)
+        return Learned(starts[0], None, 0, form)
     with stage("Refining"):
+        start = most_promising(starts, sample, trust=_ESTIMATE_TRUST)
         if seeds:
             refined = refine_with_seeds(start, sample, n_topics, options.refine, seeds, trust=_ESTIMATE_TRUST)
         else:
@@ -80,14 +81,15 @@ def relearn_topics(documents: Documents, start: Topics, options: MethodOptions) 
 
 def _estimate(
     documents: Documents, matrix: ShardedMatrix, n_topics: int, options: MethodOptions
-) -> tuple[Topics, Form | None]:
+) -> tuple[list[Topics], Form | None]:
+    """The method's topics: one set, or two for refinement to choose from."""
     # The other methods are loaded late, so that the default fit starts sooner.
     if options.method == "nmf":
         from anchorflow.methods.nmf import nmf_topics
 
         _require_support(n_topics, int(np.count_nonzero(documents.document_frequency)), "words")
         with stage("Factorizing"):
-            return nmf_topics(matrix, n_topics, options), None
+            return [nmf_topics(matrix, n_topics, options)], None
     n_sought = _with_surplus(n_topics, documents, options)
     with stage("Moments"):
         # Surplus anchors take the place of the eigen-solver's spare columns, so they need no more room.
@@ -99,18 +101,25 @@ def _estimate(
     n_found = min(n_sought, n_words)
     with stage("Solving"):
         if options.method == "anchors":
-            return anchor_topics(moments, documents, n_found, options), moments.form
+            # In short texts a word's pairs with itself bring out keywords, or else drown the topics. Try both.
+            trials = (True, False) if options.refine != 0 and _is_short(documents) else (True,)
+            starts = [anchor_topics(moments, documents, n_found, options, self_pairs=kept) for kept in trials]
+            return starts, moments.form
         from anchorflow.methods.tensor import jennrich_topics, tensor_topics
 
         method = tensor_topics if options.method == "tensor" else jennrich_topics
-        return method(moments, n_found, options), moments.form
+        return [method(moments, n_found, options)], moments.form
 
 
 def _with_surplus(n_topics: int, documents: Documents, options: MethodOptions) -> int:
     """Refinement merges surplus topics, which gets it out of most poor optima. Short texts would overfit first."""
-    if options.refine == 0 or mean_entries(documents) < _SHORT_TEXT_WORDS:
+    if options.refine == 0 or _is_short(documents):
         return n_topics
     return int(n_topics * (_SURPLUS if options.method == "anchors" else _TENSOR_SURPLUS))
+
+
+def _is_short(documents: Documents) -> bool:
+    return mean_entries(documents) < _SHORT_TEXT_WORDS
 
 
 def _require_support(n_topics: int, available: int, what: str) -> None:

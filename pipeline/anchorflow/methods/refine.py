@@ -16,6 +16,8 @@ from anchorflow.methods.sample import Sample
 from anchorflow.methods.topics import Topics
 from anchorflow.runtime.tasks import compute, persist, shared, task
 
+_TRIAL_UPDATES = 2
+_CLEAR_GAIN = 0.01
 _MERGE_ROUNDS = 2
 _UPDATES_BEFORE_MERGING = 6
 # Surplus topics need only be good enough to show which of them are alike.
@@ -46,9 +48,7 @@ def refine(
     Zeros are slow to recover, so each topic begins as `trust` of the start and the rest the corpus's word frequencies.
     The first `n_pinned` topics keep their places and their anchors.
     """
-    prior = Plan.of(sample).largest_prior
-    table = task(_starting_table, shared(start), sample.lanes.sum(_word_counts), trust, prior)
-    anchors, done = start.anchors, 0
+    table, anchors, done = _first_table(start, sample, trust), start.anchors, 0
 
     rough_passes = math.ceil(_UPDATES_BEFORE_MERGING / sample.n_steps)
     if passes:
@@ -63,6 +63,22 @@ def refine(
     topics = compute(task(_finished_topics, whole_pass(table, sample), anchors, n_pinned))
     perplexity = math.exp(min(losses)) if any(losses) else None
     return Refined(topics, perplexity, done + len(losses) + 1)
+
+
+def most_promising(starts: list[Topics], sample: Sample, *, trust: float) -> Topics:
+    """The first start, unless another fits held-out documents clearly better after a few passes."""
+    if len(starts) == 1:
+        return starts[0]
+    held_out, n_passes = held_out_halves(sample), math.ceil(_TRIAL_UPDATES / sample.n_steps)
+    losses = np.array(
+        [_round(_first_table(start, sample, trust), sample, held_out, n_passes)[-1][1] for start in starts]
+    )
+    losses[0] -= _CLEAR_GAIN
+    return starts[int(losses.argmin())]
+
+
+def _first_table(start: Topics, sample: Sample, trust: float) -> Delayed:
+    return task(_starting_table, shared(start), sample.lanes.sum(_word_counts), trust, Plan.of(sample).largest_prior)
 
 
 def _merge_sizes(n_found: int, n_topics: int) -> list[int]:

@@ -54,16 +54,18 @@ def leading_spectrum(
     *,
     damping: float = 0,
     spare: int | None = None,
+    self_pairs: bool = True,
 ) -> Delayed:
     """The search carries `spare` columns past the rank, which speed its convergence.
 
     Small cliques of rare words lead the plain spectrum of real text. `damping` adds that many mean row sums to each
     word's scale and leaves a word's pairs with itself in, so that themes of common words come first.
+    Those pairs can outweigh the others in short texts; without `self_pairs` they play no part in the search.
     """
     width = padded_width(rank + (max(12, rank // 2) if spare is None else spare))
     row_sums = moments.row_sums
     inverse_scale = damped_scale(row_sums, damping)
-    scale, diagonal = shared(_column(inverse_scale)), shared(_column(moments.self_pairs))
+    scale, diagonal = shared(_column(inverse_scale)), shared(_column(moments.self_pairs * self_pairs))
     basis = task(_random_basis, scale, width, seed)
     for _ in range(products - 1):
         # Q has negative eigenvalues, which the iteration would lock on to. With its diagonal put back it has none.
