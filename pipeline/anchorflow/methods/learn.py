@@ -8,7 +8,7 @@ import numpy as np
 from anchorflow.errors import InputError
 from anchorflow.methods.anchors import anchor_topics
 from anchorflow.methods.options import MethodOptions
-from anchorflow.methods.refine import most_promising, refine
+from anchorflow.methods.refine import MOST_PASSES, most_promising, refine
 from anchorflow.methods.sample import Sample, draw_sample
 from anchorflow.methods.steering.choosing import choose_count, count_by_size
 from anchorflow.methods.steering.seeding import Seeds, check_seeds, refine_with_seeds
@@ -56,7 +56,12 @@ def learn_topics(
 
 
 def learn_from_sample(
-    documents: Documents, sample: Sample, n_topics: int, options: MethodOptions, seeds: Seeds = ()
+    documents: Documents,
+    sample: Sample,
+    n_topics: int,
+    options: MethodOptions,
+    seeds: Seeds = (),
+    most_passes: int = MOST_PASSES,
 ) -> Learned:
     starts, form = _estimate(documents, sample.lanes, n_topics, options)
     if not seeds and (options.refine == 0 or (options.refine is None and options.method == "nmf")):
@@ -66,7 +71,7 @@ def learn_from_sample(
         if seeds:
             refined = refine_with_seeds(start, sample, n_topics, options.refine, seeds, trust=_ESTIMATE_TRUST)
         else:
-            refined = refine(start, sample, n_topics, options.refine, trust=_ESTIMATE_TRUST)
+            refined = refine(start, sample, n_topics, options.refine, trust=_ESTIMATE_TRUST, most_passes=most_passes)
     return Learned(refined.topics, refined.held_out_perplexity, refined.passes, form)
 
 

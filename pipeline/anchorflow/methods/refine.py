@@ -22,7 +22,7 @@ _MERGE_ROUNDS = 2
 _UPDATES_BEFORE_MERGING = 6
 # Surplus topics need only be good enough to show which of them are alike.
 _ROUGH_SWEEPS = 4
-_MOST_PASSES = 100
+MOST_PASSES = 100
 # The held-out loss must fall by this much a pass; by more, in proportion, where entries x topics exceed a cheap pass.
 _LEAST_GAINS = (5e-5, 1.2e-3)
 _CHEAP_PASS = 1.5e7
@@ -41,7 +41,14 @@ class Refined:
 
 
 def refine(
-    start: Topics, sample: Sample, n_topics: int, passes: int | None, *, trust: float, n_pinned: int = 0
+    start: Topics,
+    sample: Sample,
+    n_topics: int,
+    passes: int | None,
+    *,
+    trust: float,
+    n_pinned: int = 0,
+    most_passes: int = MOST_PASSES,
 ) -> Refined:
     """Refine for so many passes, or until held-out fit stops improving. Topics beyond `n_topics` are merged away.
 
@@ -59,7 +66,7 @@ def refine(
         table, survivors = merge_topics(table, sample, size, n_pinned)
         anchors, done = anchors[survivors], done + rough_passes
 
-    table, losses = _improve(table, sample, n_topics, passes - done - 1 if passes else None)
+    table, losses = _improve(table, sample, n_topics, passes - done - 1 if passes else None, most_passes)
     topics = compute(task(_finished_topics, whole_pass(table, sample), anchors, n_pinned))
     perplexity = math.exp(min(losses)) if any(losses) else None
     return Refined(topics, perplexity, done + len(losses) + 1)
@@ -85,9 +92,11 @@ def _merge_sizes(n_found: int, n_topics: int) -> list[int]:
     return sorted({int(size) for size in np.linspace(n_found, n_topics, _MERGE_ROUNDS + 1)} - {n_found}, reverse=True)
 
 
-def _improve(table: Delayed, sample: Sample, n_topics: int, passes: int | None) -> tuple[Delayed, list[float]]:
+def _improve(
+    table: Delayed, sample: Sample, n_topics: int, passes: int | None, most_passes: int
+) -> tuple[Delayed, list[float]]:
     """The table after so many passes or else the best on held-out documents, and the loss after each pass."""
-    held_out, most = held_out_halves(sample), _MOST_PASSES if passes is None else passes
+    held_out, most = held_out_halves(sample), most_passes if passes is None else passes
     work = sample.lanes.n_entries * n_topics
     least_gain = np.clip(_LEAST_GAINS[0] * work / _CHEAP_PASS, *_LEAST_GAINS)
     best, losses = table, list[float]()

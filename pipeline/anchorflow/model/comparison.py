@@ -20,6 +20,8 @@ from anchorflow.runtime.sharded import Documents, ShardedMatrix
 from anchorflow.runtime.tasks import compute, shared
 
 _MOST_COMPLETED_ENTRIES = 200_000
+# Later passes gain a few tenths of a percent, which is far less than two numbers of topics differ by.
+_MOST_PASSES = 4
 
 
 @dataclass(frozen=True)
@@ -40,7 +42,7 @@ def split_in_two(sample: Sample) -> tuple[Sample, Sample]:
 
 
 def try_count(documents: Documents, halves: tuple[Sample, Sample], n_topics: int, options: MethodOptions) -> Trial:
-    models = [learn_from_sample(documents, half, n_topics, options).topics for half in halves]
+    models = [learn_from_sample(documents, half, n_topics, options, most_passes=_MOST_PASSES).topics for half in halves]
     words = [likeliest_words(model.components, TOP_WORDS) for model in models]
     share = min(1, _MOST_COMPLETED_ENTRIES / halves[0].lanes.n_entries)
     tests = zip(reversed(halves), models, words, strict=True)
