@@ -23,9 +23,9 @@ def count(folder: Path, words: list[str]) -> csr_matrix:
 
 def as_documents(counts: csr_matrix) -> list[list[str]]:
     """Each row that holds a word, as tomotopy takes it."""
-    names = np.arange(counts.shape[1]).astype(str).astype(object)
-    tokens = names[np.repeat(counts.indices, counts.data.astype(int))]
-    ends = np.cumsum(np.asarray(counts.sum(axis=1), int))
+    names, counts = np.arange(counts.shape[1]).astype(str).astype(object), counts.astype(int)
+    tokens = names[np.repeat(counts.indices, counts.data)]
+    ends = np.cumsum(np.asarray(counts.sum(axis=1)))
     return [document.tolist() for document in np.split(tokens, ends[:-1]) if len(document)]
 
 

@@ -66,5 +66,5 @@ def test_bad_matrices_are_refused(matrix):
 
 def test_a_missing_solver_names_the_extra(monkeypatch):
     monkeypatch.setitem(sys.modules, "z3", None)
-    with pytest.raises(InputError, match=r"anchorflow\[exact\]"):
+    with pytest.raises(InputError, match="pip install z3-solver"):
         exact_nmf.factorize(SQUARE)

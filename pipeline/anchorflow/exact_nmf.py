@@ -109,7 +109,7 @@ def _decide(columns: Array, mixes: Array, deadline: float) -> Answer:
     try:
         import z3
     except ImportError:
-        raise InputError("Exact NMF needs the z3 solver: pip install 'anchorflow[exact]'") from None
+        raise InputError("Exact NMF needs the z3 solver: pip install z3-solver") from None
 
     rank = len(mixes)
     forward, inverse = (np.reshape(z3.RealVector(name, rank * rank), (rank, rank)) for name in "TS")

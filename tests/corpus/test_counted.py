@@ -70,6 +70,14 @@ def test_sharding_order_buckets_and_lanes_change_nothing(tmp_path, monkeypatch):
     assert sorted(dense(cut, 0.3).tolist()) == sorted(dense(whole, 0.3).tolist())
 
 
+def test_words_nominated_by_some_pieces_are_counted_in_all(tmp_path, monkeypatch):
+    whole = count(tmp_path, TEXTS, max_words=50)
+    monkeypatch.setattr("anchorflow.corpus.counted._MOST_NOMINATING_PIECES", 6)
+    nominated = count(tmp_path, TEXTS, pieces=11, max_words=50)
+    assert nominated.lexicon.words == whole.lexicon.words
+    np.testing.assert_array_equal(nominated.document_frequency, whole.document_frequency)
+
+
 def test_decomposed_text_gives_the_words_and_counts_of_composed_text(tmp_path):
     words = [f"{stem}{number}" for stem in ("größe", "việt", "한국", "फ़िल्म", "йод") for number in range(20)]
     texts = [f"für {text} データ" for text in random_texts(words, 100, 20)]

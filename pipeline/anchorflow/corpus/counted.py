@@ -1,5 +1,6 @@
 """From pieces of text to a count matrix: tokenize, find duplicates, learn the rules, choose the words."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -34,6 +35,7 @@ _SAMPLE_TOKENS = 1_000_000
 _PHRASE_SAMPLE_TOKENS = 8_000_000
 _SAMPLE_DOCUMENTS = 1000
 _LONGEST_SAMPLED = 4000
+_MOST_NOMINATING_PIECES = 1000
 
 
 @dataclass(frozen=True, eq=False)
@@ -127,7 +129,10 @@ def _draft(cached: CachedCorpus, options: TextOptions, previous: Lexicon | None)
     # Rare forms of one stem can add up; and numbers and stop words take places among the leaders.
     least = 1 if options.stem else least_documents(options, cached.n_documents)
     most = (4 if options.stem else 3) * options.max_words // 2 + 5000
-    common = common_words(cached.cache, cached.keys, cached.n_distinct, least, most)
+    # Part of a huge corpus is enough to nominate words, with a margin. The whole of it counts them afterwards.
+    stride = math.ceil(len(cached.keys) / _MOST_NOMINATING_PIECES)
+    least = max(1, least // (2 * stride - 1))
+    common = common_words(cached.cache, cached.keys[::stride], cached.n_distinct, least, most)
     draft: Lexicon = compute(
         task(draft_lexicon, common, rules, shared(options), shared(previous.words if previous else ()))
     )

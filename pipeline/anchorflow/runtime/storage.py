@@ -40,7 +40,7 @@ def filesystem(url: str) -> tuple[Any, str]:
     try:
         store, inner_path = fsspec.url_to_fs(url)
     except (ImportError, ValueError) as error:
-        fix = "Install anchorflow[s3]." if url.startswith("s3") else "Check the scheme, or install its fsspec package."
+        fix = "Install s3fs." if url.startswith("s3") else "Check the scheme, or install its fsspec package."
         raise InputError(redact(f"Cannot open {url} ({error}). {fix}")) from None
     # Other processes write here too, so a remembered listing would be out of date.
     store.dircache.use_listings_cache = False
