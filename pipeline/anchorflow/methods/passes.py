@@ -67,7 +67,8 @@ def stepped_pass(table: Delayed, sample: Sample, sweeps: int = SWEEPS) -> Delaye
 
 def refine_step(lane: csr_array, plan: Plan, step: int, table: Table, sweeps: int) -> tuple[Floats, Floats]:
     """For each cell of the table, the step's expected count over that cell; and in the last step, evidence on alpha."""
-    gains, evidence = padded_zeros(*table.cells.shape), np.zeros(len(table) + 1)
+    gains = padded_zeros(*table.cells.shape)
+    evidence: Floats = np.zeros(len(table) + 1)
     for strip in table.share_out(plan.step(lane, step), sweeps):
         strip.add_to(gains)
         if step == plan.n_steps - 1 and not evidence.any():
