@@ -29,7 +29,7 @@ def test_seeded_topics_come_first_in_order_and_the_rest_are_found(settings):
     assert learned.passes == settings.get("refine", learned.passes)
 
 
-@pytest.mark.parametrize("seed", [0, 1, 6])
+@pytest.mark.parametrize("seed", range(5))
 def test_seeds_pin_a_small_topic_that_a_free_fit_has_no_room_for(seed):
     counts = replace(PLANTED, alpha=np.array([0.004] + [0.04] * 7)).counts(3000, 40, seed)[0]
     free, seeded = (learn(7, which, counts).topics.components for which in ([], [0]))

@@ -25,6 +25,8 @@ _SEED_MASS = 2
 _MOST_SEED_WEIGHT = 20
 _STEERED_PASSES = 12
 _STEERED_TRUST = 0.99
+# Given longer, the likelihood would put a small seeded topic to other use.
+_MOST_PLAIN_PASSES = 5
 _MOST_LIFT = 30
 
 
@@ -43,14 +45,15 @@ def refine_with_seeds(
 ) -> Refined:
     """Like `refine`. The later passes read the true counts, so the seeds' weight is not in the result."""
     topics = _with_seeds(found, seeds, sample.lanes)
-    n_steered = _STEERED_PASSES if passes is None else min(_STEERED_PASSES, 2 * passes // 3)
+    n_steered = _STEERED_PASSES if passes is None else max(2 * passes // 3, passes - _MOST_PLAIN_PASSES)
     if n_steered:
         stressed = _stressing_seeds(sample, seeds, topics)
         topics, trust = (
             refine(topics, stressed, n_topics, n_steered, trust=trust, n_pinned=len(seeds)).topics,
             _STEERED_TRUST,
         )
-    refined = refine(topics, sample, n_topics, passes and passes - n_steered, trust=trust, n_pinned=len(seeds))
+    plain = passes and passes - n_steered
+    refined = refine(topics, sample, n_topics, plain, trust=trust, n_pinned=len(seeds), most_passes=_MOST_PLAIN_PASSES)
     return replace(refined, passes=n_steered + refined.passes)
 
 
