@@ -10,13 +10,6 @@ from anchorflow.errors import InputError, RunError
 from anchorflow.runtime import storage
 from tests.support.clusters import two_workers
 from tests.support.nights import FIRST_DAYS, ROWS_A_DAY, Lake
-from tests.support.s3 import s3_server
-
-
-@pytest.fixture(scope="module")
-def s3():
-    with s3_server() as server:
-        yield server
 
 
 @pytest.fixture

@@ -9,20 +9,9 @@ import pyarrow as pa
 import pytest
 
 from anchorflow.errors import InputError, RunError
-from anchorflow.runtime import retries, storage
+from anchorflow.runtime import storage
 from anchorflow.runtime.lock import exclusive
-from tests.support.s3 import failure, s3_server
-
-
-@pytest.fixture(scope="module")
-def s3():
-    with s3_server() as server:
-        yield server
-
-
-@pytest.fixture(autouse=True)
-def no_pauses(monkeypatch):
-    monkeypatch.setattr(retries, "PAUSES", (0, 0, 0, 0))
+from tests.support.s3 import failure
 
 
 @pytest.fixture(params=["path", "file", "s3"])
