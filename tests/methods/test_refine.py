@@ -120,3 +120,8 @@ def test_short_texts_are_recovered_though_pairs_of_a_word_with_itself_mislead():
     model = plant(2000, 10)
     topics = learn(model.counts(20_000, 6)[0], 10).topics
     assert match_topics(topics.components, model.components)[1].min() > 0.8
+
+
+def test_the_perplexity_reported_is_that_of_the_topics_kept():
+    overfitted = plant(2000, 10).counts(3000, 6)[0]
+    assert learn(overfitted, 10, refine=30).held_out_perplexity > learn(overfitted, 10, refine=2).held_out_perplexity

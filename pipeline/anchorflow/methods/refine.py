@@ -68,7 +68,7 @@ def refine(
 
     table, losses = _improve(table, sample, n_topics, passes - done - 1 if passes else None, most_passes)
     topics = compute(task(_finished_topics, whole_pass(table, sample), anchors, n_pinned))
-    perplexity = math.exp(min(losses)) if any(losses) else None
+    perplexity = math.exp(losses[-1] if passes else min(losses)) if any(losses) else None
     return Refined(topics, perplexity, done + len(losses) + 1)
 
 
