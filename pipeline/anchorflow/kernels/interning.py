@@ -84,22 +84,25 @@ def intern_spans(
 ) -> int:
     """Give each span its word's id, and return the new number of words. A new word is inserted, or else gets -1.
 
-    Word i is `store[offsets[i]:offsets[i + 1]]`. `slots` has a power of two of int64 rows: a hash, then the
-    length and id + 1 in one number, which is 0 in a free slot. The caller leaves room for every span to be new.
+    Word i is `store[offsets[i]:offsets[i + 1]]`. `slots` has a power of two of int64 rows: a hash, the first eight
+    bytes, then the length and id + 1 in one number, which is 0 in a free slot. The caller leaves room for every span
+    to be new.
     """
     mask = np.uint64(len(slots) - 1)
     for span in range(len(starts)):
         start, length, value = starts[span], ends[span] - starts[span], np.int64(hashes[span])
-        slot = np.uint64(value) & mask
-        _prefetch(slots, (hashes[min(span + _LOOK_AHEAD, len(starts) - 1)] & mask) * np.uint64(2))
+        slot, head = np.uint64(value) & mask, np.int64(_load(data, start, length))
+        coming = (hashes[np.uint64(min(span + _LOOK_AHEAD, len(starts) - 1))] & mask) * np.uint64(3)
+        _prefetch(slots, coming)
+        _prefetch(slots, coming + np.uint64(2))
         while True:
-            entry = slots[slot, 1]
+            entry = slots[slot, 2]
             word = (entry & 0xFFFFFFFF) - 1
             if entry == 0:
                 break
-            if slots[slot, 0] == value and entry >> 32 == length:
+            if slots[slot, 0] == value and slots[slot, 1] == head and entry >> 32 == length:
                 # Each round of the hash is one to one, so if all else is equal, the last eight bytes are too.
-                same = 0
+                same = 8
                 while length - same > 8 and _load(data, start + same, 8) == _load(store, offsets[word] + same, 8):
                     same += 8
                 if length - same <= 8:
@@ -111,7 +114,7 @@ def intern_spans(
             for place in range(length):
                 store[np.uint64(stored + place)] = data[np.uint64(start + place)]
             offsets[n_words] = stored + length
-            slots[slot, 0], slots[slot, 1] = value, length << 32 | n_words
+            slots[slot, 0], slots[slot, 1], slots[slot, 2] = value, head, length << 32 | n_words
         ids[span] = word
     return n_words
 

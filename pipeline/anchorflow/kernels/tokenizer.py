@@ -100,46 +100,55 @@ def _uuencoded_end(data: Integers, start: int, stop: int) -> int:
 
 
 @kernel
+def _cut(data: Integers, position: int, stop: int, edges: Integers) -> int:
+    """Write where each run of a document's text starts and ends, and return the number of these edges."""
+    n_edges, was_text = np.uint64(0), False
+    # One search for a missing closing tag is enough: more would take quadratic time.
+    closings_remain = True
+    while position < stop:
+        skip_to = 0
+        if data[position] == _OPEN:
+            skip_to = _hidden_end(data, position, stop) if closings_remain else 0
+            closings_remain &= skip_to >= 0
+            if skip_to <= 0:
+                skip_to = _tag_end(data, position, stop)
+        elif data[position] == _NEWLINE and position + 1 < stop and data[position + 1] == _UU_LINE:
+            skip_to = _uuencoded_end(data, position + 1, stop)
+        if skip_to:
+            edges[n_edges] = position
+            position, n_edges, was_text = skip_to, n_edges + np.uint64(was_text), False
+            continue
+        # Up to the next byte that could open markup. Where a word ends cannot be predicted, so no branch depends on it.
+        while True:
+            edges[n_edges], is_text = position, data[np.uint64(position)] > _SPACE
+            position, n_edges, was_text = position + 1, n_edges + np.uint64(is_text != was_text), is_text
+            if position == stop or data[np.uint64(position)] == _OPEN or data[np.uint64(position)] == _NEWLINE:
+                break
+    edges[n_edges] = stop
+    return int(np.int64(n_edges)) + was_text
+
+
+@kernel
 def split_chunks(data: Integers, offsets: Integers, starts: Integers, ends: Integers, lengths: Integers) -> int:
     """Find the chunks of each document, less the punctuation at their edges, and return how many there are in all.
 
     Document i is `data[offsets[i]:offsets[i + 1]]`; `lengths[i]` gets its number of chunks.
     """
-    count = 0
+    count, edges = 0, np.empty(2 * len(starts), np.int64)
     for document in range(len(lengths)):
-        position, stop, before = offsets[document], offsets[document + 1], count
-        # One search for a missing closing tag is enough: more would take quadratic time.
-        closings_remain = True
-        while position < stop:
-            if (
-                data[np.uint64(position)] == _UU_LINE
-                and position > offsets[document]
-                and data[position - 1] == _NEWLINE
-            ):
-                position = max(position, _uuencoded_end(data, position, stop))
-            start, markup_end = position, 0
-            while position < stop:
-                byte = data[np.uint64(position)]
-                if byte <= _SPACE:
-                    break
-                if byte == _OPEN:
-                    markup_end = _hidden_end(data, position, stop) if closings_remain else 0
-                    closings_remain &= markup_end >= 0
-                    if markup_end <= 0:
-                        markup_end = _tag_end(data, position, stop)
-                    if markup_end:
-                        break
-                position += 1
-            end = position
-            position = markup_end if markup_end else position + 1
+        before = count
+        for edge in range(0, _cut(data, offsets[document], offsets[document + 1], edges), 2):
+            start, end = edges[np.uint64(edge)], edges[np.uint64(edge + 1)]
             if end - start >= SHORTEST_BLOB and _is_blob(data, start, end):
                 continue
+            # Many words end in one mark, which is cheaper to take off than to branch on.
+            end -= _IS_TRIMMED[data[np.uint64(end - 1)]]
             while start < end and _IS_TRIMMED[data[np.uint64(start)]]:
                 start += 1
             while start < end and _IS_TRIMMED[data[np.uint64(end - 1)]]:
                 end -= 1
             if start < end:
-                starts[count], ends[count] = start, end
+                starts[np.uint64(count)], ends[np.uint64(count)] = start, end
                 count += 1
         lengths[document] = count - before
     return count

@@ -1,7 +1,7 @@
 """From Arrow text to word ids. A document's tokens depend on nothing but its own text."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from itertools import pairwise
+from itertools import pairwise, product
 from string import ascii_letters, digits
 
 import numpy as np
@@ -27,7 +27,7 @@ MOST_DISTINCT_CHUNKS = 16_000_000
 # Small enough that the spans of a slice are still in the processor's cache when they are looked up.
 _SLICE_BYTES = 1 << 19
 
-_LETTER, _IN_NUMBERS, _IN_ADDRESSES, _OTHER = 1, 2, 4, 8
+_LETTER, _IN_NUMBERS, _IN_ADDRESSES, _OTHER, _BEYOND_ASCII = 1, 2, 4, 8, 16
 _KINDS = {
     **dict.fromkeys(ascii_letters, _LETTER),
     **dict.fromkeys(digits, 0),
@@ -35,7 +35,7 @@ _KINDS = {
     **dict.fromkeys(".:/", _IN_NUMBERS | _IN_ADDRESSES),
     **dict.fromkeys("@&<", _LETTER | _OTHER | _IN_ADDRESSES),
 }
-_KIND_OF_BYTE = bytes(_KINDS.get(chr(byte), _OTHER) for byte in range(256))
+_KIND_OF_BYTE = bytes(_KINDS.get(chr(byte), _OTHER) if byte < 128 else _OTHER | _BEYOND_ASCII for byte in range(256))
 
 
 def tokenize_piece(piece: Piece, read_options: ReadOptions, text_options: TextOptions) -> TokenBlock:
@@ -171,8 +171,9 @@ def _spell(chunks: Words, listed: frozenset[str]) -> Iterator[tuple[Integers, Wo
     plain = chunks.take(is_plain)
     yield np.flatnonzero(is_plain), Words(np.frombuffer(plain.data.tobytes().lower(), np.uint8), plain.offsets)
     is_suspect = (kinds & _IN_ADDRESSES > 0) & (kinds & _LETTER > 0)
-    for may_be_address in (False, True):
-        owners = np.flatnonzero(~is_plain & (is_suspect == may_be_address))
+    # Each group is spared the rules that only another needs.
+    for may_be_address, beyond_ascii in product((False, True), (0, _BEYOND_ASCII)):
+        owners = np.flatnonzero(~is_plain & (is_suspect == may_be_address) & (kinds & _BEYOND_ASCII == beyond_ascii))
         lines = normalize(chunks.take(owners).to_lines())
         if listed:
             each = lines.split("\n")[:-1]

@@ -157,7 +157,7 @@ class WordTable:
         """Make room for this many words in slots that are at most half full."""
         held = self.words
         capacity = 1 << n_words.bit_length()
-        self._slots = np.zeros((2 * capacity, 2), np.int64)
+        self._slots = np.zeros((2 * capacity, 3), np.int64)
         self._offsets = np.zeros(capacity + 1, np.int64)
         self._n_words = 0
         self._n_words = self._intern(
