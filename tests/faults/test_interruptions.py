@@ -60,7 +60,7 @@ def test_a_killed_client_changes_nothing_for_readers_and_its_work_is_reused(tmp_
     assert lake.result(job) == unbroken[job]
     assert kept
     assert file_identities(tmp_path, finished).items() >= kept.items()
-    assert not file_identities(tmp_path, f"*{storage.DRAFT}")
+    assert not file_identities(tmp_path, f"*{storage.PARTIAL}")
 
 
 def test_a_client_killed_as_its_commit_lands_on_s3_is_confirmed_by_the_retry(s3, unbroken, tmp_path):

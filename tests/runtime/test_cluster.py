@@ -13,10 +13,11 @@ from distributed import Client, Future
 from threadpoolctl import threadpool_info, threadpool_limits
 
 from anchorflow.errors import InputError, RunError
-from anchorflow.runtime import memory, remote, storage
+from anchorflow.runtime import memory, remote
 from anchorflow.runtime.cluster import open_cluster
 from anchorflow.runtime.connection import on_loopback
 from anchorflow.runtime.options import ClusterOptions
+from anchorflow.runtime.reach import check_workers_reach
 from anchorflow.runtime.tasks import compute, persist, task
 from tests.support.clusters import two_workers
 
@@ -107,9 +108,9 @@ def test_long_work_on_a_cluster_reports_progress(joined, monkeypatch):
 
 def test_a_folder_that_workers_cannot_see_is_refused(joined, tmp_path):
     with open_cluster(joined):
-        storage.check_workers_reach(str(tmp_path))
+        check_workers_reach(str(tmp_path))
         with pytest.raises(InputError, match="cannot reach memory://run"):
-            storage.check_workers_reach("memory://run")
+            check_workers_reach("memory://run")
     assert os.listdir(tmp_path) == []
 
 

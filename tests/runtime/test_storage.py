@@ -11,6 +11,8 @@ import pytest
 from anchorflow.errors import InputError, RunError
 from anchorflow.runtime import storage
 from anchorflow.runtime.lock import exclusive
+from anchorflow.runtime.reach import check_workers_reach
+from anchorflow.runtime.secrets import redact
 from tests.support.s3 import failure
 
 
@@ -110,13 +112,13 @@ def test_a_refusal_is_not_retried(s3):
         return failure(403, "AccessDenied")
 
     with s3.hooked(refuse), pytest.raises(InputError, match=f"Cannot write to {url}"):
-        storage.check_workers_reach(url)
+        check_workers_reach(url)
     assert requests == ["PUT"]
 
 
 def test_a_mistyped_bucket_is_an_error_and_is_not_created(s3):
     with pytest.raises(InputError, match="bucket does not exist"):
-        storage.check_workers_reach("s3://no-such-bucket/run")
+        check_workers_reach("s3://no-such-bucket/run")
 
 
 def test_an_unknown_scheme_is_bad_input_without_its_password():
@@ -145,7 +147,7 @@ def test_an_unknown_scheme_is_bad_input_without_its_password():
     ],
 )
 def test_redact_hides_credentials_and_nothing_else(text, shown):
-    assert storage.redact(text) == (shown or text)
+    assert redact(text) == (shown or text)
 
 
 def test_a_second_job_is_refused_until_the_holder_dies(tmp_path):
@@ -153,15 +155,15 @@ def test_a_second_job_is_refused_until_the_holder_dies(tmp_path):
     (tmp_path / "part").write_text("")
     with subprocess.Popen([sys.executable, "-c", program, tmp_path], stdin=-1, stdout=-1) as holder:
         assert holder.stdout.readline() == b"held\n"
-        draft = tmp_path / f".half-written{storage.DRAFT}"
-        draft.write_text("")
+        partial = tmp_path / f".half-written{storage.PARTIAL}"
+        partial.write_text("")
         assert storage.list_names(str(tmp_path)) == ["part"]
         with pytest.raises(RunError, match="Another job is working in"), exclusive(str(tmp_path)):
             pass
-        assert draft.exists()
+        assert partial.exists()
         holder.kill()
     with exclusive(str(tmp_path)):
-        assert not draft.exists()
+        assert not partial.exists()
 
 
 def test_a_file_in_place_of_the_folder_is_bad_input(tmp_path):

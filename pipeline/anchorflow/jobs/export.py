@@ -12,11 +12,12 @@ from anchorflow.jobs.summary import Summary
 from anchorflow.methods.topics import Topics
 from anchorflow.model.model import Model, load
 from anchorflow.runtime import storage
+from anchorflow.runtime.secrets import redact
 
 
 def run(settings: ExportSettings) -> Summary:
     suffix = _checked_suffix(settings)
-    model, out = load(settings.run, settings.version), storage.redact(settings.out)
+    model, out = load(settings.run, settings.version), redact(settings.out)
     check_file_place(settings.out)
     if suffix != ".npz":
         check_outside(model.record.corpus, settings.out)
@@ -40,7 +41,7 @@ def _write(model: Model, settings: ExportSettings, suffix: str) -> None:
 
 
 def _checked_suffix(settings: ExportSettings) -> str:
-    suffix, out = PurePosixPath(settings.out).suffix.lower(), storage.redact(settings.out)
+    suffix, out = PurePosixPath(settings.out).suffix.lower(), redact(settings.out)
     allowed = (".parquet", ".csv") if settings.documents else (".parquet", ".csv", ".npz")
     if suffix not in allowed:
         raise InputError(f"Cannot tell the format of {out}. End its name with one of {', '.join(allowed)}.")

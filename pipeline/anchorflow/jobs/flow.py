@@ -14,6 +14,7 @@ from anchorflow.jobs.settings.run import FlowSettings
 from anchorflow.jobs.summary import Summary, counted
 from anchorflow.runtime import storage
 from anchorflow.runtime.progress import note
+from anchorflow.runtime.secrets import redact
 
 _VARIABLE = re.compile(r"\$\{(\w+)(?::-([^}]*))?\}")
 
@@ -26,7 +27,7 @@ def run(settings: FlowSettings) -> Summary:
         summaries.append(_plan(job, step, is_first=number == 1) if settings.dry_run else execute(job, step))
     done = list(zip((job for job, _ in steps), summaries, strict=True))
     return Summary(
-        f"{'Planned' if settings.dry_run else 'Ran'} {counted(len(steps), 'step')} of {storage.redact(settings.flow)}.",
+        f"{'Planned' if settings.dry_run else 'Ran'} {counted(len(steps), 'step')} of {redact(settings.flow)}.",
         {"steps": [{"job": job, **summary.as_object()} for job, summary in done]},
         next((summary.rows for summary in reversed(summaries) if summary.rows), []),
         [f"{job}: {line}" for job, summary in done for line in (summary.message, *summary.notes) if line],
@@ -34,7 +35,7 @@ def run(settings: FlowSettings) -> Summary:
 
 
 def read_flow(url: str) -> list[tuple[str, JobSettings]]:
-    name = storage.redact(url)
+    name = redact(url)
     try:
         flow = yaml.safe_load(storage.read_bytes(url))
     except (FileNotFoundError, IsADirectoryError):

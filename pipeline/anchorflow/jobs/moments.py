@@ -30,6 +30,7 @@ from anchorflow.moments.triplets import (
 )
 from anchorflow.runtime import storage
 from anchorflow.runtime.progress import stage
+from anchorflow.runtime.secrets import redact
 
 # Holds the tokenized corpus while the job runs. It stays beside a half-written export, to mark it as ours.
 _SCRATCH = "_unfinished_moments"
@@ -49,7 +50,7 @@ def run(settings: MomentsSettings) -> Summary:
         manifest = _export(corpus, settings, out)
     n_entries = sum(part.n_entries for part in manifest.parts)
     facts = {
-        "out": storage.redact(out),
+        "out": redact(out),
         "documents": manifest.n_documents,
         "words": manifest.n_words,
         "entries": n_entries,
@@ -88,7 +89,7 @@ def _export(corpus: CountedCorpus, settings: MomentsSettings, out: str) -> Expor
 
 
 def _check_folder(out: str, overwrite: bool) -> None:
-    shown = storage.redact(out)
+    shown = redact(out)
     names = set(storage.list_names(out))
     ours = {MANIFEST, VOCABULARY, ENTRIES, _SCRATCH} if names & {MANIFEST, _SCRATCH} else set()
     if foreign := sorted(names - ours):

@@ -23,6 +23,7 @@ from anchorflow.report.table import prevalence_parquet
 from anchorflow.runtime import storage
 from anchorflow.runtime.cluster import open_cluster
 from anchorflow.runtime.progress import stage
+from anchorflow.runtime.secrets import redact
 from anchorflow.runtime.tasks import compute, shared, task, tree_reduce
 
 # The options that leave the saved sums as they are.
@@ -47,10 +48,10 @@ def run(settings: ReportSettings) -> Summary:
             digest = _digest_again(model, options) if needs_sums else digest
 
     storage.write_bytes(page_url, render_report(model, digest, examples, options, provenance(model)).encode())
-    facts = {"report": storage.redact(page_url)}
+    facts = {"report": redact(page_url)}
     if has_table:
         storage.write_bytes(table_url, prevalence_parquet(digest))
-        facts["prevalence"] = storage.redact(table_url)
+        facts["prevalence"] = redact(table_url)
     return Summary(f"Wrote {' and '.join(facts.values())}.", facts, notes=[EXCERPTS_NOTICE] if options.excerpts else [])
 
 
@@ -61,7 +62,7 @@ def _destinations(model: Model, settings: ReportSettings) -> tuple[str, str]:
     page = storage.absolute(settings.out) if settings.out else model.run.path(f"report-{settings.version}.html")
     stem, _, extension = page.rpartition(".")
     if extension.lower() not in ("html", "htm"):
-        raise InputError(f"The report is a web page, and {storage.redact(page)} is not. End --out with .html.")
+        raise InputError(f"The report is a web page, and {redact(page)} is not. End --out with .html.")
     check_file_place(page)
     return page, f"{stem}.{PREVALENCE_FILE}"
 

@@ -9,6 +9,8 @@ from anchorflow.jobs.settings.sample import SampleSettings
 from anchorflow.jobs.summary import Summary, counted
 from anchorflow.runtime import storage
 from anchorflow.runtime.progress import stage
+from anchorflow.runtime.reach import check_workers_reach
+from anchorflow.runtime.secrets import redact
 from anchorflow.synthetic import plant
 
 # The underscore hides it from readers of the folder.
@@ -17,7 +19,7 @@ TRUTH_FILE = "_truth.npz"
 
 def run(settings: SampleSettings) -> Summary:
     folder = storage.absolute(settings.out)
-    shown = storage.redact(folder)
+    shown = redact(folder)
     if storage.list_names(folder):
         raise InputError(f"{shown} is not empty. Choose another --out, or remove it.")
     model = plant(
@@ -28,7 +30,7 @@ def run(settings: SampleSettings) -> Summary:
         correlated=settings.correlated,
         seed=settings.seed,
     )
-    storage.check_workers_reach(folder)
+    check_workers_reach(folder)
     with stage("Sampling"):
         # The next seed, so that the documents do not reuse the random numbers that made the model.
         model.write(folder, settings.documents, settings.length, settings.shards, settings.seed + 1)

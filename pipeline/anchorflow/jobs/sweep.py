@@ -22,6 +22,7 @@ from anchorflow.moments.triplets import write_table
 from anchorflow.report.sweep_page import render_sweep
 from anchorflow.runtime import storage
 from anchorflow.runtime.progress import note, silenced, stage
+from anchorflow.runtime.secrets import redact
 
 PAGE = "sweep.html"
 TABLE = "sweep.parquet"
@@ -44,8 +45,8 @@ def run(settings: SweepSettings) -> Summary:
     facts = {
         "documents": int(corpus.n_rows),
         "clear_topics": clear,
-        "plot": storage.redact(page),
-        "table": storage.redact(table),
+        "plot": redact(page),
+        "table": redact(table),
     }
     notes = [*skipped_notes(layout), f"Plot: {facts['plot']}"]
     return Summary(verdict, facts, [asdict(trial) for trial in trials], notes)

@@ -12,6 +12,7 @@ from anchorflow.errors import InputError, RunError
 from anchorflow.model.records import FORMAT, Entry, Manifest, Marker, Part, Parts, Record, Version
 from anchorflow.runtime import storage
 from anchorflow.runtime.lock import exclusive
+from anchorflow.runtime.secrets import redact
 
 MARKER = "anchorflow.json"
 MANIFESTS = "manifests"
@@ -38,7 +39,7 @@ class RunFolder:
         return cls(storage.absolute(url))
 
     def __str__(self) -> str:
-        return storage.redact(self.url)
+        return redact(self.url)
 
     def path(self, *parts: str) -> str:
         return storage.join(self.url, *parts)

@@ -8,13 +8,14 @@ import yaml
 from anchorflow.corpus.vocabulary.lexicon import Lexicon
 from anchorflow.errors import InputError
 from anchorflow.runtime import storage
+from anchorflow.runtime.secrets import redact
 
 _FORM = "Write one line for each topic, such as `space: [nasa, orbit, launch]`."
 
 
 def read_seeds(url: str, lexicon: Lexicon) -> dict[str, list[int]]:
     """Each name with the columns of its words, in the order of the file."""
-    source, listed = storage.redact(url), _read_lists(url)
+    source, listed = redact(url), _read_lists(url)
     columns = {word: lexicon.find(word) for words in listed.values() for word in words}
     if unknown := [_with_near_matches(word, lexicon) for word, column in columns.items() if column is None]:
         raise InputError(
@@ -36,12 +37,12 @@ def read_seed_file(url: str) -> bytes:
     try:
         return storage.read_bytes(url)
     except (FileNotFoundError, IsADirectoryError, NotADirectoryError):
-        raise InputError(f"There is no seed file at {storage.redact(url)}. Check the path.") from None
+        raise InputError(f"There is no seed file at {redact(url)}. Check the path.") from None
 
 
 def _read_lists(url: str) -> dict[str, list[str]]:
     """Nodes are read in place of values, so that `no` and `2020` stay words and a repeated name shows."""
-    source = storage.redact(url)
+    source = redact(url)
     try:
         root = yaml.compose(read_seed_file(url), yaml.BaseLoader)
     except yaml.YAMLError as error:

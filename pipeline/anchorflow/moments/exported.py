@@ -15,6 +15,7 @@ from anchorflow.arrays import Array, Integers
 from anchorflow.errors import InputError
 from anchorflow.moments.triplets import INDEX_COLUMNS, MANIFEST, VOCABULARY, ExportManifest, Part
 from anchorflow.runtime import storage
+from anchorflow.runtime.secrets import redact
 
 
 class ExportedMoments(NamedTuple):
@@ -29,7 +30,7 @@ def open_moments(folder: str | PathLike[str], value: str | None = None) -> Expor
     manifest = _read_manifest(url)
     value = value or manifest.values[0]
     if value not in manifest.values:
-        raise InputError(f"{storage.redact(url)} has no value {value!r}. Choose from: {', '.join(manifest.values)}.")
+        raise InputError(f"{redact(url)} has no value {value!r}. Choose from: {', '.join(manifest.values)}.")
     others = (manifest.n_words,) * (manifest.order - 1)
     meta = sparse.COO(np.zeros((0,) * manifest.order, np.int64 if value == "count" else np.float64))
     chunks = (tuple(part.stop - part.start for part in manifest.parts), *others)
@@ -81,7 +82,7 @@ def _read_manifest(url: str) -> ExportManifest:
         return ExportManifest.model_validate_json(storage.read_bytes(storage.join(url, MANIFEST)))
     except (FileNotFoundError, NotADirectoryError, ValidationError):
         raise InputError(
-            f"{storage.redact(url)} has no valid {MANIFEST}, so it is not a finished export. "
+            f"{redact(url)} has no valid {MANIFEST}, so it is not a finished export. "
             "Write one with `anchorflow moments`."
         ) from None
 

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from filelock import FileLock, Timeout
 
 from anchorflow.errors import InputError, RunError
-from anchorflow.runtime.storage import DRAFT, HOUSEKEEPING, local_path
+from anchorflow.runtime.storage import HOUSEKEEPING, PARTIAL, local_path
 
 LOCK_NAME = f".lock{HOUSEKEEPING}"
 
@@ -30,7 +30,7 @@ def exclusive(url: str) -> Iterator[None]:
     except OSError as error:
         raise InputError(f"Cannot write to {url} ({error.strerror}). Choose a folder that can be written.") from None
     try:
-        for left_by_a_killed_job in folder.rglob(f".*{DRAFT}"):
+        for left_by_a_killed_job in folder.rglob(f".*{PARTIAL}"):
             left_by_a_killed_job.unlink(missing_ok=True)
         yield
     finally:

@@ -12,8 +12,8 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 import fsspec
 
 from anchorflow.errors import InputError
-from anchorflow.runtime.retries import retried as retried
-from anchorflow.runtime.secrets import redact as redact
+from anchorflow.runtime.retries import retried
+from anchorflow.runtime.secrets import redact
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -22,7 +22,7 @@ Bytes: TypeAlias = "bytes | memoryview | pa.Buffer"
 
 # Files with this ending are the runtime's own, and listings leave them out.
 HOUSEKEEPING = ".anchorflow"
-DRAFT = f".draft{HOUSEKEEPING}"
+PARTIAL = f".partial{HOUSEKEEPING}"
 
 _PARALLEL_DELETIONS = 16
 
@@ -101,8 +101,8 @@ def read_buffer(url: str) -> "pa.Buffer":
 def write_bytes(url: str, data: Bytes) -> None:
     """Write or replace a file in one step, and make its folders."""
     if path := local_path(url):
-        with _draft_beside(path, data) as draft:
-            draft.replace(path)
+        with _partial_beside(path, data) as partial:
+            partial.replace(path)
     else:
         _upload(url, data)
 
@@ -114,8 +114,8 @@ def create_bytes(url: str, data: Bytes) -> None:
     On an object store the writers' bytes must differ: that is how one knows its own write after a lost reply.
     """
     if path := local_path(url):
-        with _draft_beside(path, data) as draft:
-            os.link(draft, path)
+        with _partial_beside(path, data) as partial:
+            os.link(partial, path)
         return
     try:
         _upload(url, data, mode="create")
@@ -132,37 +132,21 @@ def remove(urls: Iterable[str]) -> None:
         list(pool.map(_remove_one, files))
 
 
-def check_workers_reach(url: str) -> None:
-    """Fail early unless this process can write to a folder and every worker sees what it wrote."""
-    from anchorflow.runtime.backend import current_backend
-
-    probe = join(absolute(url), f".{uuid.uuid4().hex}{DRAFT}")
-    try:
-        write_bytes(probe, b"probe")
-    except OSError as error:
-        raise InputError(redact(f"Cannot write to {url} ({error}). Check the path and its permissions.")) from None
-    try:
-        replies = current_backend().on_each_worker(read_bytes, probe)
-    finally:
-        remove([probe])
-    for worker, reply in replies.items():
-        if isinstance(reply, Exception):
-            raise InputError(
-                redact(f"Worker {worker} cannot reach {url} ({type(reply).__name__}). ")
-                + "Use an object store or a disk that every worker mounts, and give the workers its credentials."
-            )
+def partial_name() -> str:
+    """A new name for a file that is not to last, which readers of its folder pass over."""
+    return f".{uuid.uuid4().hex}{PARTIAL}"
 
 
 @contextmanager
-def _draft_beside(path: Path, data: Bytes) -> Iterator[Path]:
+def _partial_beside(path: Path, data: Bytes) -> Iterator[Path]:
     """The bytes in a hidden file on the same file system, which readers of the folder pass over."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    draft = path.with_name(f".{uuid.uuid4().hex}{DRAFT}")
+    partial = path.with_name(partial_name())
     try:
-        draft.write_bytes(data)
-        yield draft
+        partial.write_bytes(data)
+        yield partial
     finally:
-        draft.unlink(missing_ok=True)
+        partial.unlink(missing_ok=True)
 
 
 def _upload(url: str, data: Bytes, **keywords: str) -> None:

@@ -10,6 +10,7 @@ from anchorflow.corpus.reading.shards import CODECS, Shard, current_info, descri
 from anchorflow.errors import InputError
 from anchorflow.runtime import storage
 from anchorflow.runtime.progress import note
+from anchorflow.runtime.retries import retried
 
 _NAMES: dict[Format, str] = {
     "parquet": r".*\.(parquet|parq|pq)",
@@ -68,13 +69,13 @@ def _main_formats(formats: list[Format]) -> set[Format]:
     return set(tables) if 2 * len(tables) >= len(formats) else set(formats) - set(tables)
 
 
-@storage.retried
+@retried
 def _starts_as_parquet(file: Shard) -> bool:
     with open_bytes(file.url) as stream:
         return stream.read(4) == b"PAR1"
 
 
-@storage.retried
+@retried
 def _has_header(file: Shard, options: ReadOptions) -> bool:
     """Spreadsheets save tab-separated tables as .txt. Below the first line, commas are too likely to be prose."""
     with suppress(UnicodeError, InputError), open_text(file, options.encoding) as text:
@@ -91,7 +92,7 @@ def _in_format(file: Shard, file_format: Format) -> Shard:
     return file.model_copy(update={"format": file_format, "word_list": word_list})
 
 
-@storage.retried
+@retried
 def _word_list(matrix: Shard) -> Shard | None:
     """The vocabulary file beside a count matrix, under the names that UCI, gensim and others give it."""
     folder, _, name = matrix.url.rpartition("/")

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 
 from anchorflow.errors import InputError
 from anchorflow.runtime import storage
+from anchorflow.runtime.secrets import redact
 
 _LOG = re.compile(
     r"(?P<table>|.*/)(?:(?P<Delta>_delta_log)|(?P<Hudi>\.hoodie)|(?P<Iceberg>metadata/.*\.metadata\.json))"
@@ -16,7 +17,7 @@ def refuse_table_in(folder: str, names: Iterable[str]) -> None:
     """`names` are paths below the folder."""
     for log in filter(None, map(_LOG.match, names)):
         raise InputError(
-            f"{storage.redact(storage.join(folder, log['table']))} is a table in {log.lastgroup} format, whose folder "
+            f"{redact(storage.join(folder, log['table']))} is a table in {log.lastgroup} format, whose folder "
             "also holds superseded rows. Export its current rows to plain Parquet, or load them with the format's "
             "own library and pass the table to anchorflow.fit."
         )

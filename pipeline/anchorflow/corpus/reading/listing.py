@@ -12,6 +12,8 @@ from anchorflow.corpus.reading.lake_tables import possible_tables_above, refuse_
 from anchorflow.corpus.reading.shards import Shard, describe
 from anchorflow.errors import InputError
 from anchorflow.runtime import storage
+from anchorflow.runtime.retries import retried
+from anchorflow.runtime.secrets import redact
 
 # Markers, checksums, work in progress, and the placeholders that some tools leave for folders.
 _NOT_DATA = re.compile(r"(^|/)(\.|~\$|_[^/=]*(/|$))|(\.crc|\.tmp|\.inprogress|_COPYING_|\$folder\$|/)$")
@@ -23,20 +25,20 @@ def find_shards(source: str, options: ReadOptions) -> list[Shard]:
     try:
         root, files = _list_source(url)
     except PermissionError as error:
-        raise InputError(storage.redact(f"Cannot list {source} ({error}). Check its permissions.")) from None
+        raise InputError(redact(f"Cannot list {source} ({error}). Check its permissions.")) from None
     shards = [describe(storage.join(root, name), name, files[name]) for name in sorted(files)]
     alone = [shard.url for shard in shards] == [url]
     chosen = choose_shards(shards, options, alone)
     if not chosen:
         seen = f" It holds {', '.join(sorted(files)[:3])}." if files and not alone else ""
         raise InputError(
-            f"There are no shards in {storage.redact(source)}.{seen} Give Parquet, CSV, TSV, JSON Lines or text "
+            f"There are no shards in {redact(source)}.{seen} Give Parquet, CSV, TSV, JSON Lines or text "
             "files, or name the files' format with --input-format."
         )
     return chosen
 
 
-@storage.retried
+@retried
 def _list_source(url: str) -> tuple[str, dict[str, Any]]:
     """The corpus's root, and fsspec's description of each data file by its path below the root."""
     store, path = storage.filesystem(url)
@@ -57,7 +59,7 @@ def _list_glob(url: str) -> tuple[str, dict[str, Any]]:
     parts = url.split("/")
     first = next((place for place, part in enumerate(parts) if has_magic(part)), None)
     if first is None:
-        raise InputError(f"There is no such file or folder: {storage.redact(url)}. Check the path.")
+        raise InputError(f"There is no such file or folder: {redact(url)}. Check the path.")
     root = "/".join(parts[:first])
     store, path = storage.filesystem(root)
     files: dict[str, Any] = {}

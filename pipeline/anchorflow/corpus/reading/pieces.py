@@ -19,6 +19,7 @@ from anchorflow.corpus.reading.staging import remove_other_copies
 from anchorflow.corpus.reading.survey import Survey, piece_bytes, survey_shards
 from anchorflow.errors import InputError
 from anchorflow.runtime import storage
+from anchorflow.runtime.secrets import redact
 from anchorflow.runtime.tasks import compute, evenly, task
 
 SURVEY_TASKS = 64
@@ -165,7 +166,7 @@ def _survey_all(shards: Sequence[Shard], n_shards: int, options: ReadOptions, st
 
 
 def _why_no_rows(source: object, options: ReadOptions, skipped: list[Skipped]) -> str:
-    place = storage.redact(os.fspath(source)) if isinstance(source, str | os.PathLike) else "the corpus"
+    place = redact(os.fspath(source)) if isinstance(source, str | os.PathLike) else "the corpus"
     if skipped:
         return f"No shard of {place} has rows that can be read. {skipped[0].reason}"
     if options.filter:

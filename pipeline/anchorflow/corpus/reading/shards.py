@@ -15,6 +15,7 @@ from pydantic import BaseModel, ConfigDict, field_serializer
 from anchorflow.corpus.options import Format
 from anchorflow.errors import InputError
 from anchorflow.runtime import storage
+from anchorflow.runtime.secrets import redact
 
 CODECS = {"gz": "gzip", "bz2": "bz2", "zst": "zstd", "zstd": "zstd", "lz4": "lz4", "xz": "xz"}
 HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
@@ -42,7 +43,7 @@ class Shard(Record):
     @property
     def fingerprint(self) -> str:
         word_list = self.word_list and self.word_list.fingerprint
-        return fingerprint_of(storage.redact(self.url), self.name, self.size, self.version, self.format, word_list)
+        return fingerprint_of(redact(self.url), self.name, self.size, self.version, self.format, word_list)
 
     @property
     def partition(self) -> str:
@@ -58,7 +59,7 @@ class Shard(Record):
 
     @field_serializer("url", when_used="json")
     def _without_credentials(self, url: str) -> str:
-        return storage.redact(url)
+        return redact(url)
 
 
 def fingerprint_of(*values: object) -> str:
@@ -118,7 +119,7 @@ def reading(shard: Shard) -> Iterator[None]:
         if complaint is None:
             raise
         _check_unchanged(shard)
-        raise InputError(storage.redact(f"{shard.url}: ") + complaint) from None
+        raise InputError(redact(f"{shard.url}: ") + complaint) from None
     _check_unchanged(shard)
 
 
@@ -132,7 +133,7 @@ def _complaint(error: Exception, shard: Shard) -> str | None:
             "Windows programs mostly write cp1252 or utf-16."
         )
     if isinstance(error, PermissionError | FileNotFoundError):
-        return f"Cannot open a file ({storage.redact(str(error))}). Check that it exists, and its permissions."
+        return f"Cannot open a file ({redact(str(error))}). Check that it exists, and its permissions."
     if _is_damage(error):
         return (
             f"The file is damaged or is not {shard.format} ({' '.join(str(error).split()).rstrip('.')!s:.200}). "
@@ -154,10 +155,8 @@ def _check_unchanged(shard: Shard) -> None:
         info = current_info(shard.url)
     except FileNotFoundError:
         raise InputError(
-            f"{storage.redact(shard.url)} vanished during the run, or a worker cannot reach it. "
+            f"{redact(shard.url)} vanished during the run, or a worker cannot reach it. "
             "Run the job again, on files that every worker can read."
         ) from None
     if (info["size"] or 0, _version(info)) != (shard.size, shard.version):
-        raise InputError(
-            f"{storage.redact(shard.url)} changed during the run. Run the job again once its writer has finished."
-        )
+        raise InputError(f"{redact(shard.url)} changed during the run. Run the job again once its writer has finished.")

@@ -13,7 +13,8 @@ from anchorflow.corpus.formats.plain_text import read_document
 from anchorflow.corpus.options import ReadOptions
 from anchorflow.corpus.reading.selection import Selection
 from anchorflow.corpus.reading.shards import Record, Shard, open_bytes, reading
-from anchorflow.runtime import storage
+from anchorflow.runtime.retries import retried
+from anchorflow.runtime.secrets import redact
 
 BATCH_BYTES = 4 * 2**20
 MOST_BATCH_ROWS = 8192
@@ -36,7 +37,7 @@ class Span(Record):
 
     @field_serializer("staged_url", when_used="json")
     def _without_credentials(self, url: str | None) -> str | None:
-        return url and storage.redact(url)
+        return url and redact(url)
 
 
 @contextmanager
@@ -55,7 +56,7 @@ def groups_holding(start: int, stop: int, bounds: Sequence[int]) -> range:
     return range(bisect_right(bounds, start) - 1, bisect_left(bounds, stop))
 
 
-@storage.retried
+@retried
 def read_span(
     span: Span, options: ReadOptions, types: pa.Schema, extra: Sequence[str] = (), text: bool = True
 ) -> list[pa.RecordBatch]:

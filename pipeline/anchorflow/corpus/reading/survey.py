@@ -18,7 +18,7 @@ from anchorflow.corpus.reading.shards import Shard, open_bytes, reading
 from anchorflow.corpus.reading.spans import Span, batch_rows, groups_holding, open_parquet, read_span
 from anchorflow.corpus.reading.staging import stage
 from anchorflow.errors import InputError
-from anchorflow.runtime import storage
+from anchorflow.runtime.retries import retried
 
 FEWEST_PIECES = 6
 MANY_PIECES = 10_000
@@ -97,7 +97,7 @@ def _counted(span: Span, options: ReadOptions, types: pa.Schema) -> Span:
     return span.model_copy(update={"n_rows": sum(map(len, batches))})
 
 
-@storage.retried
+@retried
 def _footers(shard: Shard, options: ReadOptions, staging_url: str) -> list[_Footer]:
     if shard.format == "text":
         # The listing has said all there is to know, so a folder of a million files is opened once only.

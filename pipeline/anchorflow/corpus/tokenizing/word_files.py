@@ -5,6 +5,7 @@ from collections import Counter
 from anchorflow.corpus.text_options import MOST_WORDS, TextOptions
 from anchorflow.errors import InputError
 from anchorflow.runtime import storage
+from anchorflow.runtime.secrets import redact
 
 
 def read_words(source: str | tuple[str, ...]) -> tuple[str, ...]:
@@ -15,9 +16,9 @@ def read_words(source: str | tuple[str, ...]) -> tuple[str, ...]:
         data = storage.read_bytes(source)
         text = data.decode("utf-16" if data.startswith((b"\xff\xfe", b"\xfe\xff")) else "utf-8-sig")
     except (FileNotFoundError, IsADirectoryError, NotADirectoryError):
-        raise InputError(f"There is no word file at {storage.redact(source)}. Check the path.") from None
+        raise InputError(f"There is no word file at {redact(source)}. Check the path.") from None
     except UnicodeDecodeError:
-        raise InputError(f"{storage.redact(source)} is not UTF-8. Save it as UTF-8, one word a line.") from None
+        raise InputError(f"{redact(source)} is not UTF-8. Save it as UTF-8, one word a line.") from None
     lines = (line.strip() for line in text.replace("\r", "\n").split("\n"))
     return tuple(line for line in lines if line)
 
@@ -44,7 +45,7 @@ def with_files_read(options: TextOptions) -> TextOptions:
 
 def _read_vocabulary(source: str | tuple[str, ...]) -> tuple[str, ...]:
     words = read_words(source)
-    name = f"The vocabulary {storage.redact(source)}" if isinstance(source, str) else "The vocabulary"
+    name = f"The vocabulary {redact(source)}" if isinstance(source, str) else "The vocabulary"
     if not 0 < len(words) <= MOST_WORDS:
         raise InputError(f"{name} has {len(words):,} words. List from 1 to {MOST_WORDS:,}, one to a line.")
     word, times = Counter(words).most_common(1)[0]

@@ -16,6 +16,7 @@ from anchorflow.jobs.stages.sources import restaged
 from anchorflow.model.records import Record
 from anchorflow.model.rows import open_rows
 from anchorflow.runtime import storage
+from anchorflow.runtime.secrets import redact
 from anchorflow.runtime.tasks import compute, task
 
 # Readers of a Parquet folder pass over names that start with an underscore or a dot.
@@ -80,7 +81,7 @@ class OutputFolder:
     job: str = field(default_factory=lambda: uuid.uuid4().hex)
 
     def __str__(self) -> str:
-        return storage.redact(self.url)
+        return redact(self.url)
 
     def path(self, name: str) -> str:
         return storage.join(self.url, name)

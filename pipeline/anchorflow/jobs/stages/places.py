@@ -5,6 +5,7 @@ from glob import has_magic
 
 from anchorflow.errors import InputError
 from anchorflow.runtime import storage
+from anchorflow.runtime.secrets import redact
 
 
 def check_places(source: object, out: str) -> None:
@@ -31,7 +32,7 @@ def check_outside(source: str | None, out: str) -> None:
     """Output within a corpus could replace a shard, and would be read as one by the next job."""
     if source is None:
         return
-    corpus, written = (storage.redact(storage.absolute(url)) for url in (source, out))
+    corpus, written = (redact(storage.absolute(url)) for url in (source, out))
     is_below = f"{written}/".startswith(f"{corpus}/") and not is_hidden(written.removeprefix(corpus))
     if is_below or (fnmatchcase(written, corpus) and written.count("/") == corpus.count("/")):
         raise InputError(f"{written} lies in the corpus {corpus} and would be read as part of it. Put it elsewhere.")
@@ -44,7 +45,7 @@ def is_hidden(path: str) -> bool:
 
 def location(source: object) -> str | None:
     """Where a corpus can be found again, without credentials; None for data in memory."""
-    return storage.redact(storage.absolute(source)) if isinstance(source, str) else None
+    return redact(storage.absolute(source)) if isinstance(source, str) else None
 
 
 def _check_no_file_at(folder: str) -> None:

@@ -7,8 +7,8 @@ from anchorflow.corpus.text_options import TextOptions
 from anchorflow.corpus.tokenizing.word_files import with_files_read
 from anchorflow.jobs.settings.base import NewRunSettings
 from anchorflow.model.seeds import read_seed_file
-from anchorflow.runtime import storage
 from anchorflow.runtime.options import ClusterOptions
+from anchorflow.runtime.secrets import redact
 
 _NO_EFFECT = {"out", "overwrite", "dry_run", *ClusterOptions.model_fields}
 
@@ -29,7 +29,7 @@ def recipe_of(settings: NewRunSettings, text: TextOptions) -> Recipe:
     contents = {name: read for name, read in with_files_read(text) if read != getattr(text, name)}
     if seeds := values.get("seeds"):
         contents["seeds"] = read_seed_file(seeds)
-    paths = {name: storage.redact(values[name]) for name in contents}
+    paths = {name: redact(values[name]) for name in contents}
     digests = {name: fingerprint_of(content) for name, content in contents.items()}
     tokenizer = getattr(text.tokenizer, "__name__", type(text.tokenizer).__name__) if text.tokenizer else ""
     return Recipe(values | paths, digests | {"tokenizer": tokenizer})

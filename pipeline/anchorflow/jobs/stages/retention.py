@@ -7,6 +7,7 @@ from anchorflow.jobs.stages.sources import pieces_of
 from anchorflow.model.records import Entry, Manifest
 from anchorflow.model.run import STAGED, TOKENS, VERSIONS, RunFolder
 from anchorflow.runtime import storage
+from anchorflow.runtime.retries import retried
 
 
 def retained(entries: Sequence[Entry], count: int, first: Sequence[int | None]) -> list[Entry]:
@@ -34,7 +35,7 @@ def _unneeded_in(run: RunFolder, folder: str, needed: set[str]) -> list[str]:
     return sorted(files - needed) if files & needed else [folder]
 
 
-@storage.retried
+@retried
 def files_under(url: str) -> list[str]:
     """Every file below a folder, as paths relative to it."""
     store, root = storage.filesystem(url)

@@ -10,6 +10,7 @@ from anchorflow.runtime import storage
 from anchorflow.runtime.cluster import open_cluster
 from anchorflow.runtime.lock import LOCK_NAME, exclusive
 from anchorflow.runtime.options import ClusterOptions
+from anchorflow.runtime.reach import check_workers_reach
 
 
 @contextmanager
@@ -33,7 +34,7 @@ def holding(url: str) -> Iterator[None]:
 def workers_for(url: str, cluster: ClusterOptions) -> Iterator[None]:
     """Open a cluster that reaches the folder. Enter this last, so that its tasks have ended before any clearing up."""
     with open_cluster(cluster):
-        storage.check_workers_reach(url)
+        check_workers_reach(url)
         yield
 
 
