@@ -36,7 +36,7 @@ def test_an_empty_document_has_no_mix_and_a_word_of_no_topic_does_no_harm():
     np.testing.assert_allclose(mixes, [[0, 0], [0, 1], [0.5, 0.5]], atol=1e-6)
 
 
-@given(st.integers(2, 40), st.integers(1, 30))
+@given(st.integers(2, 70), st.integers(1, 90))
 def test_one_sweep_equals_a_dense_expectation_step(n_topics, length):
     model = plant(200, n_topics)
     counts, table = model.counts(20, length)[0], Table.of(topics_of(model))
@@ -45,8 +45,10 @@ def test_one_sweep_equals_a_dense_expectation_step(n_topics, length):
     strip.add_to(gains)
     joint = strip.weights[:, None, :n_topics] * table.cells[None, :, :n_topics].astype(float)
     expected = counts.toarray()[:, :, None] * joint / joint.sum(axis=2, keepdims=True)
-    np.testing.assert_allclose(strip.counts, expected.sum(axis=1), rtol=1e-4, atol=1e-6)
-    np.testing.assert_allclose((gains * table.cells)[:, :n_topics], expected.sum(axis=0), rtol=1e-4, atol=1e-6)
+    # Sweeps read the cells to within 0.4%, above the line and below it.
+    np.testing.assert_allclose(strip.counts, expected.sum(axis=1), rtol=8e-3, atol=1e-6)
+    np.testing.assert_allclose((gains * table.cells)[:, :n_topics], expected.sum(axis=0), rtol=4e-3, atol=1e-6)
+    np.testing.assert_allclose(strip.counts.sum(axis=1), counts.sum(axis=1), rtol=1e-5)
 
 
 def test_halves_are_fair_and_depend_on_the_document_alone():

@@ -51,10 +51,10 @@ def test_the_passes_asked_for_are_run(passes):
     assert (learned.passes, len(learned.topics)) == (passes, 8)
 
 
-def test_row_order_and_sharding_move_the_result_by_rounding_only():
+def test_row_order_and_sharding_do_not_move_the_result():
     by_subject = COUNTS[np.argsort(MIXES.argmax(axis=1))]
     resharded = learn(by_subject, n_blocks=70).topics.components
-    np.testing.assert_allclose(resharded, learn(COUNTS).topics.components, atol=1e-6)
+    np.testing.assert_array_equal(resharded, learn(COUNTS).topics.components)
 
 
 def test_each_anchor_belongs_to_its_topic():

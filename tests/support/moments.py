@@ -28,7 +28,7 @@ def in_blocks(counts, n_blocks=3):
     """Words within a row are out of order, as the tokenizer leaves them."""
     counts = csr_array(counts, dtype=np.float32)
     rows = np.repeat(np.arange(counts.shape[0]), np.diff(counts.indptr))
-    shuffle = np.lexsort([np.random.default_rng(0).random(counts.nnz), rows])
+    shuffle = np.lexsort([np.random.default_rng(0).random(counts.shape[1])[counts.indices], rows])
     counts = csr_array((counts.data[shuffle], counts.indices[shuffle], counts.indptr), shape=counts.shape)
     edges = np.linspace(0, counts.shape[0], n_blocks + 1).astype(int)
     blocks = [shared(counts[start:stop]) for start, stop in itertools.pairwise(edges)]

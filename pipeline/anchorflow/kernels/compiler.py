@@ -5,6 +5,7 @@ from contextlib import suppress
 from typing import ParamSpec, TypeVar, cast
 
 import numba
+from numba.extending import register_jitable
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -22,3 +23,9 @@ def kernel(function: Callable[P, R]) -> Callable[P, R]:
     with suppress(RuntimeError):
         compiled.enable_caching()
     return cast(Callable[P, R], compiled)
+
+
+def inlined(function: Callable[P, R]) -> Callable[P, R]:
+    """A part of a kernel's inner loop, compiled into its caller."""
+    options = {"forceinline": True, "fastmath": _FAST_MATH, "error_model": "numpy"}
+    return cast(Callable[P, R], register_jitable(**options)(function))

@@ -5,10 +5,10 @@ from typing import Any
 import numpy as np
 from llvmlite import ir
 from numba import types
-from numba.extending import intrinsic, register_jitable
+from numba.extending import intrinsic
 
 from anchorflow.arrays import Integers
-from anchorflow.kernels.compiler import kernel
+from anchorflow.kernels.compiler import inlined, kernel
 
 _ODD = np.uint64(0x9E3779B97F4A7C15)
 _LOOK_AHEAD = 16
@@ -33,7 +33,7 @@ def _prefetch(typing_context: Any, array: Any, index: Any) -> Any:
     return types.void(array, index), generate
 
 
-@register_jitable(forceinline=True)  # type: ignore[untyped-decorator]
+@inlined
 def _load(data: Integers, start: int, length: int) -> np.uint64:
     """The first eight bytes of a span as one number, padded with zeros."""
     value = np.uint64(0)

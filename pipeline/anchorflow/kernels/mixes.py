@@ -1,17 +1,90 @@
 """Share out each document's tokens among the topics: the loop that refinement and scoring spend their time in."""
 
+from typing import Any
+
 import numpy as np
 
-from anchorflow.arrays import Floats, Integers
-from anchorflow.kernels.compiler import kernel
+from anchorflow.arrays import Array, Floats, Integers
+from anchorflow.kernels.compiler import inlined, kernel
 from anchorflow.kernels.padding import WIDTH
-from anchorflow.kernels.vectors import LOOK_AHEAD, larger, load, prefetch, spread, store, total
+from anchorflow.kernels.vectors import larger, load, pack, prefetch, spread, store, total, totals, unpack
 
 # Far below any count that matters, and far enough above zero that products never turn denormal and slow.
 _TINY = 1e-9
 _LEAP = 0.8
 # A document has settled when a sweep moves no more than this share of its tokens.
 _TOLERANCE = 0.005
+# Entries of a group share their loads and hide each other's latency. A batch's words stay in the nearest cache.
+_GROUP = 8
+_BATCH = 32
+
+
+@kernel
+def pack_table(table: Floats, packed: Floats) -> None:
+    """Halve a padded table's bytes, since reading it is what sweeps wait for."""
+    for word in range(len(table)):
+        for at in range(0, packed.shape[1], WIDTH):
+            second = load(table, word, 2 * at + WIDTH) if 2 * at + WIDTH < table.shape[1] else spread(_TINY)
+            store(packed, word, at, pack(load(table, word, 2 * at), second))
+
+
+@inlined
+def _group(entries: Array, first: int) -> tuple[Any, ...]:
+    group = entries[0, np.uint64(first) :]
+    return group[0], group[1], group[2], group[3], group[4], group[5], group[6], group[7]
+
+
+@inlined
+def _add_weighed(chance: Any, cells: Any, weight: tuple[Any, Any]) -> Any:
+    first, second = unpack(cells)
+    return chance + first * weight[0] + second * weight[1]
+
+
+@inlined
+def _chances(packed: Floats, words: tuple[int, ...], weights: Floats, row: int) -> Any:
+    """For each word of a group, the sum over topics of cell times weight."""
+    a = b = c = d = e = f = g = h = spread(0)
+    for at in range(0, packed.shape[1], WIDTH):
+        weight = load(weights, row, 2 * at), load(weights, row, 2 * at + WIDTH)
+        a = _add_weighed(a, load(packed, words[0], at), weight)
+        b = _add_weighed(b, load(packed, words[1], at), weight)
+        c = _add_weighed(c, load(packed, words[2], at), weight)
+        d = _add_weighed(d, load(packed, words[3], at), weight)
+        e = _add_weighed(e, load(packed, words[4], at), weight)
+        f = _add_weighed(f, load(packed, words[5], at), weight)
+        g = _add_weighed(g, load(packed, words[6], at), weight)
+        h = _add_weighed(h, load(packed, words[7], at), weight)
+    return totals((a, b, c, d, e, f, g, h))
+
+
+@inlined
+def _add_gains(packed: Floats, words: tuple[int, ...], ratios: tuple[float, ...], gains: Floats) -> None:
+    """For each topic, add the sum over a group's words of cell times ratio."""
+    for at in range(0, packed.shape[1], WIDTH):
+        first_gain, second_gain = load(gains, 0, 2 * at), load(gains, 0, 2 * at + WIDTH)
+        for entry in range(_GROUP):
+            first, second = unpack(load(packed, words[entry], at))
+            first_gain = first_gain + first * spread(ratios[entry])
+            second_gain = second_gain + second * spread(ratios[entry])
+        store(gains, 0, 2 * at, first_gain)
+        store(gains, 0, 2 * at + WIDTH, second_gain)
+
+
+@inlined
+def _move_counts(counts: Floats, weights: Floats, row: int, gains: Floats, is_last: bool) -> bool:
+    """Take the counts that a sweep gives, and tell whether they have settled."""
+    moved = length = spread(0)
+    for at in range(0, counts.shape[1], WIDTH):
+        count = load(weights, row, at) * load(gains, 0, at)
+        moved = moved + larger(count - load(counts, row, at), spread(0))
+        length = length + count
+    settled: bool = is_last or total(moved) <= _TOLERANCE * total(length)
+    # Sweeps creep, so all but the last go further the way that they went.
+    leap = spread(0 if settled else _LEAP)
+    for at in range(0, counts.shape[1], WIDTH):
+        count = load(weights, row, at) * load(gains, 0, at)
+        store(counts, row, at, larger(count + leap * (count - load(counts, row, at)), spread(0.5) * count))
+    return settled
 
 
 @kernel
@@ -19,69 +92,55 @@ def share_out(
     starts: Integers,
     columns: Integers,
     values: Floats,
-    table: Floats,
+    packed: Floats,
     priors: Floats,
     softness: Floats,
     most_sweeps: int,
     counts: Floats,
     weights: Floats,
     ratios: Floats,
+    gains: Floats,
 ) -> None:
-    """Improve `counts`, each document's expected tokens of each topic, until they settle.
+    """Improve `counts`, each document's expected tokens of each topic, until they settle. `gains` is a scratch row.
 
-    `table` is words x topics, and `priors` has two rows: alpha, and what makes each column of the table sum to 1.
+    `packed` is words x topics, and `priors` has two rows: alpha, and what makes each column of the table sum to 1.
     A token must not vote for itself, so a topic weighs count^2 / (count + softness) + alpha. The last sweep leaves
     `weights` and `ratios` such that entry e of document d gives topic t: ratios[e] * weights[d, t] * table[word, t].
     """
-    width = table.shape[1]
-    gains = np.empty((1, width), np.float32)
+    longest = 0
     for row in range(len(starts) - 1):
-        first, last = starts[row], starts[row + 1] - 1
-        soft = spread(softness[row])
+        longest = max(longest, starts[row + 1] - starts[row])
+    # One document's entries, filled up to whole groups with no tokens of word 0.
+    room = (1, longest + WIDTH)
+    own_words, own_values, own_ratios = (
+        np.empty(room, np.uint32),
+        np.empty(room, np.float32),
+        np.empty(room, np.float32),
+    )
+    for row in range(len(starts) - 1):
+        first, size = np.uint64(starts[row]), starts[row + 1] - starts[row]
+        for entry in range(np.uint64(size)):
+            own_words[0, entry], own_values[0, entry] = columns[first + entry], values[first + entry]
+            for at in range(0, packed.shape[1], WIDTH):
+                prefetch(packed, own_words[0, entry], at)
+        for entry in range(size, size + WIDTH):
+            own_words[0, entry], own_values[0, entry] = 0, 0
         for sweep in range(most_sweeps):
-            for at in range(0, width, WIDTH):
+            for at in range(0, counts.shape[1], WIDTH):
                 count = larger(load(counts, row, at), spread(_TINY))
-                weight = count * count / (count + soft) + load(priors, 0, at)
+                weight = count * count / (count + spread(softness[row])) + load(priors, 0, at)
                 store(weights, row, at, weight * load(priors, 1, at))
                 store(gains, 0, at, spread(0))
-            # Four entries at a time share their loads and hide each other's latency. The last is repeated to fill up.
-            for a in range(first, last + 1, 4):
-                if sweep == 0:
-                    for coming in range(a + LOOK_AHEAD, min(a + LOOK_AHEAD + 4, len(columns))):
-                        for at in range(0, width, WIDTH):
-                            prefetch(table, columns[coming], at)
-                b, c, d = min(a + 1, last), min(a + 2, last), min(a + 3, last)
-                word_a, word_b, word_c, word_d = columns[a], columns[b], columns[c], columns[d]
-                chance_a = chance_b = chance_c = chance_d = spread(0)
-                for at in range(0, width, WIDTH):
-                    weight = load(weights, row, at)
-                    chance_a = chance_a + weight * load(table, word_a, at)
-                    chance_b = chance_b + weight * load(table, word_b, at)
-                    chance_c = chance_c + weight * load(table, word_c, at)
-                    chance_d = chance_d + weight * load(table, word_d, at)
-                ratios[a], ratios[b] = values[a] / total(chance_a), values[b] / total(chance_b)
-                ratios[c], ratios[d] = values[c] / total(chance_c), values[d] / total(chance_d)
-                ratio_a, ratio_b = spread(ratios[a]), spread(ratios[b] if b > a else np.float32(0))
-                ratio_c = spread(ratios[c] if c > b else np.float32(0))
-                ratio_d = spread(ratios[d] if d > c else np.float32(0))
-                for at in range(0, width, WIDTH):
-                    gain = ratio_a * load(table, word_a, at) + ratio_b * load(table, word_b, at)
-                    gain = gain + ratio_c * load(table, word_c, at) + ratio_d * load(table, word_d, at)
-                    store(gains, 0, at, load(gains, 0, at) + gain)
-            moved = length = spread(0)
-            for at in range(0, width, WIDTH):
-                count = load(weights, row, at) * load(gains, 0, at)
-                moved = moved + larger(count - load(counts, row, at), spread(0))
-                length = length + count
-                store(gains, 0, at, count)
-            settled = sweep == most_sweeps - 1 or total(moved) <= _TOLERANCE * total(length)
-            # Sweeps creep, so all but the last go further the way that they went.
-            leap = spread(0 if settled else _LEAP)
-            for at in range(0, width, WIDTH):
-                count = load(gains, 0, at)
-                store(counts, row, at, larger(count + leap * (count - load(counts, row, at)), spread(0.5) * count))
-            if settled:
+            for batch in range(0, size, _BATCH):
+                for group in range(batch, min(batch + _BATCH, size), _GROUP):
+                    chances = _chances(packed, _group(own_words, group), weights, row)
+                    store(own_ratios, 0, group, load(own_values, 0, group) / chances)
+                for group in range(batch, min(batch + _BATCH, size), _GROUP):
+                    _add_gains(packed, _group(own_words, group), _group(own_ratios, group), gains)
+            if _move_counts(counts, weights, row, gains, sweep == most_sweeps - 1):
                 break
+        for entry in range(np.uint64(size)):
+            ratios[first + entry] = own_ratios[0, entry]
 
 
 @kernel

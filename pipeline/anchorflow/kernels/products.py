@@ -6,7 +6,7 @@ from scipy.sparse import csr_array
 from anchorflow.arrays import Floats, Integers
 from anchorflow.kernels.compiler import kernel
 from anchorflow.kernels.padding import WIDTH, padded, padded_zeros
-from anchorflow.kernels.vectors import LOOK_AHEAD, load, prefetch, spread, store
+from anchorflow.kernels.vectors import LOOK_AHEAD, load, prefetch, spread, store, total
 
 # Rows of the block taken at a time, so that what lies between two products stays in cache.
 STRIP_ROWS = 1024
@@ -42,6 +42,17 @@ def scatter(starts: Integers, columns: Integers, values: Floats, thin: Floats, o
             for at in range(0, out.shape[1], WIDTH):
                 prefetch(out, coming, at)
                 store(out, column, at, load(out, column, at) + value * load(thin, row, at))
+
+
+@kernel
+def entry_products(starts: Integers, columns: Integers, left: Floats, right: Floats, out: Floats) -> None:
+    """left @ right.T at the block's entries alone, for padded matrices."""
+    for row in range(len(starts) - 1):
+        for entry in range(starts[row], starts[row + 1]):
+            product = spread(0)
+            for at in range(0, left.shape[1], WIDTH):
+                product = product + load(left, row, at) * load(right, columns[entry], at)
+            out[entry] = total(product)
 
 
 def times(block: csr_array, thin: Floats) -> Floats:

@@ -6,7 +6,7 @@ LLVM maps a vector onto the registers that the CPU has.
 """
 
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from llvmlite import ir
@@ -20,6 +20,7 @@ LOOK_AHEAD = 12
 """Entries between a prefetch and its use."""
 
 _LLVM_VECTOR = ir.VectorType(ir.FloatType(), WIDTH)
+_LLVM_BITS = ir.VectorType(ir.IntType(32), WIDTH)
 
 
 class _VectorType(types.Type):  # type: ignore[misc]
@@ -42,8 +43,12 @@ def _address(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
     return builder.bitcast(pointer, _LLVM_VECTOR.as_pointer())
 
 
-def _shuffle(builder: Any, vector: Any, places: list[int]) -> Any:
-    return builder.shuffle_vector(vector, vector, ir.Constant(ir.VectorType(ir.IntType(32), WIDTH), places))
+def _bits(number: int) -> Any:
+    return ir.Constant(_LLVM_BITS, [number] * WIDTH)
+
+
+def _shuffle(builder: Any, left: Any, right: Any, places: Iterable[int]) -> Any:
+    return builder.shuffle_vector(left, right, ir.Constant(_LLVM_BITS, list(places)))
 
 
 def _is_padded_matrix(kind: Any) -> bool:
@@ -91,7 +96,7 @@ def spread(_: Any, number: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         value = context.cast(builder, arguments[0], signature.args[0], types.float32)
         first = builder.insert_element(ir.Constant(_LLVM_VECTOR, None), value, ir.IntType(32)(0))
-        return _shuffle(builder, first, [0] * WIDTH)
+        return _shuffle(builder, first, first, [0] * WIDTH)
 
     return _VECTOR(number), emit
 
@@ -103,11 +108,51 @@ def total(_: Any, vector: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         folded, half = arguments[0], WIDTH // 2
         while half:
-            folded = builder.fadd(folded, _shuffle(builder, folded, [place ^ half for place in range(WIDTH)]))
+            folded = builder.fadd(folded, _shuffle(builder, folded, folded, [place ^ half for place in range(WIDTH)]))
             half //= 2
         return builder.extract_element(folded, ir.IntType(32)(0))
 
     return types.float32(vector), emit
+
+
+@_instruction
+def totals(_: Any, vectors: Any) -> Any:
+    """The `total` of each of 2, 4, 8 or 16 vectors, in the first places of one. That is far cheaper than one by one."""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        level = cgutils.unpack_tuple(builder, arguments[0])
+        evens, odds = range(0, 2 * WIDTH, 2), range(1, 2 * WIDTH, 2)
+        for _ in range(WIDTH.bit_length() - 1):
+            pairs = zip(level[::2], level[1::2] or level, strict=True)
+            level = [builder.fadd(_shuffle(builder, *pair, evens), _shuffle(builder, *pair, odds)) for pair in pairs]
+        return level[0]
+
+    return _VECTOR(vectors), emit
+
+
+@_instruction
+def pack(_: Any, first: Any, second: Any) -> Any:
+    """Two vectors of positive numbers in the room of one, each to within 0.4%."""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        high, low = (builder.bitcast(vector, _LLVM_BITS) for vector in arguments)
+        low = builder.lshr(builder.add(low, _bits(1 << 15)), _bits(16))
+        # The second's bits stay on as the first's last digits, which spares `unpack` a mask. Rounding allows for them.
+        high = builder.and_(builder.add(builder.sub(high, low), _bits(1 << 15)), _bits(-1 << 16))
+        return builder.bitcast(builder.or_(high, low), _LLVM_VECTOR)
+
+    return _VECTOR(first, second), emit
+
+
+@_instruction
+def unpack(_: Any, packed: Any) -> Any:
+    """The two vectors that `pack` was given."""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        second = builder.bitcast(builder.shl(builder.bitcast(arguments[0], _LLVM_BITS), _bits(16)), _LLVM_VECTOR)
+        return context.make_tuple(builder, signature.return_type, [arguments[0], second])
+
+    return types.UniTuple(_VECTOR, 2)(packed), emit
 
 
 @_instruction

@@ -2,14 +2,15 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from scipy.sparse import csr_array
 
 from anchorflow.arrays import Floats, Integers
-from anchorflow.kernels.mixes import share_out
+from anchorflow.kernels.mixes import pack_table, share_out
 from anchorflow.kernels.padding import padded, padded_zeros
-from anchorflow.kernels.products import STRIP_ROWS, csr_parts, scatter
+from anchorflow.kernels.products import STRIP_ROWS, csr_parts, entry_products, scatter
 from anchorflow.kernels.row_hashes import entry_coins
 from anchorflow.methods.topics import Topics
 
@@ -54,19 +55,30 @@ class Table:
     def __len__(self) -> int:
         return len(self.alpha)
 
+    def __reduce__(self) -> tuple[type, tuple[Floats, ...]]:
+        # The packed cells are quicker to make than to send.
+        return Table, (self.cells, self.sums, self.alpha)
+
+    @cached_property
+    def _packed(self) -> Floats:
+        packed = padded_zeros(len(self.cells), -(-len(self) // 2))
+        pack_table(padded(self.cells), packed)
+        return packed
+
     def share_out(self, block: csr_array, sweeps: int = _MOST_SWEEPS) -> Iterator[Strip]:
         """Go through the block in strips. Each document starts with all topics alike."""
         starts, columns, values = csr_parts(block)
-        cells, ratios = padded(self.cells), np.empty_like(values)
-        priors = padded(np.array([self.alpha, 1 / self.sums]))
+        packed, ratios, width = self._packed, np.empty_like(values), 2 * self._packed.shape[1]
+        priors, gains = padded_zeros(2, width), padded_zeros(1, width)
+        priors[:, : len(self)] = self.alpha, 1 / self.sums
         lengths = np.asarray(block.sum(axis=1), np.float32)
         softness = _softness(lengths, len(self))
         for first in range(0, block.shape[0], STRIP_ROWS):
             rows = slice(first, first + STRIP_ROWS)
             edges = starts[first : first + STRIP_ROWS + 1]
-            counts, weights = padded_zeros(len(edges) - 1, len(self)), padded_zeros(len(edges) - 1, len(self))
+            counts, weights = padded_zeros(len(edges) - 1, width), padded_zeros(len(edges) - 1, width)
             counts[:, : len(self)] = lengths[rows, None] / len(self)
-            share_out(edges, columns, values, cells, priors, softness[rows], sweeps, counts, weights, ratios)
+            share_out(edges, columns, values, packed, priors, softness[rows], sweeps, counts, weights, ratios, gains)
             yield Strip(rows, edges, columns, ratios, weights, counts[:, : len(self)])
 
     def topic_counts(self, block: csr_array, sweeps: int = _MOST_SWEEPS) -> Floats:
@@ -81,11 +93,9 @@ class Table:
         mixes = self.topic_counts(seen, sweeps) + self.alpha.astype(np.float32)
         mixes /= mixes.sum(axis=1, keepdims=True)
         starts, columns, values = csr_parts(hidden)
-        # One sweep with no prior and no softness leaves each entry's count over its chance.
-        priors, ratios = padded(np.array([0 * self.alpha, 1 / self.sums])), np.empty_like(values)
-        hard, scratch = np.zeros(len(mixes), np.float32), padded_zeros(*mixes.shape)
-        share_out(starts, columns, values, padded(self.cells), priors, hard, 1, padded(mixes), scratch, ratios)
-        return float(values @ np.log(ratios / values, dtype=np.float64)), float(values.sum(dtype=np.float64))
+        chances = np.empty_like(values)
+        entry_products(starts, columns, padded(mixes / self.sums.astype(np.float32)), padded(self.cells), chances)
+        return -float(values @ np.log(chances, dtype=np.float64)), float(values.sum(dtype=np.float64))
 
 
 def _softness(lengths: Floats, n_topics: int) -> Floats:
