@@ -5,7 +5,7 @@ import functools
 import random
 import time
 from collections.abc import Callable
-from typing import ParamSpec, TypeVar
+from typing import Any, ParamSpec, TypeVar
 
 from anchorflow.errors import RunError
 from anchorflow.runtime.secrets import redact
@@ -26,6 +26,8 @@ _PASSING_CLASSES = {
     "IncompleteReadError",
     "TimeoutError",
 }
+_PASSING_STATUSES = {408, 429, 500, 502, 503, 504}
+_REFUSALS = {401: PermissionError, 403: PermissionError, 404: FileNotFoundError, 410: FileNotFoundError}
 
 
 def retried(function: Callable[P, R]) -> Callable[P, R]:
@@ -38,23 +40,41 @@ def retried(function: Callable[P, R]) -> Callable[P, R]:
             try:
                 return function(*arguments, **keywords)
             except Exception as error:
-                if not _may_pass(error):
+                # Causes are dropped below because their text may hold a signed URL.
+                fault = _underlying(error)
+                if not may_pass(error):
+                    if status := _http_status(fault):
+                        raise _REFUSALS.get(status, RunError)(redact(f"HTTP status {fault}")) from None
                     raise
                 if not pauses:
-                    # The cause is dropped because its text may hold a signed URL.
-                    raise RunError(redact(_gave_up(error, arguments))) from None
+                    raise RunError(_gave_up(fault, arguments)) from None
             # Uneven pauses keep many workers from coming back at the same moment.
             time.sleep(pauses.pop(0) * random.SystemRandom().uniform(0.5, 1.0))
 
     return persistent
 
 
-def _may_pass(error: Exception) -> bool:
-    if any(kind.__name__ in _PASSING_CLASSES for kind in type(error).__mro__):
+def may_pass(error: BaseException) -> bool:
+    fault = _underlying(error)
+    if _http_status(fault) in _PASSING_STATUSES or _class_names(fault) & _PASSING_CLASSES:
         return True
-    return isinstance(error, OSError) and errno.errorcode.get(error.errno or 0) in _PASSING_CODES
+    return isinstance(fault, OSError) and errno.errorcode.get(fault.errno or 0) in _PASSING_CODES
 
 
-def _gave_up(error: Exception, arguments: tuple[object, ...]) -> str:
-    place = f" at {arguments[0]}" if arguments and isinstance(arguments[0], str) else ""
-    return f"Storage failed {len(PAUSES) + 1} times{place} ({error}). Run the job again: finished work is kept."
+def _underlying(error: BaseException) -> BaseException:
+    """Over HTTP, fsspec reports any failure to describe a file as a missing file."""
+    return error.__cause__ if isinstance(error, FileNotFoundError) and error.__cause__ else error
+
+
+def _http_status(error: Any) -> int | None:
+    return error.status if "ClientResponseError" in _class_names(error) else None
+
+
+def _class_names(error: BaseException) -> set[str]:
+    return {kind.__name__ for kind in type(error).__mro__}
+
+
+def _gave_up(error: BaseException, arguments: tuple[object, ...]) -> str:
+    place = f" at {redact(arguments[0])}" if arguments and isinstance(arguments[0], str) else ""
+    cause = redact(str(error))
+    return f"Storage failed {len(PAUSES) + 1} times{place} ({cause}). Run the job again: finished work is kept."

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import IO, TYPE_CHECKING, Any, TypeAlias, cast
 
 import fsspec
 
@@ -59,11 +59,20 @@ def absolute(url: str) -> str:
 
 
 @retried
+def info(url: str) -> dict[str, Any]:
+    """A file's `size`, and whatever its store says of its version."""
+    # Local files go around fsspec, whose work for each call doubles the time that tiny shards take.
+    if path := local_path(url):
+        status = path.stat()
+        return {"size": status.st_size, "mtime": status.st_mtime}
+    store, inner_path = filesystem(url)
+    return dict(store.info(inner_path))
+
+
 def exists(url: str) -> bool:
-    store, path = filesystem(url)
     # fsspec's own `exists` answers False when the store is down.
     try:
-        store.info(path)
+        info(url)
     except (FileNotFoundError, NotADirectoryError):
         return False
     return True
@@ -78,6 +87,25 @@ def list_names(url: str) -> list[str]:
     except FileNotFoundError:
         return []
     return sorted(entry.rpartition("/")[2] for entry in entries if not entry.endswith(HOUSEKEEPING))
+
+
+@retried
+def files_under(url: str) -> list[str]:
+    """Every file below a folder, as paths relative to it."""
+    store, root = filesystem(url)
+    paths = (path.removeprefix(root).lstrip("/") for path in store.find(root))
+    return [path for path in paths if not path.endswith(HOUSEKEEPING)]
+
+
+def open_bytes(url: str) -> IO[bytes]:
+    """For reading parts of a file. The caller retries."""
+    import pyarrow as pa
+
+    if path := local_path(url):
+        return cast(IO[bytes], pa.OSFile(str(path)))
+    store, inner_path = filesystem(url)
+    # Parquet's reader jumps between columns and buffers for itself, so reading ahead would only waste transfers.
+    return cast(IO[bytes], store.open(inner_path, "rb", cache_type="none"))
 
 
 @retried

@@ -63,3 +63,16 @@ def test_jobs_that_read_the_fitted_shards_say_what_to_do_once_those_have_changed
     shutil.move("corpus", "moved")
     for command in [*commands, "update run"]:
         assert "--corpus" in invoke(*command.split()).stderr
+
+
+@pytest.mark.parametrize("pattern", ["**/*.parquet", "*/*.parquet", "**", "*", "*/*/*"])
+def test_a_folder_that_a_glob_could_reach_into_is_refused(pattern):
+    result = invoke("fit", f"corpus/{pattern}", "--topics", 4, "--out", "corpus/run")
+    assert result.exit_code == 2
+    assert "lies in the corpus" in result.stderr
+
+
+@pytest.mark.parametrize(("pattern", "out"), [("day=*/*.parquet", "run"), ("**/*.parquet", "_run")])
+def test_a_folder_that_a_glob_passes_over_is_accepted(pattern, out):
+    for is_new in True, False:
+        assert summary_of("fit", f"corpus/{pattern}", "--topics", 4, "--out", f"corpus/{out}")["published"] == is_new

@@ -10,7 +10,7 @@ from dask.base import is_dask_collection
 from anchorflow.corpus.options import ReadOptions
 from anchorflow.corpus.reading.columns import find_column, folded
 from anchorflow.corpus.reading.selection import Selection
-from anchorflow.corpus.reading.shards import Shard, current_info, describe
+from anchorflow.corpus.reading.shards import Shard, describe
 from anchorflow.corpus.reading.spans import batch_rows
 from anchorflow.corpus.reading.staging import parquet_parts
 from anchorflow.errors import InputError
@@ -41,7 +41,7 @@ def _stage_partition(corpus: Any, number: int, indexed: bool, options: ReadOptio
         url = storage.join(staging_url, f"{hashlib.blake2b(data, digest_size=16).hexdigest()}.parquet")
         if not storage.exists(url):
             storage.write_bytes(url, data)
-        shards.append(describe(url, f"memory-{number:05d}-{part:05d}", current_info(url)))
+        shards.append(describe(url, f"memory-{number:05d}-{part:05d}", storage.info(url)))
     if shards:
         # A missing column is reported here, before any message could name the copy.
         Selection(shards[0], table.schema, options)

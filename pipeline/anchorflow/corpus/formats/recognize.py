@@ -6,7 +6,7 @@ from contextlib import suppress
 from anchorflow.corpus.formats.header import find_header
 from anchorflow.corpus.options import Format, ReadOptions
 from anchorflow.corpus.reading.columns import folded
-from anchorflow.corpus.reading.shards import CODECS, Shard, current_info, describe, open_bytes, open_text
+from anchorflow.corpus.reading.shards import CODECS, Shard, describe, open_text
 from anchorflow.errors import InputError
 from anchorflow.runtime import storage
 from anchorflow.runtime.progress import note
@@ -71,7 +71,7 @@ def _main_formats(formats: list[Format]) -> set[Format]:
 
 @retried
 def _starts_as_parquet(file: Shard) -> bool:
-    with open_bytes(file.url) as stream:
+    with storage.open_bytes(file.url) as stream:
         return stream.read(4) == b"PAR1"
 
 
@@ -103,5 +103,5 @@ def _word_list(matrix: Shard) -> Shard | None:
     for candidate in [*usual, "vocab.txt", "vocabulary.txt", "words.txt"]:
         if candidate != name and candidate in neighbours:
             url = storage.join(folder, neighbours[candidate])
-            return _in_format(describe(url, neighbours[candidate], current_info(url)), "lines")
+            return _in_format(describe(url, neighbours[candidate], storage.info(url)), "lines")
     return None

@@ -1,6 +1,7 @@
 """From a file, folder, glob or URL to the shards that it holds."""
 
 import re
+from fnmatch import fnmatchcase
 from pathlib import Path, PurePosixPath
 from typing import Any
 
@@ -15,22 +16,23 @@ from anchorflow.runtime import storage
 from anchorflow.runtime.retries import retried
 from anchorflow.runtime.secrets import redact
 
-# Markers, checksums, work in progress, and the placeholders that some tools leave for folders.
-_NOT_DATA = re.compile(r"(^|/)(\.|~\$|_[^/=]*(/|$))|(\.crc|\.tmp|\.inprogress|_COPYING_|\$folder\$|/)$")
+# Spark's rule: a partition folder may start with an underscore.
+_HIDDEN = re.compile(r"(^|/)(\.|_[^/=]*(/|$))")
+# Checksums, work in progress, and the placeholders that some tools leave for folders.
+_NOT_DATA = re.compile(r"(^|/)~\$|(\.crc|\.tmp|\.inprogress|_COPYING_|\$folder\$|/)$")
 
 
 def find_shards(source: str, options: ReadOptions) -> list[Shard]:
     """The shards of a corpus, sorted by name. Only listings are read, and the first bytes of a file of unknown kind."""
     url = storage.absolute(source)
     try:
-        root, files = _list_source(url)
+        shards = _list_source(url)
     except PermissionError as error:
         raise InputError(redact(f"Cannot list {source} ({error}). Check its permissions.")) from None
-    shards = [describe(storage.join(root, name), name, files[name]) for name in sorted(files)]
     alone = [shard.url for shard in shards] == [url]
     chosen = choose_shards(shards, options, alone)
     if not chosen:
-        seen = f" It holds {', '.join(sorted(files)[:3])}." if files and not alone else ""
+        seen = f" It holds {', '.join(shard.name for shard in shards[:3])}." if shards and not alone else ""
         raise InputError(
             f"There are no shards in {redact(source)}.{seen} Give Parquet, CSV, TSV, JSON Lines or text "
             "files, or name the files' format with --input-format."
@@ -38,38 +40,68 @@ def find_shards(source: str, options: ReadOptions) -> list[Shard]:
     return chosen
 
 
+def is_hidden(path: str) -> bool:
+    """Whether readers of a Parquet folder pass over this path within it."""
+    return _HIDDEN.search(path) is not None
+
+
+def may_list(source: str, url: str, is_folder: bool) -> bool:
+    """Whether a file written at this URL, or in this folder, could be taken for part of the corpus."""
+    # A name with brackets or stars is taken as it is if it exists, and else as a pattern.
+    for root, pattern in (source, []), _split_glob(source):
+        below = url.removeprefix(root)
+        names = [name for name in below.split("/") if name]
+        if f"{url}/".startswith(f"{root}/") and not is_hidden(below) and _may_match(pattern, names, is_folder):
+            return True
+    return False
+
+
+def _may_match(pattern: list[str], names: list[str], is_folder: bool) -> bool:
+    if not pattern or not names:
+        return not pattern or is_folder
+    if pattern[0] == "**":
+        return _may_match(pattern[1:], names, is_folder) or _may_match(pattern, names[1:], is_folder)
+    return fnmatchcase(names[0], pattern[0]) and _may_match(pattern[1:], names[1:], is_folder)
+
+
+def _split_glob(url: str) -> tuple[str, list[str]]:
+    """The last folder before the first wildcard, and the levels of the pattern below it."""
+    levels = url.split("/")
+    first = next((place for place, level in enumerate(levels) if has_magic(level)), len(levels))
+    return "/".join(levels[:first]), levels[first:]
+
+
 @retried
-def _list_source(url: str) -> tuple[str, dict[str, Any]]:
-    """The corpus's root, and fsspec's description of each data file by its path below the root."""
+def _list_source(url: str) -> list[Shard]:
+    """Every file that may be data, named by its path below the corpus's root."""
     store, path = storage.filesystem(url)
     if not storage.exists(url):
         root, files = _list_glob(url)
     elif (info := store.info(path))["type"] == "directory":
         root, files = url, _list_folder(url)
     else:
-        root, _, name = url.rpartition("/")
-        return root, {name: info}
+        # The name reaches row ids and file names, where a signed URL's query must not.
+        return [describe(url, redact(url).rpartition("/")[2], info)]
     refuse_table_in(root, files)
     refuse_table_at(possible_tables_above(root))
-    return root, {name: info for name, info in files.items() if not _NOT_DATA.search(name)}
+    names = sorted(name for name in files if not is_hidden(name) and not _NOT_DATA.search(name))
+    return [describe(storage.join(root, name), name, files[name]) for name in names]
 
 
 def _list_glob(url: str) -> tuple[str, dict[str, Any]]:
-    """The root is the last folder before the first wildcard. A folder that matches is read whole."""
-    parts = url.split("/")
-    first = next((place for place, part in enumerate(parts) if has_magic(part)), None)
-    if first is None:
+    """A folder that matches is read whole."""
+    root, pattern = _split_glob(url)
+    if not pattern:
         raise InputError(f"There is no such file or folder: {redact(url)}. Check the path.")
-    root = "/".join(parts[:first])
     store, path = storage.filesystem(root)
     files: dict[str, Any] = {}
     passed_through: set[PurePosixPath] = set()
-    for found, info in store.glob("/".join([path, *parts[first:]]), detail=True).items():
+    for found, info in store.glob("/".join([path, *pattern]), detail=True).items():
         name = found[len(path) :].lstrip("/")
         passed_through.update(PurePosixPath(name).parents)
         if info["type"] != "directory":
             files[name] = info
-        elif parts[-1] != "**":
+        elif pattern[-1] != "**":
             files |= _list_folder(storage.join(root, name), f"{name}/")
     refuse_table_at(storage.join(root, *folder.parts) for folder in sorted(passed_through))
     return root, files

@@ -2,11 +2,10 @@
 
 import hashlib
 import io
-import os
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from datetime import datetime
-from typing import IO, Any, cast
+from typing import IO, Any
 from urllib.parse import unquote
 
 import pyarrow as pa
@@ -15,6 +14,7 @@ from pydantic import BaseModel, ConfigDict, field_serializer
 from anchorflow.corpus.options import Format
 from anchorflow.errors import InputError
 from anchorflow.runtime import storage
+from anchorflow.runtime.retries import may_pass
 from anchorflow.runtime.secrets import redact
 
 CODECS = {"gz": "gzip", "bz2": "bz2", "zst": "zstd", "zstd": "zstd", "lz4": "lz4", "xz": "xz"}
@@ -77,27 +77,6 @@ def _version(info: Mapping[str, Any]) -> str:
     return str(version.timestamp() if isinstance(version, datetime) else version)
 
 
-def _is_local(url: str) -> bool:
-    """Local files go around fsspec here, because its work for each call doubles the time that tiny shards take."""
-    return "://" not in url
-
-
-def open_bytes(url: str) -> IO[bytes]:
-    if _is_local(url):
-        return cast(IO[bytes], pa.OSFile(url))
-    store, path = storage.filesystem(url)
-    # Parquet's reader jumps between columns and buffers for itself, so reading ahead would only waste transfers.
-    return cast(IO[bytes], store.open(path, "rb", cache_type="none"))
-
-
-def current_info(url: str) -> Mapping[str, Any]:
-    if _is_local(url):
-        status = os.stat(url)
-        return {"size": status.st_size, "mtime": status.st_mtime}
-    store, path = storage.filesystem(url)
-    return dict(store.info(path))
-
-
 @contextmanager
 def open_text(shard: Shard, encoding: str) -> Iterator[IO[str]]:
     """Decompressed and decoded, with every line end as \\n."""
@@ -119,7 +98,7 @@ def reading(shard: Shard) -> Iterator[None]:
         if complaint is None:
             raise
         _check_unchanged(shard)
-        raise InputError(redact(f"{shard.url}: ") + complaint) from None
+        raise InputError(f"{redact(shard.url)}: {complaint}") from None
     _check_unchanged(shard)
 
 
@@ -132,7 +111,7 @@ def _complaint(error: Exception, shard: Shard) -> str | None:
             f"The text does not decode ({error}). Name its encoding with --encoding: "
             "Windows programs mostly write cp1252 or utf-16."
         )
-    if isinstance(error, PermissionError | FileNotFoundError):
+    if isinstance(error, PermissionError | FileNotFoundError) and not may_pass(error):
         return f"Cannot open a file ({redact(str(error))}). Check that it exists, and its permissions."
     if _is_damage(error):
         return (
@@ -152,7 +131,7 @@ def _is_damage(error: Exception) -> bool:
 
 def _check_unchanged(shard: Shard) -> None:
     try:
-        info = current_info(shard.url)
+        info = storage.info(shard.url)
     except FileNotFoundError:
         raise InputError(
             f"{redact(shard.url)} vanished during the run, or a worker cannot reach it. "

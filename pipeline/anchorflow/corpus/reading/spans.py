@@ -12,7 +12,8 @@ from pydantic import field_serializer
 from anchorflow.corpus.formats.plain_text import read_document
 from anchorflow.corpus.options import ReadOptions
 from anchorflow.corpus.reading.selection import Selection
-from anchorflow.corpus.reading.shards import Record, Shard, open_bytes, reading
+from anchorflow.corpus.reading.shards import Record, Shard, reading
+from anchorflow.runtime import storage
 from anchorflow.runtime.retries import retried
 from anchorflow.runtime.secrets import redact
 
@@ -43,7 +44,7 @@ class Span(Record):
 @contextmanager
 def open_parquet(url: str) -> Iterator[pq.ParquetFile]:
     """Pages are streamed, so a row group of any size takes little memory."""
-    with open_bytes(url) as file:
+    with storage.open_bytes(url) as file:
         yield pq.ParquetFile(file, buffer_size=BATCH_BYTES, pre_buffer=False, page_checksum_verification=True)
 
 

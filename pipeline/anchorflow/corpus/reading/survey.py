@@ -14,10 +14,11 @@ from anchorflow.corpus.options import ReadOptions
 from anchorflow.corpus.reading.columns import column_values
 from anchorflow.corpus.reading.row_filter import groups_ruled_out
 from anchorflow.corpus.reading.selection import Selection
-from anchorflow.corpus.reading.shards import Shard, open_bytes, reading
+from anchorflow.corpus.reading.shards import Shard, reading
 from anchorflow.corpus.reading.spans import Span, batch_rows, groups_holding, open_parquet, read_span
 from anchorflow.corpus.reading.staging import stage
 from anchorflow.errors import InputError
+from anchorflow.runtime import storage
 from anchorflow.runtime.retries import retried
 
 FEWEST_PIECES = 6
@@ -162,7 +163,7 @@ def _read_footer(shard: Shard, staged_url: str | None, options: ReadOptions) -> 
     if staged_url or not options.filter:
         return _Footer(staged_url, selection.types(), groups)
     stored = {name: path for name, path in selection.tested.items() if path[0] not in selection.path_values}
-    with open_bytes(shard.url) as stream:
+    with storage.open_bytes(shard.url) as stream:
         return _Footer(None, selection.types(), groups, groups_ruled_out(options.filter, stream, stored))
 
 

@@ -8,10 +8,9 @@ from typing import Any
 
 from pydantic import Field, ValidationError
 
+from anchorflow.corpus.reading.listing import is_hidden
 from anchorflow.corpus.reading.pieces import Piece
 from anchorflow.errors import InputError, RunError
-from anchorflow.jobs.stages.places import is_hidden
-from anchorflow.jobs.stages.retention import files_under
 from anchorflow.jobs.stages.sources import restaged
 from anchorflow.model.records import Record
 from anchorflow.model.rows import open_rows
@@ -114,7 +113,7 @@ class OutputFolder:
     def survey(self, stamping: Stamping) -> Survey:
         """Anything that a reader would take for rows, and that is not in the ledger, is refused."""
         ledger = self._ledger()
-        present = {path for path in files_under(self.url) if not is_hidden(path)}
+        present = {path for path in storage.files_under(self.url) if not is_hidden(path)}
         if foreign := sorted(present - ledger.parts.keys() - set(ledger.unsure)):
             raise InputError(
                 f"{self} holds {foreign[0]}, which transform did not write. Move that away, or choose another --out."

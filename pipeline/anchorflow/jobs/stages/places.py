@@ -1,8 +1,8 @@
 """Refuse, before anything is written, an input that is not there or an output that would do harm."""
 
-from fnmatch import fnmatchcase
 from glob import has_magic
 
+from anchorflow.corpus.reading.listing import may_list
 from anchorflow.errors import InputError
 from anchorflow.runtime import storage
 from anchorflow.runtime.secrets import redact
@@ -17,7 +17,7 @@ def check_places(source: object, out: str) -> None:
         raise InputError("The path of the corpus is empty. Check the variable that should hold it.")
     if not has_magic(source) and not storage.exists(source):
         raise InputError(f"There is no such file or folder: {location(source)}. Check the path.")
-    check_outside(source, out)
+    check_outside(source, out, is_folder=True)
 
 
 def check_file_place(out: str) -> None:
@@ -28,19 +28,13 @@ def check_file_place(out: str) -> None:
         _check_no_file_at(str(path.parent))
 
 
-def check_outside(source: str | None, out: str) -> None:
+def check_outside(source: str | None, out: str, is_folder: bool = False) -> None:
     """Output within a corpus could replace a shard, and would be read as one by the next job."""
     if source is None:
         return
     corpus, written = (redact(storage.absolute(url)) for url in (source, out))
-    is_below = f"{written}/".startswith(f"{corpus}/") and not is_hidden(written.removeprefix(corpus))
-    if is_below or (fnmatchcase(written, corpus) and written.count("/") == corpus.count("/")):
+    if may_list(corpus, written, is_folder):
         raise InputError(f"{written} lies in the corpus {corpus} and would be read as part of it. Put it elsewhere.")
-
-
-def is_hidden(path: str) -> bool:
-    """Whether readers of a Parquet folder pass over this path within it."""
-    return any(name.startswith(("_", ".")) and "=" not in name for name in path.split("/"))
 
 
 def location(source: object) -> str | None:

@@ -7,7 +7,6 @@ from anchorflow.jobs.stages.sources import pieces_of
 from anchorflow.model.records import Entry, Manifest
 from anchorflow.model.run import STAGED, TOKENS, VERSIONS, RunFolder
 from anchorflow.runtime import storage
-from anchorflow.runtime.retries import retried
 
 
 def retained(entries: Sequence[Entry], count: int, first: Sequence[int | None]) -> list[Entry]:
@@ -31,13 +30,5 @@ def commit_and_sweep(run: RunFolder, manifest: Manifest) -> None:
 
 def _unneeded_in(run: RunFolder, folder: str, needed: set[str]) -> list[str]:
     """A version that is gone may still hold rows that later versions have not scored again."""
-    files = {f"{folder}/{path}" for path in files_under(run.path(folder))}
+    files = {f"{folder}/{path}" for path in storage.files_under(run.path(folder))}
     return sorted(files - needed) if files & needed else [folder]
-
-
-@retried
-def files_under(url: str) -> list[str]:
-    """Every file below a folder, as paths relative to it."""
-    store, root = storage.filesystem(url)
-    paths = (path.removeprefix(root).lstrip("/") for path in store.find(root))
-    return [path for path in paths if not path.endswith(storage.HOUSEKEEPING)]
