@@ -21,13 +21,13 @@ from tests.support.s3 import failure
 
 JOBS = ["fit", "update", "transform"]
 
-# Dies just before the first rename or link to a path that holds the given text.
+# Dies just before the first rename to a path that holds the given text.
 DYING_CLIENT = """
 import os, signal, sys
 from anchorflow.cli.main import main
 
 def die(event, arguments, place=sys.argv.pop()):
-    if event in ("os.rename", "os.link") and place in str(arguments[1]):
+    if event == "os.rename" and place in str(arguments[1]):
         os.kill(os.getpid(), signal.SIGKILL)
 
 sys.addaudithook(die)

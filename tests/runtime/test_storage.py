@@ -1,10 +1,12 @@
 import errno
+import fcntl
 import os
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import fsspec
 import pyarrow as pa
 import pytest
 
@@ -160,13 +162,51 @@ def test_a_second_job_is_refused_until_the_holder_dies(tmp_path):
         assert storage.list_names(str(tmp_path)) == ["part"]
         with pytest.raises(RunError, match="Another job is working in"), exclusive(str(tmp_path)):
             pass
-        assert partial.exists()
         holder.kill()
     with exclusive(str(tmp_path)):
-        assert not partial.exists()
+        pass
 
 
 def test_a_file_in_place_of_the_folder_is_bad_input(tmp_path):
     (tmp_path / "file").write_text("")
     with pytest.raises(InputError, match="Cannot write to"), exclusive(str(tmp_path / "file")):
         pass
+
+
+@pytest.mark.parametrize("scheme", ["file://", "file:", "local://"])
+def test_every_spelling_of_a_local_url_is_a_local_path(tmp_path, scheme):
+    assert storage.local_path(f"{scheme}{tmp_path}") == tmp_path
+
+
+def test_the_users_own_file_system_keeps_its_listings(s3):
+    bucket, theirs = s3.bucket(), fsspec.filesystem("s3")
+    theirs.pipe_file(f"{bucket}/a", b"")
+    theirs.ls(bucket)
+    assert storage.list_names(bucket) == ["a"]
+    assert len(theirs.dircache) == 1
+    theirs.pipe_file(f"{bucket}/b", b"")
+    assert storage.list_names(bucket) == ["a", "b"]
+
+
+def unsupported(*arguments):
+    raise OSError(errno.ENOSYS, "Function not implemented")
+
+
+def test_creation_needs_no_hard_links(tmp_path, monkeypatch):
+    monkeypatch.setattr(os, "link", unsupported)
+    storage.create_bytes(str(tmp_path / "file"), b"data")
+    assert storage.list_names(str(tmp_path)) == ["file"]
+
+
+def test_a_file_system_without_locks_is_refused(tmp_path, monkeypatch):
+    monkeypatch.setattr(fcntl, "flock", unsupported)
+    with pytest.raises(InputError, match="with locks"), exclusive(str(tmp_path)):
+        pass
+
+
+@pytest.mark.parametrize("write", [storage.write_bytes, storage.create_bytes])
+def test_bytes_are_on_disk_before_they_have_their_name(tmp_path, monkeypatch, write):
+    synced = []
+    monkeypatch.setattr(os, "fsync", lambda file: synced.append((file.read(), (tmp_path / "file").exists())))
+    write(str(tmp_path / "file"), b"data")
+    assert synced == [(b"data", False)]

@@ -23,7 +23,7 @@ from anchorflow.jobs.summary import Summary, counted
 from anchorflow.methods.topics import Topics
 from anchorflow.model.metrics import TOP_WORDS, diversity, nmi, npmi
 from anchorflow.model.model import Model, load
-from anchorflow.model.run import STAGED
+from anchorflow.model.run import SCRATCH
 from anchorflow.model.words import likeliest_words
 from anchorflow.runtime.cluster import open_cluster
 from anchorflow.runtime.progress import stage
@@ -40,7 +40,7 @@ def run(settings: EvaluateSettings) -> Summary:
     reading, words = _reading(model, settings), likeliest_words(model.components, TOP_WORDS)
     if settings.dry_run:
         return _plan(model, reading, settings)
-    with scratch_folder(model.run.path(STAGED), os.urandom(8).hex()) as staging, open_cluster(settings):
+    with scratch_folder(model.run.path(SCRATCH), os.urandom(8).hex()) as staging, open_cluster(settings):
         pieces, notes = _pieces(model, settings.corpus, reading, staging)
         with stage("Measuring"):
             scorer, fitted = Scorer.of(model, model.lexicon, min_weight=1), FittedDocuments.of(model)

@@ -44,6 +44,7 @@ def run(settings: MomentsSettings) -> Summary:
     if settings.dry_run:
         return plan_summary(settings.corpus, reading, settings, 0, text)
     with holding(out), _scratch_in(out) as scratch, workers_for(out, settings):
+        storage.remove_partial_files(out)
         storage.write_bytes(storage.join(scratch, "started"), b"")
         layout = plan_pieces(settings.corpus, reading, storage.join(scratch, "staged"))
         corpus = count_corpus(layout.pieces, reading, text, storage.join(scratch, "tokens"))

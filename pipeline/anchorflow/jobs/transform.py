@@ -30,12 +30,14 @@ def run(settings: TransformSettings) -> Summary:
     reading, min_weight = restored(ReadOptions, chosen), restored(RowOptions, chosen).min_weight
     stamping, out = _stamping(model, settings, min_weight), OutputFolder(storage.absolute(settings.out))
     check_places(settings.corpus, out.url)
+    out.check_usable()
     if settings.dry_run:
         known = out.survey(stamping).pieces
         return plan_summary(settings.corpus, reading, settings, len(model), len(model.words), known)
     scorer = Scorer.of(model, model.lexicon, min_weight)
     with holding(out.url), out.turn(), workers_for(out.url, settings):
         found = out.survey(stamping)
+        out.remove_partial_files()
         layout = _plan(settings.corpus, reading, out.path(STAGING), found.pieces)
         wanted = {part_path(piece.partition, piece.name): piece for piece in layout.pieces}
         stamps = out.reusable(found, wanted, stamping)

@@ -20,6 +20,7 @@ VERSIONS = "versions"
 CACHE = "cache"
 TOKENS = f"{CACHE}/tokens"
 STAGED = f"{CACHE}/staged"
+SCRATCH = f"{CACHE}/scratch"
 SHOWN_MARKER = f"{CACHE}/shown"
 VERSION_FILE = "version.json"
 PARTS_FILE = "parts.json"
@@ -71,6 +72,10 @@ class RunFolder:
         if not self.latest().versions:
             storage.remove(map(self.path, (CACHE, VERSIONS)))
             storage.remove([self.path(MARKER)])
+
+    def remove_partial_files(self) -> None:
+        """For the holder of the lock. Scratch folders are left alone, since `evaluate` takes no lock."""
+        storage.remove_partial_files(self.url, (MANIFESTS, VERSIONS, TOKENS, STAGED))
 
     def latest(self) -> Manifest:
         """The last manifest, or an empty one if nothing has been published."""

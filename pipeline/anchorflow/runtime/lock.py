@@ -3,10 +3,10 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from filelock import FileLock, Timeout
+from filelock import Timeout
 
 from anchorflow.errors import InputError, RunError
-from anchorflow.runtime.storage import HOUSEKEEPING, PARTIAL, local_path
+from anchorflow.runtime.storage import HOUSEKEEPING, file_lock, local_path
 
 LOCK_NAME = f".lock{HOUSEKEEPING}"
 
@@ -21,17 +21,16 @@ def exclusive(url: str) -> Iterator[None]:
     if folder is None:
         yield
         return
-    lock = FileLock(folder / LOCK_NAME, blocking=False)
+    lock = file_lock(folder / LOCK_NAME)
     try:
         folder.mkdir(parents=True, exist_ok=True)
-        lock.acquire()
+        lock.acquire(blocking=False)
     except Timeout:
         raise RunError(f"Another job is working in {url}. Wait for it to end, or choose another folder.") from None
     except OSError as error:
-        raise InputError(f"Cannot write to {url} ({error.strerror}). Choose a folder that can be written.") from None
+        fix = "Choose a folder that can be written, on a file system with locks."
+        raise InputError(f"Cannot write to {url} ({error.strerror}). {fix}") from None
     try:
-        for left_by_a_killed_job in folder.rglob(f".*{PARTIAL}"):
-            left_by_a_killed_job.unlink(missing_ok=True)
         yield
     finally:
         lock.release()

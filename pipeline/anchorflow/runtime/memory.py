@@ -2,7 +2,7 @@
 
 from dask.utils import format_bytes
 
-from anchorflow.errors import InputError
+from anchorflow.errors import RetryableInputError
 from anchorflow.runtime.backend import current_backend
 
 
@@ -18,4 +18,4 @@ def cluster_bytes() -> int:
 def require(what: str, needed_bytes: float, allowed_bytes: float, fix: str) -> None:
     if needed_bytes > allowed_bytes:
         needed, allowed = format_bytes(int(needed_bytes)), format_bytes(int(allowed_bytes))
-        raise InputError(f"{what} needs about {needed} of memory, and {allowed} is available. {fix}")
+        raise RetryableInputError(f"{what} needs about {needed} of memory, and {allowed} is available. {fix}")

@@ -1,6 +1,7 @@
 """Read and write whole files at any fsspec URL. A file appears complete or not at all."""
 
 import os
+import re
 import shutil
 import uuid
 from collections.abc import Iterable, Iterator
@@ -10,6 +11,7 @@ from pathlib import Path
 from typing import IO, TYPE_CHECKING, Any, TypeAlias, cast
 
 import fsspec
+from filelock import FileLock
 
 from anchorflow.errors import InputError
 from anchorflow.runtime.retries import retried
@@ -25,11 +27,13 @@ HOUSEKEEPING = ".anchorflow"
 PARTIAL = f".partial{HOUSEKEEPING}"
 
 _PARALLEL_DELETIONS = 16
+# fsspec has two names for this machine's disks, and Hadoop writes `file:/data`.
+_LOCAL_SCHEME = re.compile(r"^(file|local):(//|(?=/))")
 
 
 def local_path(url: str) -> Path | None:
     """The absolute path that a URL names on this machine, or None if it names another store."""
-    path = url.removeprefix("file://")
+    path = _LOCAL_SCHEME.sub("", url)
     return None if "://" in path else Path(os.path.abspath(os.path.expanduser(path)))
 
 
@@ -37,14 +41,14 @@ def filesystem(url: str) -> tuple[Any, str]:
     """The fsspec file system of a URL, and the path within it."""
     if path := local_path(url):
         return fsspec.filesystem("file"), path.as_posix()
+    # Other processes write here too, so a remembered listing would be out of date. With this option fsspec also
+    # keeps the instance apart from the user's. SFTP remembers nothing, and would hand the option to paramiko.
+    options = {} if url.startswith(("sftp://", "ssh://")) else {"use_listings_cache": False}
     try:
-        store, inner_path = fsspec.url_to_fs(url)
+        store, inner_path = fsspec.url_to_fs(url, **options)
     except (ImportError, ValueError) as error:
         fix = "Install s3fs." if url.startswith("s3") else "Check the scheme, or install its fsspec package."
         raise InputError(redact(f"Cannot open {url} ({error}). {fix}")) from None
-    # Other processes write here too, so a remembered listing would be out of date.
-    store.dircache.use_listings_cache = False
-    store.dircache.clear()
     return store, inner_path
 
 
@@ -142,8 +146,11 @@ def create_bytes(url: str, data: Bytes) -> None:
     On an object store the writers' bytes must differ: that is how one knows its own write after a lost reply.
     """
     if path := local_path(url):
-        with _partial_beside(path, data) as partial:
-            os.link(partial, path)
+        # A hard link would need no lock, but exFAT, SMB shares and mounted buckets may have none.
+        with _partial_beside(path, data) as partial, file_lock(path.with_name(f".create{HOUSEKEEPING}")):
+            if path.exists():
+                raise FileExistsError(url)
+            partial.replace(path)
         return
     try:
         _upload(url, data, mode="create")
@@ -160,6 +167,19 @@ def remove(urls: Iterable[str]) -> None:
         list(pool.map(_remove_one, files))
 
 
+def remove_partial_files(url: str, own_folders: Iterable[str] = ()) -> None:
+    """Clear what a killed job left half-written in a locked folder, and at any depth in these folders of it."""
+    if root := local_path(url):
+        pattern = f".*{PARTIAL}"
+        for path in [*root.glob(pattern), *(path for name in own_folders for path in (root / name).rglob(pattern))]:
+            path.unlink(missing_ok=True)
+
+
+def file_lock(path: Path) -> FileLock:
+    """A lock that the system frees if its holder dies, which filelock's fallback to a marker file is not."""
+    return FileLock(path, fallback_to_soft=False)
+
+
 def partial_name() -> str:
     """A new name for a file that is not to last, which readers of its folder pass over."""
     return f".{uuid.uuid4().hex}{PARTIAL}"
@@ -172,6 +192,9 @@ def _partial_beside(path: Path, data: Bytes) -> Iterator[Path]:
     partial = path.with_name(partial_name())
     try:
         partial.write_bytes(data)
+        # Otherwise a power cut could keep the rename and lose the bytes.
+        with partial.open("r+b") as file:
+            os.fsync(file)
         yield partial
     finally:
         partial.unlink(missing_ok=True)

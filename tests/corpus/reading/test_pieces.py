@@ -84,12 +84,19 @@ def test_a_huge_row_group_is_copied_once_into_pieces(tmp_path):
 
     written = {file: file.stat().st_mtime_ns for file in (tmp_path / "staging").iterdir()}
     assert plan(tmp_path).pieces == pieces
-    remove_unused_staging(str(tmp_path / "staging"), pieces)
+    remove_unused_staging(str(tmp_path / "staging"), [file.name for file in written], pieces)
     assert {file: file.stat().st_mtime_ns for file in (tmp_path / "staging").iterdir()} == written
 
-    remove_unused_staging(str(tmp_path / "staging"), [])
+    remove_unused_staging(str(tmp_path / "staging"), [file.name for file in written], [])
     assert not list((tmp_path / "staging").iterdir())
     assert len(rows_of(plan(tmp_path, pieces).pieces, PLAIN)) == 3000
+
+
+def test_receipts_are_gone_before_any_part_is_removed(tmp_path, monkeypatch):
+    rounds = []
+    monkeypatch.setattr(storage, "remove", lambda urls: rounds.append([url.rpartition(".")[2] for url in urls]))
+    staging.remove_other_copies(str(tmp_path), ["a.00000.parquet", "a.json", "b.00000.parquet", "b.json"], [])
+    assert rounds == [["json"] * 2, ["parquet"] * 2]
 
 
 def test_dictionary_coding_does_not_hide_the_size_of_the_text(tmp_path):

@@ -120,9 +120,10 @@ def plan_pieces(source: object, options: ReadOptions, staging_url: str, known: S
     return Layout([shard for shard in shards if shard.name not in left_out], pieces, skipped)
 
 
-def remove_unused_staging(staging_url: str, pieces: Iterable[Piece]) -> None:
-    """Delete the staged files that none of these pieces reads."""
-    remove_other_copies(staging_url, (span.staged_url or span.shard.url for piece in pieces for span in piece.spans))
+def remove_unused_staging(staging_url: str, names: Iterable[str], pieces: Iterable[Piece]) -> None:
+    """Of the named staged files, delete those that none of these pieces reads."""
+    in_use = (span.staged_url or span.shard.url for piece in pieces for span in piece.spans)
+    remove_other_copies(staging_url, names, in_use)
 
 
 def _shards_of(source: object, options: ReadOptions, staging_url: str) -> list[Shard]:

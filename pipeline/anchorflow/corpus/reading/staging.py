@@ -71,12 +71,10 @@ def as_parquet(table: pa.Table) -> pa.Buffer:
     return sink.getvalue()
 
 
-def remove_other_copies(staging_url: str, urls_in_use: Iterable[str]) -> None:
-    """Delete the copies that none of these URLs belongs to. A receipt goes before its parts."""
+def remove_other_copies(staging_url: str, names: Iterable[str], urls_in_use: Iterable[str]) -> None:
+    """Of the named files, delete those of copies that none of these URLs belongs to."""
     keys = {url.rpartition("/")[2].partition(".")[0] for url in urls_in_use}
-    unused = [name for name in storage.list_names(staging_url) if name.partition(".")[0] not in keys]
-    storage.remove(storage.join(staging_url, name) for name in sorted(unused, reverse=True, key=_is_receipt))
-
-
-def _is_receipt(name: str) -> bool:
-    return name.endswith(".json")
+    unused = [storage.join(staging_url, name) for name in names if name.partition(".")[0] not in keys]
+    # Receipts go first, so that a kill leaves none that vouches for missing parts.
+    storage.remove(url for url in unused if url.endswith(".json"))
+    storage.remove(url for url in unused if not url.endswith(".json"))

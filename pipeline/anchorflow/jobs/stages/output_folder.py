@@ -85,6 +85,16 @@ class OutputFolder:
     def path(self, name: str) -> str:
         return storage.join(self.url, name)
 
+    def check_usable(self) -> None:
+        """Refuse someone else's folder by its top level, before it is locked or walked."""
+        names = storage.list_names(self.url)
+        if LEDGER not in names and (visible := [name for name in names if not is_hidden(name)]):
+            raise self._holds_foreign(visible[0])
+
+    def remove_partial_files(self) -> None:
+        """For the holder of the lock. Hidden folders may be another job's."""
+        storage.remove_partial_files(self.url, (name for name in storage.list_names(self.url) if not is_hidden(name)))
+
     @contextmanager
     def turn(self) -> Iterator[None]:
         """An object store has no lock, and a killed job looks like a running one. So the latest job takes over.
@@ -115,9 +125,7 @@ class OutputFolder:
         ledger = self._ledger()
         present = {path for path in storage.files_under(self.url) if not is_hidden(path)}
         if foreign := sorted(present - ledger.parts.keys() - set(ledger.unsure)):
-            raise InputError(
-                f"{self} holds {foreign[0]}, which transform did not write. Move that away, or choose another --out."
-            )
+            raise self._holds_foreign(foreign[0])
         parts = {path: part for path, part in ledger.parts.items() if path in present and stamping.accepts(part.stamp)}
         return Survey(present, parts, set(ledger.unsure))
 
@@ -146,6 +154,10 @@ class OutputFolder:
             for folder in sorted(partitions, reverse=True):
                 if folder.exists() and not any(folder.iterdir()):
                     folder.rmdir()
+
+    def _holds_foreign(self, path: str) -> InputError:
+        fix = "Move that away, or choose another --out."
+        return InputError(f"{self} holds {path}, which transform did not write. {fix}")
 
     def _has_turn(self) -> bool:
         try:

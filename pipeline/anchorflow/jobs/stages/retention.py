@@ -19,13 +19,14 @@ def commit_and_sweep(run: RunFolder, manifest: Manifest) -> None:
     # On an object store another job may start right after the commit, so only what was there before it may go.
     cached = {f"{TOKENS}/{name}" for name in storage.list_names(run.path(TOKENS))}
     attempts = {f"{VERSIONS}/{name}" for name in storage.list_names(run.path(VERSIONS))}
+    staged = storage.list_names(run.path(STAGED))
     run.commit(manifest)
     whole = {entry.folder for entry in manifest.versions}
     parts = {part.rows: part for folder in whole for part in run.parts(folder)}.values()
     needed = {path for part in parts for path in (part.rows, part.digest, *part.cached)}
     unneeded = [path for folder in attempts - whole for path in _unneeded_in(run, folder, needed)]
     storage.remove(map(run.path, [*unneeded, *(cached - needed)]))
-    remove_unused_staging(run.path(STAGED), pieces_of(run, parts))
+    remove_unused_staging(run.path(STAGED), staged, pieces_of(run, parts))
 
 
 def _unneeded_in(run: RunFolder, folder: str, needed: set[str]) -> list[str]:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
-from anchorflow.errors import InputError
+from anchorflow.errors import InputError, RetryableInputError
 from anchorflow.model.records import Manifest
 from anchorflow.model.run import RunFolder
 from anchorflow.runtime import storage
@@ -20,11 +20,16 @@ def holding(url: str) -> Iterator[None]:
     made = [place for place in (folder, *folder.parents) if not place.exists()] if folder else []
     try:
         with exclusive(url):
-            yield
+            try:
+                yield
+            except InputError:
+                # Only while it is held: afterwards the file may be the next job's lock.
+                with suppress(OSError):
+                    if folder and [path.name for path in folder.iterdir()] == [LOCK_NAME]:
+                        (folder / LOCK_NAME).unlink()
+                raise
     except InputError:
         with suppress(OSError):
-            if folder and [path.name for path in folder.iterdir()] == [LOCK_NAME]:
-                (folder / LOCK_NAME).unlink()
             for place in made:
                 place.rmdir()
         raise
@@ -42,11 +47,14 @@ def workers_for(url: str, cluster: ClusterOptions) -> Iterator[None]:
 def working_in(run: RunFolder, cluster: ClusterOptions) -> Iterator[Manifest]:
     """Hold a run, which may be a new one, and yield the manifest that the job starts from."""
     with holding(run.url), run.unless_overtaken() as manifest:
+        run.remove_partial_files()
         is_new = False
         try:
             with workers_for(run.url, cluster):
                 is_new = run.claim()
                 yield manifest
+        except RetryableInputError:
+            raise
         except InputError:
             # An object store has no lock, so there the files may be another job's too.
             if is_new and storage.local_path(run.url):
