@@ -4,6 +4,7 @@ import subprocess
 import sys
 import threading
 import time
+from types import SimpleNamespace
 
 import dask
 import psutil
@@ -104,6 +105,49 @@ def test_long_work_on_a_cluster_reports_progress(joined, monkeypatch):
     with open_cluster(joined):
         compute(task(time.sleep, task(abs, -0.5)))
     assert (1, 2) in reports
+
+
+def test_a_task_reckons_with_its_own_workers_memory(joined):
+    with open_cluster(joined):
+        assert compute(task(memory.worker_bytes)) == 2**30
+
+
+def test_a_worker_without_a_limit_has_its_own_machines_memory(monkeypatch):
+    with two_workers(n_workers=1, memory_limit=0) as client:
+        theirs = memory.machine_bytes()
+        monkeypatch.setattr(psutil, "virtual_memory", lambda: SimpleNamespace(total=1))
+        assert remote.Workers(client, timeout=30).memory_limits() == [theirs]
+
+
+def test_a_failure_is_noticed_while_an_earlier_task_still_runs(joined, tmp_path, monkeypatch):
+    def hold():
+        deadline = time.monotonic() + 10
+        while not (tmp_path / "noticed").exists() and time.monotonic() < deadline:
+            time.sleep(0.01)
+        (tmp_path / "ended").touch()
+
+    monkeypatch.setattr(remote, "SECONDS_BETWEEN_CHECKS", 0.02)
+    with open_cluster(joined), pytest.raises(ZeroDivisionError):
+        compute([task(hold), task(divmod, 1, 0)])
+    assert not (tmp_path / "ended").exists()
+    (tmp_path / "noticed").touch()
+
+
+def test_no_task_writes_after_bad_input_has_been_reported(joined, tmp_path):
+    def refuse():
+        deadline = time.monotonic() + 10
+        while not (tmp_path / "begun").exists() and time.monotonic() < deadline:
+            time.sleep(0.01)
+        raise InputError
+
+    def write_late():
+        (tmp_path / "begun").touch()
+        time.sleep(1)
+        (tmp_path / "late").touch()
+
+    with open_cluster(joined), pytest.raises(InputError):
+        compute([task(refuse), task(write_late)])
+    assert (tmp_path / "late").exists()
 
 
 def test_a_folder_that_workers_cannot_see_is_refused(joined, tmp_path):

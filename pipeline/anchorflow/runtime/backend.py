@@ -1,25 +1,22 @@
 """What runs a task graph: threads in this process, or a cluster's workers (see `remote`)."""
 
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import Executor
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, suppress
 from contextvars import ContextVar
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any, Protocol, TypeAlias
 
 import dask.threaded
-import psutil
 from dask.task_spec import DataNode
 from dask.typing import Key
 
+from anchorflow.runtime.context import setting
 from anchorflow.runtime.options import ClusterOptions
 from anchorflow.runtime.progress import show_tasks
 
 Graph: TypeAlias = dict[Key, Any]
-
-_CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 
 
 class Backend(Protocol):
@@ -33,7 +30,7 @@ class Backend(Protocol):
         """The result or the exception of a call in each other process that runs tasks, by address."""
 
     def memory_limits(self) -> list[int]:
-        """The bytes that each worker may use."""
+        """The bytes that each other process that runs tasks may use."""
 
 
 @dataclass(frozen=True)
@@ -55,19 +52,14 @@ class Threads:
         return {}
 
     def memory_limits(self) -> list[int]:
-        return [machine_bytes()]
+        return []
 
 
 _chosen: ContextVar[Backend | None] = ContextVar("backend", default=None)
 
 
-@contextmanager
-def using(backend: Backend) -> Iterator[None]:
-    token = _chosen.set(backend)
-    try:
-        yield
-    finally:
-        _chosen.reset(token)
+def using(backend: Backend) -> AbstractContextManager[None]:
+    return setting(_chosen, backend)
 
 
 def chosen_backend() -> Backend | None:
@@ -87,25 +79,23 @@ def current_backend() -> Backend:
 
 def ambient_client() -> Any:
     """The `distributed.Client` that the user has opened, or None. Without one, `distributed` is never imported."""
-    if "distributed" in sys.modules:
+    # A task that waited for other tasks could leave no thread free to run them.
+    if "distributed" in sys.modules and enclosing_worker() is None:
         import distributed
 
-        # A task that waited for other tasks could leave no thread free to run them.
-        with suppress(ValueError):
-            distributed.get_worker()
-            return None
         with suppress(ValueError):
             return distributed.default_client()
     return None
 
 
-def machine_bytes() -> int:
-    """This machine's memory, or its container's limit if that is lower."""
-    limits = [psutil.virtual_memory().total]
-    for file in _CONTAINER_LIMITS:
-        with suppress(OSError, ValueError):
-            limits.append(int(Path(file).read_text()))
-    return int(min(limits))
+def enclosing_worker() -> Any:
+    """The `distributed.Worker` whose task is calling, or None."""
+    if "distributed" in sys.modules:
+        import distributed
+
+        with suppress(ValueError):
+            return distributed.get_worker()
+    return None
 
 
 def _show_progress(key: Key, value: object, graph: Graph, state: dict[str, Any], thread: int) -> None:

@@ -1,21 +1,42 @@
 """How much memory there is, and an early refusal of plans that need more."""
 
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
 from dask.utils import format_bytes
 
 from anchorflow.errors import RetryableInputError
-from anchorflow.runtime.backend import current_backend
+from anchorflow.runtime.backend import current_backend, enclosing_worker
+
+_CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 
 
 def worker_bytes() -> int:
-    """The memory of the smallest worker. The embedded run is one worker with the whole machine."""
-    return min(current_backend().memory_limits())
+    """The memory of the smallest worker; in a task, that of its own. The embedded run has the whole machine."""
+    return min(_limits())
 
 
 def cluster_bytes() -> int:
-    return sum(current_backend().memory_limits())
+    return sum(_limits())
+
+
+def machine_bytes() -> int:
+    """This machine's memory, or its container's limit if that is lower."""
+    limits = [psutil.virtual_memory().total]
+    for file in _CONTAINER_LIMITS:
+        with suppress(OSError, ValueError):
+            limits.append(int(Path(file).read_text()))
+    return int(min(limits))
 
 
 def require(what: str, needed_bytes: float, allowed_bytes: float, fix: str) -> None:
     if needed_bytes > allowed_bytes:
         needed, allowed = format_bytes(int(needed_bytes)), format_bytes(int(allowed_bytes))
         raise RetryableInputError(f"{what} needs about {needed} of memory, and {allowed} is available. {fix}")
+
+
+def _limits() -> list[int]:
+    if worker := enclosing_worker():
+        return [worker.memory_manager.memory_limit or machine_bytes()]
+    return current_backend().memory_limits() or [machine_bytes()]

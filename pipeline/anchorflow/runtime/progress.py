@@ -6,14 +6,13 @@ from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from contextvars import ContextVar
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING
 
+from anchorflow.runtime.context import setting
 from anchorflow.runtime.secrets import redact
 
 if TYPE_CHECKING:
     from rich.progress import Progress
-
-T = TypeVar("T")
 
 SECONDS_BETWEEN_LINES = 30.0
 
@@ -38,7 +37,7 @@ def stage(name: str) -> Iterator[None]:
     with nullcontext(outer.bar) if outer else _bar() as bar:
         started = time.perf_counter()
         current = _Stage(name, bar, last_line=started)
-        with _setting(_stage, current):
+        with setting(_stage, current):
             if not bar:
                 note(f"{name} ...")
             show_tasks(0, None)
@@ -78,13 +77,13 @@ def note(message: str) -> None:
 def recording() -> Iterator[dict[str, float]]:
     """Collect the seconds of each stage that ends inside the block."""
     times: dict[str, float] = {}
-    with _setting(_recordings, (*_recordings.get(), times)):
+    with setting(_recordings, (*_recordings.get(), times)):
         yield times
 
 
 def silenced(silent: bool = True) -> AbstractContextManager[None]:
     """Print nothing inside the block. Stages are still timed."""
-    return _setting(_silent, silent)
+    return setting(_silent, silent)
 
 
 def _bar() -> "AbstractContextManager[Progress | None]":
@@ -97,12 +96,3 @@ def _bar() -> "AbstractContextManager[Progress | None]":
     bar = Progress(*columns, console=Console(stderr=True), transient=True, redirect_stdout=False)
     bar.add_task("", total=None)
     return bar
-
-
-@contextmanager
-def _setting(variable: ContextVar[T], value: T) -> Iterator[None]:
-    token = variable.set(value)
-    try:
-        yield
-    finally:
-        variable.reset(token)

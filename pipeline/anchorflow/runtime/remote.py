@@ -5,6 +5,7 @@ import platform
 import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import CancelledError
+from contextlib import suppress
 from dataclasses import dataclass
 from importlib import metadata
 from typing import Any
@@ -14,8 +15,9 @@ from dask.typing import Key
 from distributed import Client, Future, KilledWorker, WorkerPlugin, wait
 from distributed.client import FutureCancelledError
 
-from anchorflow.errors import RunError
-from anchorflow.runtime.backend import Graph, machine_bytes
+from anchorflow.errors import InputError, RunError
+from anchorflow.runtime.backend import Graph
+from anchorflow.runtime.memory import machine_bytes
 from anchorflow.runtime.progress import note, show_tasks
 
 SECONDS_BETWEEN_CHECKS = 1.0
@@ -43,12 +45,13 @@ class Workers:
         layered = HighLevelGraph({"tasks": graph}, dependencies={"tasks": set()})
         futures: list[Future] = self.client.get(layered, keys, sync=False)
         try:
-            for future in futures:
-                self._await(future, len(graph))
-        except BaseException:
+            self._await(futures, len(graph))
+        except BaseException as error:
             # The traceback would keep the futures alive, and the workers busy with a job that has failed.
             for future in futures:
                 future.release()
+            if isinstance(error, InputError):
+                self._await_running_tasks(graph)
             raise
         return futures
 
@@ -59,33 +62,50 @@ class Workers:
         return {worker: reply for worker, reply in replies.items() if worker in living}
 
     def memory_limits(self) -> list[int]:
-        return [worker["memory_limit"] or machine_bytes() for worker in self._await_a_worker()]
+        limits = {address: worker["memory_limit"] for address, worker in self._await_a_worker().items()}
+        machines = {} if all(limits.values()) else self.on_each_worker(machine_bytes)
+        known = (limit or machines.get(address) for address, limit in limits.items())
+        return [limit for limit in known if isinstance(limit, int)]
 
-    def _await(self, future: Future, n_tasks: int) -> None:
-        while future.status != "finished":
-            if future.done():
-                _raise_failure(future)
-            try:
-                wait([future], timeout=SECONDS_BETWEEN_CHECKS)
-            except CancelledError:
-                _raise_failure(future)
-            except TimeoutError:
-                self._await_a_worker()
-                show_tasks(max(0, n_tasks - self.client.run_on_scheduler(_unfinished_tasks)), n_tasks)
+    def _await(self, futures: list[Future], n_tasks: int) -> None:
+        """Wait for each in turn. Looking over all of them after every one would take quadratic time."""
+        last_look = time.monotonic()
+        for future in futures:
+            while future.status != "finished":
+                _raise_if_failed(future)
+                if time.monotonic() - last_look >= SECONDS_BETWEEN_CHECKS:
+                    for other in futures:
+                        _raise_if_failed(other)
+                    last_look = time.monotonic()
+                try:
+                    with suppress(CancelledError):
+                        wait([future], timeout=SECONDS_BETWEEN_CHECKS)
+                except TimeoutError:
+                    self._await_a_worker()
+                    show_tasks(max(0, n_tasks - self.client.run_on_scheduler(_unfinished_tasks)), n_tasks)
 
-    def _await_a_worker(self) -> list[dict[str, Any]]:
+    def _await_running_tasks(self, graph: Graph) -> None:
+        """Dask cannot stop a task that has begun, and a job clears its folder after bad input: none may write later."""
+        deadline = time.monotonic() + self.timeout
+        while time.monotonic() < deadline:
+            time.sleep(0.1)
+            assigned, running = self.client.processing(), self.client.run(_running_keys, on_error="ignore")
+            if not any(key in graph for keys in (*assigned.values(), *running.values()) for key in keys):
+                return
+
+    def _await_a_worker(self) -> dict[str, dict[str, Any]]:
         """What the scheduler knows of each worker, once one of them is able to work."""
         deadline = time.monotonic() + self.timeout
         for attempt in itertools.count():
-            workers = list(self.client.scheduler_info(n_workers=-1)["workers"].values())
-            if any(map(_is_able, workers)):
+            workers: dict[str, dict[str, Any]] = self.client.scheduler_info(n_workers=-1)["workers"]
+            if any(map(_is_able, workers.values())):
                 return workers
             if time.monotonic() > deadline:
                 break
             if attempt == 0:
                 note(f"Waiting up to {self.timeout:g} s for a worker")
             time.sleep(0.1)
-        if any(worker["status"] == "paused" for worker in workers):
+        if any(worker["status"] == "paused" for worker in workers.values()):
             raise RunError(f"Every worker was paused for {self.timeout:g} s for lack of memory. Give them more.")
         raise RunError(
             f"The cluster had no worker for {self.timeout:g} s. Start some, set `scale` or `adapt` in the "
@@ -134,7 +154,13 @@ def _unfinished_tasks(dask_scheduler: Any) -> int:
     return sum(group.states[state] for group in groups for state in ("waiting", "queued", "processing", "no-worker"))
 
 
-def _raise_failure(future: Future) -> None:
+def _running_keys(dask_worker: Any) -> list[Key]:
+    return [task.key for task in dask_worker.state.all_running_tasks]
+
+
+def _raise_if_failed(future: Future) -> None:
+    if future.status not in ("error", "cancelled"):
+        return
     try:
         future.result()
     except KilledWorker as error:
