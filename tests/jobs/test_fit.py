@@ -144,6 +144,13 @@ def test_a_tokenizer_is_given_again_on_loading(tmp_path):
     np.testing.assert_array_equal(again.transform(texts), model.transform(texts))
 
 
+def test_an_edited_tokenizer_is_another_setting_and_a_moved_one_is_not(tmp_path):
+    corpus, run = fit_daily(tmp_path, tokenizer=lambda text: text.split())
+    assert anchorflow.fit(corpus, 4, run, tokenizer=lambda text: text.split()).version == 1
+    with pytest.raises(InputError, match="--tokenizer"):
+        anchorflow.fit(corpus, 4, run, tokenizer=lambda text: text.upper().split())
+
+
 def split_at_slashes(text):
     return text.split("/")
 

@@ -55,6 +55,10 @@ class TextOptions(Options):
         default=None, exclude=True, description="Python only: a function from a text to its tokens."
     )
 
+    @property
+    def tokenizer_name(self) -> str | None:
+        return getattr(self.tokenizer, "__name__", type(self.tokenizer).__name__) if self.tokenizer else None
+
 
 # For records of items: every row counts, even an empty one, and so does every item.
 EVERYTHING = {

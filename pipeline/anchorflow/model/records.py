@@ -70,7 +70,7 @@ class Version(Record):
     """None for data that was given in memory."""
     settings: dict[str, Any]
     setting_files: dict[str, str] = {}
-    """A digest of each file that a setting names, and the name of the Python tokenizer if there was one."""
+    """A digest of each file that a setting names, and the name and code digest of any Python tokenizer."""
     report_settings: dict[str, Any]
     """With the date format as it was found."""
     given_names: dict[int, str] = {}

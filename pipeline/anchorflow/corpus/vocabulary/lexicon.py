@@ -118,13 +118,12 @@ class Lexicon:
         return tokens.document_frequency(self.columns(tokens.words), len(self), rows)
 
     def to_bytes(self) -> bytes:
-        function = self.options.tokenizer
         saved = {
             "format": _FORMAT,
             "words": self.words,
             "options": self.options.model_dump(mode="json"),
             "rules": vars(self.rules) | {"stop_words": vars(self.rules.stop_words)},
-            "tokenizer": getattr(function, "__name__", type(function).__name__) if function else None,
+            "tokenizer": self.options.tokenizer_name,
         }
         return json.dumps(saved, ensure_ascii=False).encode()
 

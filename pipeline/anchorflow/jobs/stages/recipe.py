@@ -1,5 +1,6 @@
 """The settings that shape a model, in the form that a run saves and compares."""
 
+from types import CodeType
 from typing import Any, NamedTuple
 
 from anchorflow.corpus.reading.shards import fingerprint_of
@@ -16,7 +17,7 @@ _NO_EFFECT = {"out", "overwrite", "dry_run", *ClusterOptions.model_fields}
 class Recipe(NamedTuple):
     settings: dict[str, Any]
     files: dict[str, str]
-    """A digest of each file that a setting names, since its content counts and not its path; the tokenizer's name."""
+    """A digest of each file that a setting names, since its content counts and not its path; and of the tokenizer."""
 
     def differences(self, saved: "Recipe") -> list[str]:
         """The flags that differ. One that the saved run did not yet have is taken to be the same."""
@@ -31,5 +32,17 @@ def recipe_of(settings: NewRunSettings, text: TextOptions) -> Recipe:
         contents["seeds"] = read_seed_file(seeds)
     paths = {name: redact(values[name]) for name in contents}
     digests = {name: fingerprint_of(content) for name, content in contents.items()}
-    tokenizer = getattr(text.tokenizer, "__name__", type(text.tokenizer).__name__) if text.tokenizer else ""
-    return Recipe(values | paths, digests | {"tokenizer": tokenizer})
+    return Recipe(values | paths, digests | {"tokenizer": _tokenizer_identity(text)})
+
+
+def _tokenizer_identity(text: TextOptions) -> str:
+    """Unlike the token cache's key, it must not change with the process or the file's path, or retries would fail."""
+    code = getattr(text.tokenizer, "__code__", None)
+    return f"{text.tokenizer_name}:{_code_digest(code)}" if code else text.tokenizer_name or ""
+
+
+def _code_digest(value: object) -> str:
+    if isinstance(value, CodeType):
+        return fingerprint_of(value.co_code, value.co_names, [*map(_code_digest, value.co_consts)])
+    # A set's order differs between processes.
+    return fingerprint_of(sorted(map(repr, value)) if isinstance(value, frozenset) else value)
