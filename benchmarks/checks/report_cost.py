@@ -13,7 +13,7 @@ import anchorflow
 from anchorflow.corpus.options import ReadOptions
 from anchorflow.corpus.tokenizing.tokens import tokenize_piece
 from anchorflow.jobs.settings.base import restored
-from anchorflow.jobs.stages.publishing import provenance
+from anchorflow.jobs.stages.provenance import provenance
 from anchorflow.jobs.stages.sources import read_by
 from anchorflow.model.model import infer
 from anchorflow.report.digest import digest_block, digest_context, merge_digests

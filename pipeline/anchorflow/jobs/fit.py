@@ -9,11 +9,12 @@ from anchorflow.corpus.reading.pieces import plan_pieces
 from anchorflow.corpus.text_options import TextOptions
 from anchorflow.jobs.settings.base import NewRunSettings
 from anchorflow.jobs.settings.fit import FitSettings
+from anchorflow.jobs.stages.draft import Draft
 from anchorflow.jobs.stages.first_version import Findings, confirmed_model, first_model
 from anchorflow.jobs.stages.outcome import learning_facts, published_summary
 from anchorflow.jobs.stages.places import check_places
 from anchorflow.jobs.stages.planning import plan_summary
-from anchorflow.jobs.stages.publishing import Draft, publish
+from anchorflow.jobs.stages.publishing import publish
 from anchorflow.jobs.stages.recipe import recipe_of
 from anchorflow.jobs.stages.workspace import working_in
 from anchorflow.jobs.summary import Summary, counted

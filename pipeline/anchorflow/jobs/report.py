@@ -7,7 +7,7 @@ from anchorflow.errors import InputError
 from anchorflow.jobs.settings.base import restored
 from anchorflow.jobs.settings.report import ReportSettings
 from anchorflow.jobs.stages.places import check_file_place, check_outside
-from anchorflow.jobs.stages.publishing import provenance
+from anchorflow.jobs.stages.provenance import provenance
 from anchorflow.jobs.stages.scoring import Scorer
 from anchorflow.jobs.stages.sources import readable_again
 from anchorflow.jobs.summary import Summary

@@ -11,11 +11,12 @@ from anchorflow.corpus.reading.pieces import Layout, Piece, plan_pieces
 from anchorflow.errors import InputError
 from anchorflow.jobs.settings.base import restored
 from anchorflow.jobs.settings.run import UpdateSettings
+from anchorflow.jobs.stages.draft import Draft
 from anchorflow.jobs.stages.guards import check_fit, check_vanished
 from anchorflow.jobs.stages.outcome import corpus_facts, corpus_notes, published_summary
 from anchorflow.jobs.stages.places import check_places, location
 from anchorflow.jobs.stages.planning import plan_summary
-from anchorflow.jobs.stages.publishing import Draft, publish
+from anchorflow.jobs.stages.publishing import publish
 from anchorflow.jobs.stages.refit import refitted
 from anchorflow.jobs.stages.retention import commit_and_sweep, retained
 from anchorflow.jobs.stages.sources import read_by, shards_in, skipped_notes

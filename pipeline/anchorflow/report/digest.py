@@ -116,16 +116,32 @@ class Digest:
         )
 
 
+class DigestBuilder:
+    """Digests a piece from the counts and mixes of its rows, slice after slice. A row of zeros has no topics."""
+
+    def __init__(self, piece: Piece, context: DigestContext) -> None:
+        self._piece, self._context = piece, context
+        self._columns = read_columns(piece, context.reading, context.options)
+        self._so_far: Digest | None = None
+
+    def add(self, counts: csr_array, mixes: Floats) -> None:
+        first_row = self._so_far.n_rows if self._so_far else 0
+        digest = _digest_slice(self._piece, first_row, counts, mixes, self._columns, self._context)
+        self._so_far = merge_digests([self._so_far, digest]) if self._so_far else digest
+
+    def result(self) -> Digest:
+        if self._so_far:
+            return self._so_far
+        context = self._context
+        nothing = csr_array((0, context.top_words.max() + 1)), np.empty((0, len(context.topic_ids)), np.float32)
+        return _digest_slice(self._piece, 0, *nothing, self._columns, context)
+
+
 def digest_block(piece: Piece, slices: Iterable[tuple[csr_array, Floats]], context: DigestContext) -> Digest:
-    """Digest a piece from the counts and mixes of its rows, slice after slice. A row of zeros has no topics."""
-    columns = read_columns(piece, context.reading, context.options)
-    nothing = csr_array((0, context.top_words.max() + 1)), np.empty((0, len(context.topic_ids)), np.float32)
-    remaining = iter(slices)
-    counts, mixes = next(remaining, nothing)
-    digest = _digest_slice(piece, 0, counts, mixes, columns, context)
-    for counts, mixes in remaining:
-        digest = merge_digests([digest, _digest_slice(piece, digest.n_rows, counts, mixes, columns, context)])
-    return digest
+    builder = DigestBuilder(piece, context)
+    for counts, mixes in slices:
+        builder.add(counts, mixes)
+    return builder.result()
 
 
 def _digest_slice(

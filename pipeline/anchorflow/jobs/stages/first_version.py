@@ -11,9 +11,9 @@ from anchorflow.corpus.options import ReadOptions
 from anchorflow.corpus.reading.pieces import Layout, plan_pieces
 from anchorflow.errors import InputError
 from anchorflow.jobs.settings.base import NewRunSettings
+from anchorflow.jobs.stages.draft import Draft
 from anchorflow.jobs.stages.outcome import corpus_facts, corpus_notes
 from anchorflow.jobs.stages.places import location
-from anchorflow.jobs.stages.publishing import Draft
 from anchorflow.jobs.stages.recipe import Recipe
 from anchorflow.jobs.stages.sources import read_by, shards_in
 from anchorflow.methods.causes import Causes
