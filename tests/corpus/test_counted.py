@@ -3,16 +3,18 @@ import unicodedata
 from collections import Counter
 
 import numpy as np
+import pyarrow as pa
 import pytest
 from sklearn.feature_extraction.text import CountVectorizer
 
 from anchorflow.corpus.text_options import EVERYTHING
-from anchorflow.corpus.tokenizing import cached_corpus, duplicates
+from anchorflow.corpus.tokenizing import duplicates
 from anchorflow.corpus.tokenizing.block_cache import BlockCache
 from anchorflow.corpus.tokenizing.words import Words
 from anchorflow.corpus.vocabulary import tally
 from anchorflow.corpus.vocabulary.lexicon import Lexicon
 from anchorflow.errors import InputError
+from anchorflow.runtime import backend
 from anchorflow.runtime.tasks import compute
 from tests.support.corpora import write_shard
 from tests.support.texts import bag, count, count_folder, dense, random_texts
@@ -130,13 +132,24 @@ def test_an_update_reads_only_new_text_and_takes_in_new_words(tmp_path, monkeypa
     write_shard(tmp_path / "corpus/day=1/a.parquet", text=["apple pear plum", "apple pear", "the pear"])
     first = count_folder(tmp_path / "corpus", tmp_path / "cache", extra_stop_words=["plum"])
     write_shard(tmp_path / "corpus/day=2/a.parquet", text=["kiwi plum", "kiwi apple", "kiwi pear"])
-    read, batches = [], cached_corpus.batches
-    monkeypatch.setattr(cached_corpus, "batches", lambda *given: read.extend(given[0]) or batches(*given))
+    read, store = [], BlockCache.store
+    monkeypatch.setattr(BlockCache, "store", lambda *given: read.append(given[1]) or store(*given))
     monkeypatch.setattr(BlockCache, "block", lambda *_: pytest.fail("Word lists and hashes should be enough."))
     second = count_folder(tmp_path / "corpus", tmp_path / "cache", Lexicon.from_bytes(first.lexicon.to_bytes()))
     assert [piece.partition for piece in read] == ["day=2"]
     assert second.lexicon.words == ["pear", "apple", "kiwi"]
     assert second.unseen_share == pytest.approx(3 / 10)
+
+
+def test_each_piece_is_tokenized_once_and_no_task_hands_text_to_another(tmp_path, monkeypatch):
+    results, stored, store = [], [], BlockCache.store
+    monkeypatch.setattr(BlockCache, "store", lambda *given: stored.append(given[1].key) or store(*given))
+    monkeypatch.setattr(backend, "_show_progress", lambda key, value, *_: results.append(value))
+    pieces = count(tmp_path, TEXTS).pieces
+    assert sorted(stored) == sorted(piece.key for piece in pieces)
+    lists = [value for value in results if isinstance(value, list)]
+    assert lists
+    assert not any(isinstance(item, pa.RecordBatch) for value in lists for item in value)
 
 
 def test_frequencies_past_32_bits_are_exact():

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from anchorflow.corpus.options import ReadOptions
 from anchorflow.corpus.reading import spans, staging, survey
-from anchorflow.corpus.reading.batches import batches, pick_rows
+from anchorflow.corpus.reading.batches import pick_rows, read_piece
 from anchorflow.corpus.reading.pieces import Piece, plan_pieces, remove_unused_staging
 from anchorflow.errors import InputError
 from anchorflow.runtime import storage
@@ -47,12 +47,11 @@ def test_every_row_is_read_once_and_in_order(tmp_path_factory, shards):
     assert read_rows(folder) == expected
 
 
-def test_a_small_corpus_gives_several_pieces_and_a_bag(tmp_path):
+def test_a_small_corpus_gives_several_pieces(tmp_path):
     write_texts(tmp_path / "corpus", texts(1000))
     pieces = plan(tmp_path).pieces
-    bag = batches(pieces, PLAIN)
-    assert bag.npartitions == len({piece.name for piece in pieces}) == len({piece.key for piece in pieces}) == 6
-    assert bag.map(len).sum().compute(scheduler="sync") == 1000
+    assert len(pieces) == len({piece.name for piece in pieces}) == len({piece.key for piece in pieces}) == 6
+    assert len(rows_of(pieces, PLAIN)) == 1000
 
 
 def test_pieces_grow_only_in_a_huge_corpus():
@@ -64,7 +63,7 @@ def test_tiny_shards_share_pieces_and_batches_within_a_partition(tmp_path):
         write_texts(tmp_path / f"corpus/year={year}", ["tiny"] * 60, shards=60)
     pieces = plan(tmp_path).pieces
     assert [piece.partition for piece in pieces] == ["year=2020", "year=2021"]
-    assert batches(pieces, PLAIN).map(len).compute(scheduler="sync") == [60, 60]
+    assert [len(batch) for piece in pieces for batch in read_piece(piece, PLAIN)] == [60, 60]
 
 
 def test_picking_rows_opens_only_their_shards(tmp_path):

@@ -1,7 +1,7 @@
-"""Pieces as Arrow batches, and a corpus as a Dask bag of them."""
+"""Pieces as Arrow batches."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import pyarrow as pa
 
@@ -11,10 +11,6 @@ from anchorflow.corpus.reading.pieces import Piece
 from anchorflow.corpus.reading.selection import Selection
 from anchorflow.corpus.reading.spans import BATCH_BYTES, open_parquet, read_span
 from anchorflow.errors import InputError
-from anchorflow.runtime.tasks import task
-
-if TYPE_CHECKING:
-    from dask.bag import Bag
 
 
 def read_piece(
@@ -54,17 +50,6 @@ def pick_rows(piece: Piece, options: ReadOptions, rows: Iterable[int]) -> Iterat
                 row = waiting.pop()
                 yield row, table["id"][row - start].as_py(), table["text"][row - start].as_py()
         start += span.n_rows
-
-
-def batches(pieces: Sequence[Piece], options: ReadOptions) -> "Bag":
-    """The corpus as a bag of Arrow batches, with one partition for each piece."""
-    import dask.bag
-
-    return dask.bag.from_delayed([task(_read_batches, piece, options) for piece in pieces])
-
-
-def _read_batches(piece: Piece, options: ReadOptions) -> list[pa.RecordBatch]:
-    return list(read_piece(piece, options))
 
 
 def item_names(piece: Piece, options: ReadOptions) -> list[str]:

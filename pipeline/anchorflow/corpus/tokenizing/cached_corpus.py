@@ -12,12 +12,10 @@ from dask.delayed import Delayed
 
 from anchorflow.arrays import Integers
 from anchorflow.corpus.options import ReadOptions
-from anchorflow.corpus.reading.batches import batches
 from anchorflow.corpus.reading.pieces import Piece
 from anchorflow.corpus.text_options import TextOptions
 from anchorflow.corpus.tokenizing.block_cache import BlockCache
 from anchorflow.corpus.tokenizing.duplicates import find_repeats, in_lanes
-from anchorflow.corpus.tokenizing.tokens import tokenize_batches
 from anchorflow.corpus.vocabulary.tally import estimate_distinct, sketch
 from anchorflow.errors import InputError
 from anchorflow.runtime.tasks import compute, persist, shared, task, tree_reduce, tree_sum
@@ -59,9 +57,7 @@ def cache_corpus(pieces: Sequence[Piece], read_options: ReadOptions, options: Te
     cache, keys = BlockCache.at(url, options), [piece.key for piece in pieces]
     lanes = in_lanes(keys)
     if lacking := cache.lacking(pieces):
-        partitions, settings = batches(lacking, read_options).to_delayed(optimize_graph=False), shared(options)
-        parts = zip(lacking, partitions, strict=True)
-        compute([task(_tokenize, cache, piece.key, partition, settings) for piece, partition in parts])
+        _tokenize(lacking, cache, read_options, options)
     survey = compute(tree_reduce(_merge_surveys, [task(_survey, cache, lane) for lane in lanes]))
 
     skipped = persist(_rows_to_skip(cache, lanes, survey.n_rows, options.keep_duplicates))
@@ -81,8 +77,12 @@ def chosen_rows(hashes: Integers, skipped: Integers, share: float) -> Integers:
     return np.flatnonzero(is_chosen)
 
 
-def _tokenize(cache: BlockCache, key: str, partition: Sequence[pa.RecordBatch], options: TextOptions) -> None:
-    cache.store(key, tokenize_batches(partition, options))
+def _tokenize(pieces: Sequence[Piece], cache: BlockCache, read_options: ReadOptions, options: TextOptions) -> None:
+    """One task reads, tokenizes and stores a piece, so its text never leaves the worker."""
+    import dask.bag
+
+    stored = dask.bag.from_sequence(pieces, partition_size=1).map(cache.store, read_options, options)
+    compute(stored.to_delayed())
 
 
 def _survey(cache: BlockCache, keys: Sequence[str]) -> _Survey:
