@@ -57,11 +57,11 @@ def test_a_given_vocabulary_is_exact(tmp_path):
     assert dense(corpus).tolist() == lexicon.count_texts(texts).toarray().tolist() == expected
 
 
-def test_sharding_order_buckets_and_lanes_change_nothing(tmp_path, monkeypatch):
+def test_sharding_order_buckets_and_bundles_change_nothing(tmp_path, monkeypatch):
     texts = [*TEXTS, *TEXTS[:50], "", None]
     whole = count(tmp_path, texts, max_words=300)
     monkeypatch.setattr(tally, "WORDS_PER_BUCKET", 400)
-    monkeypatch.setattr(tally, "_MOST_LANES", 1)
+    monkeypatch.setattr(tally, "_MOST_BUNDLES", 1)
     monkeypatch.setattr(duplicates, "ROWS_PER_BUCKET", 200)
     cut = count(tmp_path, random.Random(0).sample(texts, len(texts)), pieces=11, max_words=300)
     assert len(cut.pieces) == 11

@@ -18,8 +18,8 @@ from anchorflow.corpus.tokenizing.blocks import Tokens
 from anchorflow.corpus.tokenizing.cached_corpus import CachedCorpus, cache_corpus, chosen_rows
 from anchorflow.corpus.tokenizing.word_files import with_files_read
 from anchorflow.corpus.vocabulary.choice import (
+    candidate_lexicon,
     choose_columns,
-    draft_lexicon,
     given_lexicon,
     learn_rules,
     least_documents,
@@ -103,25 +103,28 @@ def count_corpus(
             "Check --text-column and --filter."
         )
     with stage("Choosing words"):
-        draft = _draft(cached, options, previous)
-        frequency = compute(tree_sum(cached.map(_count_documents, shared(draft))))
+        candidates = _candidates(cached, options, previous)
+        frequency = compute(tree_sum(cached.map(_count_documents, shared(candidates))))
         if options.vocabulary:
             if not frequency.any():
                 raise InputError("No word of --vocabulary occurs in the corpus. Check the file and --text-column.")
-            return CountedCorpus(cached, pieces, draft, frequency, 0.0)
+            return CountedCorpus(cached, pieces, candidates, frequency, 0.0)
         n_known = len(previous) if previous else 0
-        columns = choose_columns(draft, frequency, cached.n_documents, n_known, cached.is_ready)
+        columns = choose_columns(candidates, frequency, cached.n_documents, n_known, cached.is_ready)
     if not len(columns):
         raise InputError(
             f"The vocabulary is empty: no word of the {cached.n_documents:,} documents is left after stop words and "
             "frequency bounds. Try --min-df 1, --max-df 1 or --stop-words none."
         )
-    lexicon, kept = replace(draft, words=[draft.words[column] for column in columns.tolist()]), frequency[columns]
+    lexicon, kept = (
+        replace(candidates, words=[candidates.words[column] for column in columns.tolist()]),
+        frequency[columns],
+    )
     unseen_share = float(kept[columns >= n_known].sum() / kept.sum()) if previous else 0.0
     return CountedCorpus(cached, pieces, lexicon, kept, unseen_share)
 
 
-def _draft(cached: CachedCorpus, options: TextOptions, previous: Lexicon | None) -> Lexicon:
+def _candidates(cached: CachedCorpus, options: TextOptions, previous: Lexicon | None) -> Lexicon:
     """A lexicon with the final rules, and every word that might be chosen."""
     if options.vocabulary:
         return previous or given_lexicon(options, cached.is_ready)
@@ -133,10 +136,10 @@ def _draft(cached: CachedCorpus, options: TextOptions, previous: Lexicon | None)
     stride = math.ceil(len(cached.keys) / _MOST_NOMINATING_PIECES)
     least = max(1, least // (2 * stride - 1))
     common = common_words(cached.cache, cached.keys[::stride], cached.n_distinct, least, most)
-    draft: Lexicon = compute(
-        task(draft_lexicon, common, rules, shared(options), shared(previous.words if previous else ()))
+    candidates: Lexicon = compute(
+        task(candidate_lexicon, common, rules, shared(options), shared(previous.words if previous else ()))
     )
-    return draft
+    return candidates
 
 
 def _learn_rules(cached: CachedCorpus, options: TextOptions) -> Delayed:

@@ -19,7 +19,7 @@ from anchorflow.jobs.stages.planning import plan_summary
 from anchorflow.jobs.stages.scoring import Scorer
 from anchorflow.jobs.stages.sources import readable_again, skipped_notes
 from anchorflow.jobs.stages.workspace import scratch_folder
-from anchorflow.jobs.summary import Summary, counted
+from anchorflow.jobs.summary import Summary, quantity
 from anchorflow.methods.topics import Topics
 from anchorflow.model.metrics import TOP_WORDS, diversity, nmi, npmi
 from anchorflow.model.model import Model, load
@@ -113,7 +113,7 @@ def _rows(model: Model, totals: Totals, words: Integers) -> list[dict[str, Any]]
 def _message(facts: dict[str, Any]) -> str:
     agreement = "" if facts["nmi"] is None else f", NMI {facts['nmi']:.3f} on {facts['labelled_documents']:,} labelled"
     return (
-        f"Version {facts['version']} on {counted(facts['documents'], 'document')}: perplexity "
+        f"Version {facts['version']} on {quantity(facts['documents'], 'document')}: perplexity "
         f"{facts['perplexity']:,.1f}, NPMI {facts['npmi']:.3f}, diversity {facts['diversity']:.3f}{agreement}."
     )
 

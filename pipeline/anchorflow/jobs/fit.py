@@ -17,7 +17,7 @@ from anchorflow.jobs.stages.planning import plan_summary
 from anchorflow.jobs.stages.publishing import publish
 from anchorflow.jobs.stages.recipe import recipe_of
 from anchorflow.jobs.stages.workspace import working_in
-from anchorflow.jobs.summary import Summary, counted
+from anchorflow.jobs.summary import Summary, quantity
 from anchorflow.methods.learn import learn_topics
 from anchorflow.methods.options import MethodOptions
 from anchorflow.model.model import Model
@@ -61,7 +61,7 @@ def fit_run(settings: Settings, text: TextOptions, learn: Callable[[CountedCorpu
         # What --overwrite replaces stays whole until this manifest, which lists none of it, is committed.
         model = publish(model, corpus, Manifest(sequence=manifest.sequence))
 
-    documents = counted(corpus.n_rows, "document" if model.record.kind == "topics" else "record")
+    documents = quantity(corpus.n_rows, "document" if model.record.kind == "topics" else "record")
     return published_summary(model, f"Fitted {_size(model)} to {documents}: version {model.version} of {folder}.")
 
 
@@ -73,4 +73,4 @@ def _find_topics(corpus: CountedCorpus, settings: FitSettings) -> Findings:
 
 
 def _size(model: Model) -> str:
-    return counted(len(model), model.record.kind.removesuffix("s"))
+    return quantity(len(model), model.record.kind.removesuffix("s"))

@@ -11,7 +11,7 @@ from anchorflow.jobs.catalog import JOBS
 from anchorflow.jobs.runner import execute, settings_for
 from anchorflow.jobs.settings.base import JobSettings, PlannedSettings, suggestion
 from anchorflow.jobs.settings.run import FlowSettings
-from anchorflow.jobs.summary import Summary, counted
+from anchorflow.jobs.summary import Summary, quantity
 from anchorflow.runtime import storage
 from anchorflow.runtime.progress import note
 from anchorflow.runtime.secrets import redact
@@ -27,7 +27,7 @@ def run(settings: FlowSettings) -> Summary:
         summaries.append(_plan(job, step, is_first=number == 1) if settings.dry_run else execute(job, step))
     done = list(zip((job for job, _ in steps), summaries, strict=True))
     return Summary(
-        f"{'Planned' if settings.dry_run else 'Ran'} {counted(len(steps), 'step')} of {redact(settings.flow)}.",
+        f"{'Planned' if settings.dry_run else 'Ran'} {quantity(len(steps), 'step')} of {redact(settings.flow)}.",
         {"steps": [{"job": job, **summary.as_object()} for job, summary in done]},
         next((summary.rows for summary in reversed(summaries) if summary.rows), []),
         [f"{job}: {line}" for job, summary in done for line in (summary.message, *summary.notes) if line],

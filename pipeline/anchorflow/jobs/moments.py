@@ -15,7 +15,7 @@ from anchorflow.jobs.stages.places import check_places
 from anchorflow.jobs.stages.planning import plan_summary
 from anchorflow.jobs.stages.sources import skipped_notes
 from anchorflow.jobs.stages.workspace import holding, workers_for
-from anchorflow.jobs.summary import Summary, counted
+from anchorflow.jobs.summary import Summary, quantity
 from anchorflow.moments.cooccurrence import Counting, count_cooccurrence
 from anchorflow.moments.pmi import Chances
 from anchorflow.moments.triplets import (
@@ -58,9 +58,9 @@ def run(settings: MomentsSettings) -> Summary:
         "parts": len(manifest.parts),
     }
     written = (
-        f"{counted(n_entries, 'pair' if settings.order == 2 else 'triple')} of {counted(manifest.n_words, 'word')}"
+        f"{quantity(n_entries, 'pair' if settings.order == 2 else 'triple')} of {quantity(manifest.n_words, 'word')}"
     )
-    message = f"Wrote {written} from {counted(manifest.n_documents, 'document')} to {facts['out']}."
+    message = f"Wrote {written} from {quantity(manifest.n_documents, 'document')} to {facts['out']}."
     return Summary(message, facts, notes=skipped_notes(layout))
 
 

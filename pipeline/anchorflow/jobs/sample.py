@@ -6,7 +6,7 @@ import numpy as np
 
 from anchorflow.errors import InputError
 from anchorflow.jobs.settings.sample import SampleSettings
-from anchorflow.jobs.summary import Summary, counted
+from anchorflow.jobs.summary import Summary, quantity
 from anchorflow.runtime import storage
 from anchorflow.runtime.progress import stage
 from anchorflow.runtime.reach import check_workers_reach
@@ -38,6 +38,6 @@ def run(settings: SampleSettings) -> Summary:
         np.savez(truth, components=model.components, vocabulary=model.words, alpha=model.alpha, anchors=model.anchors)
         storage.write_bytes(storage.join(folder, TRUTH_FILE), truth.getbuffer())
     return Summary(
-        f"Wrote {counted(settings.documents, 'document')} on {settings.topics} topics to {shown}.",
+        f"Wrote {quantity(settings.documents, 'document')} on {settings.topics} topics to {shown}.",
         {"corpus": shown, "documents": settings.documents, "truth": storage.join(shown, TRUTH_FILE)},
     )

@@ -23,9 +23,9 @@ class Summary:
         return {"message": self.message, **self.facts, "rows": self.rows, "notes": self.notes, "seconds": self.seconds}
 
 
-def counted(number: int, noun: str) -> str:
+def quantity(number: int, noun: str) -> str:
     """
-    >>> counted(1, "shard"), counted(1200, "row")
+    >>> quantity(1, "shard"), quantity(1200, "row")
     ('1 shard', '1,200 rows')
     """
     return f"{number:,} {noun}{'' if number == 1 else 's'}"

@@ -13,7 +13,7 @@ from anchorflow.jobs.stages.places import check_places
 from anchorflow.jobs.stages.planning import plan_summary
 from anchorflow.jobs.stages.sources import skipped_notes
 from anchorflow.jobs.stages.workspace import holding, scratch_folder, workers_for
-from anchorflow.jobs.summary import Summary, counted
+from anchorflow.jobs.summary import Summary, quantity
 from anchorflow.methods.options import MethodOptions
 from anchorflow.methods.sample import draw_sample
 from anchorflow.methods.steering.choosing import choose_count
@@ -58,14 +58,14 @@ def _compare(corpus: CountedCorpus, counts: Sequence[int], options: MethodOption
         sample = draw_sample(corpus, counts[-1])
     if sample.lanes.n_rows < 2 * max(counts[-1], 2):
         raise InputError(
-            f"A sweep fits each half of the documents, and {counted(sample.lanes.n_rows, 'document')} with words "
-            f"are too few for {counted(counts[-1], 'topic')}. Lower --topics, or add documents."
+            f"A sweep fits each half of the documents, and {quantity(sample.lanes.n_rows, 'document')} with words "
+            f"are too few for {quantity(counts[-1], 'topic')}. Lower --topics, or add documents."
         )
     with stage("Counting topics"):
         choice = choose_count(corpus, sample.lanes, options.seed)
     halves, trials = split_in_two(sample), []
     for n_topics in counts:
-        note(f"Trying {counted(n_topics, 'topic')}")
+        note(f"Trying {quantity(n_topics, 'topic')}")
         with silenced():
             trials.append(try_count(corpus, halves, n_topics, options))
     return trials, choice.n_topics if choice.is_clear else None

@@ -12,7 +12,7 @@ from anchorflow.jobs.stages.planning import plan_summary
 from anchorflow.jobs.stages.scoring import Scorer, kept_columns
 from anchorflow.jobs.stages.sources import skipped_notes
 from anchorflow.jobs.stages.workspace import holding, workers_for
-from anchorflow.jobs.summary import Summary, counted
+from anchorflow.jobs.summary import Summary, quantity
 from anchorflow.model.model import Model, load
 from anchorflow.model.rows import RowWriter, part_path, with_columns
 from anchorflow.runtime import storage
@@ -32,11 +32,11 @@ def run(settings: TransformSettings) -> Summary:
     check_places(settings.corpus, out.url)
     out.check_usable()
     if settings.dry_run:
-        known = out.survey(stamping).pieces
+        known = out.inventory(stamping).pieces
         return plan_summary(settings.corpus, reading, settings, len(model), len(model.words), known)
     scorer = Scorer.of(model, model.lexicon, min_weight)
     with holding(out.url), out.turn(), workers_for(out.url, settings):
-        found = out.survey(stamping)
+        found = out.inventory(stamping)
         out.remove_partial_files()
         layout = _plan(settings.corpus, reading, out.path(STAGING), found.pieces)
         wanted = {part_path(piece.partition, piece.name): piece for piece in layout.pieces}
@@ -108,8 +108,8 @@ def _score_part(
 
 def _summary(out: OutputFolder, version: int, layout: Layout, scored: list[Piece], n_removed: int) -> Summary:
     n_rows, n_scored = (sum(piece.n_rows for piece in pieces) for pieces in (layout.pieces, scored))
-    removed = f" and removed {counted(n_removed, 'stale part')}" if n_removed else ""
-    done = f"Scored {counted(n_scored, 'row')} with version {version}{removed}" if scored or removed else "Nothing new"
+    removed = f" and removed {quantity(n_removed, 'stale part')}" if n_removed else ""
+    done = f"Scored {quantity(n_scored, 'row')} with version {version}{removed}" if scored or removed else "Nothing new"
     facts = {
         "out": str(out),
         "version": version,
@@ -120,4 +120,4 @@ def _summary(out: OutputFolder, version: int, layout: Layout, scored: list[Piece
         "parts_removed": n_removed,
         "skipped_shards": [shard.name for shard in layout.skipped],
     }
-    return Summary(f"{done}. {out} holds {counted(n_rows, 'row')}.", facts, notes=skipped_notes(layout))
+    return Summary(f"{done}. {out} holds {quantity(n_rows, 'row')}.", facts, notes=skipped_notes(layout))

@@ -21,7 +21,7 @@ from anchorflow.jobs.stages.refit import refitted
 from anchorflow.jobs.stages.retention import commit_and_sweep, retained
 from anchorflow.jobs.stages.sources import read_by, shards_in, skipped_notes
 from anchorflow.jobs.stages.workspace import working_in
-from anchorflow.jobs.summary import Summary, counted
+from anchorflow.jobs.summary import Summary, quantity
 from anchorflow.model.model import Model, load
 from anchorflow.model.records import Changes, Manifest, Part
 from anchorflow.model.run import STAGED, TOKENS, RunFolder
@@ -155,7 +155,7 @@ def _summary(model: Model) -> Summary:
     facts = model.record.facts
     summary = published_summary(
         model,
-        f"Published version {model.version} of {model.run}: {counted(facts['shards_added'], 'shard')} added, "
+        f"Published version {model.version} of {model.run}: {quantity(facts['shards_added'], 'shard')} added, "
         f"{facts['shards_changed']:,} changed and {facts['shards_removed']:,} removed.",
     )
     return replace(summary, facts=summary.facts | model.record.changes.model_dump(mode="json"))

@@ -11,7 +11,7 @@ from anchorflow.corpus import limits
 from anchorflow.errors import InputError
 
 TEXT = pa.large_string()
-TOKENS = pa.large_list(TEXT)
+TOKEN_LIST = pa.large_list(TEXT)
 MOST_NAMES_SHOWN = 40
 
 ColumnPath: TypeAlias = tuple[str, ...]
@@ -119,7 +119,7 @@ def as_text(values: pa.Array, name: str, encoding: str) -> pa.LargeStringArray:
 def as_tokens(values: pa.Array, name: str, encoding: str) -> pa.LargeListArray:
     """Lists of text. Whole numbers count as tokens too, as item codes often are."""
     if values.null_count == len(values):
-        return pa.nulls(len(values), TOKENS)
+        return pa.nulls(len(values), TOKEN_LIST)
     if not is_list(values.type):
         raise InputError(f"Column {name!r} holds {values.type}, but token lists in other shards. Make them alike.")
     lists = values.cast(pa.large_list(plain_type(values.type.value_type)))
@@ -129,11 +129,11 @@ def as_tokens(values: pa.Array, name: str, encoding: str) -> pa.LargeListArray:
 
 def with_values(lists: pa.LargeListArray, tokens: pa.LargeStringArray) -> pa.LargeListArray:
     """The same lists over other tokens, one for each of `lists.values`."""
-    return pa.Array.from_buffers(TOKENS, len(lists), lists.buffers()[:2], offset=lists.offset, children=[tokens])
+    return pa.Array.from_buffers(TOKEN_LIST, len(lists), lists.buffers()[:2], offset=lists.offset, children=[tokens])
 
 
 def as_documents(columns: dict[str, pa.Array], tokens: bool, encoding: str) -> pa.Array:
-    """The text columns of a batch as one column of TEXT, or of TOKENS."""
+    """The text columns of a batch as one column of TEXT, or of TOKEN_LIST."""
     if len(columns) > 1:
         documents = _joined(columns, encoding)
     else:

@@ -10,10 +10,10 @@ from functools import cached_property
 import pyarrow as pa
 
 from anchorflow.corpus.options import ReadOptions
-from anchorflow.corpus.reading.columns import TEXT, TOKENS, common_type
+from anchorflow.corpus.reading.columns import TEXT, TOKEN_LIST, common_type
 from anchorflow.corpus.reading.listing import find_shards
 from anchorflow.corpus.reading.row_filter import may_match
-from anchorflow.corpus.reading.shards import Record, Shard, fingerprint_of
+from anchorflow.corpus.reading.shards import Description, Shard, fingerprint_of
 from anchorflow.corpus.reading.spans import Span
 from anchorflow.corpus.reading.staging import remove_other_copies
 from anchorflow.corpus.reading.survey import Survey, piece_bytes, survey_shards
@@ -26,7 +26,7 @@ SURVEY_TASKS = 64
 MOST_SHARDS_IN_A_TASK = 1000
 
 
-class Piece(Record):
+class Piece(Description):
     """Either one part of a large shard, or whole shards of one partition."""
 
     spans: tuple[Span, ...]
@@ -181,7 +181,7 @@ def _corpus_types(schemas: Iterable[pa.Schema]) -> pa.Schema:
     # Long whole numbers do not survive as floats.
     if pa.types.is_null(id_type) or (len(ids - {pa.null()}) > 1 and pa.types.is_floating(id_type)):
         id_type = pa.string()
-    return pa.schema({"id": id_type, "text": TOKENS if TOKENS in texts else TEXT})
+    return pa.schema({"id": id_type, "text": TOKEN_LIST if TOKEN_LIST in texts else TEXT})
 
 
 def _pack(spans: Sequence[Span], limit: int) -> list[tuple[Span, ...]]:

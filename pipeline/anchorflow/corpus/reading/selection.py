@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 from anchorflow.corpus.options import ReadOptions
 from anchorflow.corpus.reading.columns import (
     TEXT,
-    TOKENS,
+    TOKEN_LIST,
     ColumnPath,
     as_documents,
     as_text,
@@ -61,7 +61,7 @@ class Selection:
         """The types of `id` and `text` in this file alone. Null stands for a text column that shows neither kind."""
         stored = column_type(self.schema, self.text[0])
         if self.options.items or (len(self.text) == 1 and is_list(stored)):
-            text = TOKENS
+            text = TOKEN_LIST
         else:
             text = TEXT if len(self.text) > 1 or is_text(stored) else pa.null()
         return pa.schema({"id": column_type(self.schema, self.id) if self.id else pa.string(), "text": text})
@@ -90,7 +90,7 @@ class Selection:
         columns = {"id": _as_ids(ids, types.field("id").type)}
         if text:
             named = {".".join(path): values(path) for path in self.text}
-            columns["text"] = self._documents(named, tokens=types.field("text").type == TOKENS)
+            columns["text"] = self._documents(named, tokens=types.field("text").type == TOKEN_LIST)
         return pa.record_batch(columns | {name: values(path) for name, path in self.extra.items()})
 
     def _documents(self, columns: dict[str, pa.Array], tokens: bool) -> pa.Array:

@@ -23,13 +23,13 @@ HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
 _VERSION_KEYS = ("ETag", "etag", "mtime", "LastModified", "last_modified", "modify", "created")
 
 
-class Record(BaseModel):
-    """A value that goes into manifests as JSON."""
+class Description(BaseModel):
+    """Describes a part of a corpus, and goes into a run's files as JSON."""
 
     model_config = ConfigDict(frozen=True, defer_build=True, ser_json_bytes="base64", val_json_bytes="base64")
 
 
-class Shard(Record):
+class Shard(Description):
     url: str
     name: str
     """The path below the corpus's root."""

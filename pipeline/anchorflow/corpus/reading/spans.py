@@ -12,7 +12,7 @@ from pydantic import field_serializer
 from anchorflow.corpus.formats.plain_text import read_document
 from anchorflow.corpus.options import ReadOptions
 from anchorflow.corpus.reading.selection import Selection
-from anchorflow.corpus.reading.shards import Record, Shard, reading
+from anchorflow.corpus.reading.shards import Description, Shard, reading
 from anchorflow.runtime import storage
 from anchorflow.runtime.retries import retried
 from anchorflow.runtime.secrets import redact
@@ -21,7 +21,7 @@ BATCH_BYTES = 4 * 2**20
 MOST_BATCH_ROWS = 8192
 
 
-class Span(Record):
+class Span(Description):
     shard: Shard
     staged_url: str | None = None
     """The Parquet file that holds these rows, if the shard is not read in place."""

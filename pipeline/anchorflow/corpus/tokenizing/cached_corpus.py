@@ -15,7 +15,7 @@ from anchorflow.corpus.options import ReadOptions
 from anchorflow.corpus.reading.pieces import Piece
 from anchorflow.corpus.text_options import TextOptions
 from anchorflow.corpus.tokenizing.block_cache import BlockCache
-from anchorflow.corpus.tokenizing.duplicates import find_repeats, in_lanes
+from anchorflow.corpus.tokenizing.duplicates import find_repeats, in_bundles
 from anchorflow.corpus.vocabulary.tally import estimate_distinct, sketch
 from anchorflow.errors import InputError
 from anchorflow.runtime.tasks import compute, persist, shared, task, tree_reduce, tree_sum
@@ -46,7 +46,7 @@ class CachedCorpus:
 
 
 @dataclass(frozen=True, eq=False)
-class _Survey:
+class _Census:
     n_rows: int
     word_sketch: Integers
 
@@ -55,19 +55,21 @@ def cache_corpus(pieces: Sequence[Piece], read_options: ReadOptions, options: Te
     if not pieces:
         raise InputError("The corpus has no rows. Check the path and --filter.")
     cache, keys = BlockCache.at(url, options), [piece.key for piece in pieces]
-    lanes = in_lanes(keys)
+    bundles = in_bundles(keys)
     if lacking := cache.lacking(pieces):
         _tokenize(lacking, cache, read_options, options)
-    survey = compute(tree_reduce(_merge_surveys, [task(_survey, cache, lane) for lane in lanes]))
+    census = compute(tree_reduce(_merge_censuses, [task(_census, cache, bundle) for bundle in bundles]))
 
-    skipped = persist(_rows_to_skip(cache, lanes, survey.n_rows, options.keep_duplicates))
-    sizes = tree_sum([task(_sizes, cache, lane, rows) for lane, rows in zip(lanes, skipped, strict=True)])
-    same_ids = [task(_count_rows, rows) for rows in find_repeats(partial(_id_hashes, cache), lanes, survey.n_rows)]
+    skipped = persist(_rows_to_skip(cache, bundles, census.n_rows, options.keep_duplicates))
+    sizes = tree_sum([task(_sizes, cache, bundle, rows) for bundle, rows in zip(bundles, skipped, strict=True)])
+    same_ids = [task(_count_rows, rows) for rows in find_repeats(partial(_id_hashes, cache), bundles, census.n_rows)]
     (n_documents, n_tokens, n_duplicates), n_repeated_ids = compute((sizes, tree_sum(same_ids)))
-    by_piece = [task(getitem, rows, at) for lane, rows in zip(lanes, skipped, strict=True) for at in range(len(lane))]
+    by_piece = [
+        task(getitem, rows, at) for bundle, rows in zip(bundles, skipped, strict=True) for at in range(len(bundle))
+    ]
     is_ready = pa.types.is_large_list(pieces[0].types.field("text").type)
-    counts = survey.n_rows, n_documents, n_tokens, n_duplicates, n_repeated_ids
-    return CachedCorpus(cache, keys, persist(by_piece), is_ready, estimate_distinct(survey.word_sketch), *counts)
+    counts = census.n_rows, n_documents, n_tokens, n_duplicates, n_repeated_ids
+    return CachedCorpus(cache, keys, persist(by_piece), is_ready, estimate_distinct(census.word_sketch), *counts)
 
 
 def chosen_rows(hashes: Integers, skipped: Integers, share: float) -> Integers:
@@ -85,14 +87,14 @@ def _tokenize(pieces: Sequence[Piece], cache: BlockCache, read_options: ReadOpti
     compute(stored.to_delayed())
 
 
-def _survey(cache: BlockCache, keys: Sequence[str]) -> _Survey:
+def _census(cache: BlockCache, keys: Sequence[str]) -> _Census:
     outlines = map(cache.outline, keys)
-    return _merge_surveys([_Survey(len(outline.hashes), sketch(outline.words.hashes)) for outline in outlines])
+    return _merge_censuses([_Census(len(outline.hashes), sketch(outline.words.hashes)) for outline in outlines])
 
 
-def _merge_surveys(parts: Sequence[_Survey]) -> _Survey:
+def _merge_censuses(parts: Sequence[_Census]) -> _Census:
     words = sketch(np.concatenate([part.word_sketch for part in parts]))
-    return _Survey(sum(part.n_rows for part in parts), words)
+    return _Census(sum(part.n_rows for part in parts), words)
 
 
 def _content_hashes(cache: BlockCache, key: str) -> tuple[Integers, Integers]:
@@ -106,12 +108,12 @@ def _id_hashes(cache: BlockCache, key: str) -> tuple[Integers, Integers]:
     return hashes, np.arange(len(hashes))
 
 
-def _rows_to_skip(cache: BlockCache, lanes: Sequence[Sequence[str]], n_rows: int, keep_all: bool) -> list[Delayed]:
-    """For each lane, a list with each piece's copies and empty rows."""
+def _rows_to_skip(cache: BlockCache, bundles: Sequence[Sequence[str]], n_rows: int, keep_all: bool) -> list[Delayed]:
+    """For each bundle, a list with each piece's copies and empty rows."""
     if keep_all:
-        return [shared([np.empty(0, np.int64)] * len(lane)) for lane in lanes]
-    copies = find_repeats(partial(_content_hashes, cache), lanes, n_rows)
-    return [task(_with_empty_rows, cache, lane, rows) for lane, rows in zip(lanes, copies, strict=True)]
+        return [shared([np.empty(0, np.int64)] * len(bundle)) for bundle in bundles]
+    copies = find_repeats(partial(_content_hashes, cache), bundles, n_rows)
+    return [task(_with_empty_rows, cache, bundle, rows) for bundle, rows in zip(bundles, copies, strict=True)]
 
 
 def _with_empty_rows(cache: BlockCache, keys: Sequence[str], copies: Sequence[Integers]) -> list[Integers]:

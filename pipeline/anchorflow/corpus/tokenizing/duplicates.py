@@ -1,4 +1,4 @@
-"""Find repeated hashes across the cluster: lanes of pieces deal their hashes to buckets, where equal ones meet."""
+"""Find repeated hashes across the cluster: bundles of pieces deal their hashes to buckets, where equal ones meet."""
 
 from collections.abc import Callable, Sequence
 from operator import getitem
@@ -12,30 +12,30 @@ from anchorflow.runtime.tasks import evenly, task
 
 ROWS_PER_BUCKET = 2_000_000
 
-# Every lane sends to every bucket, so tasks grow with the product. Past these, each holds more rows instead.
-_MOST_LANES = _MOST_BUCKETS = 100
-_PIECES_PER_LANE = 4
+# Every bundle sends to every bucket, so tasks grow with the product. Past these, each holds more rows instead.
+_MOST_BUNDLES = _MOST_BUCKETS = 100
+_PIECES_PER_BUNDLE = 4
 
 # For a piece's key: hashes, and the row of each.
 HashReader = Callable[[str], tuple[Integers, Integers]]
 Share = tuple[Integers, Integers]
 
-# A place is a piece's position in its lane and a row, in one number.
+# A place is a piece's position in its bundle and a row, in one number.
 _ROW_BITS = 32
 
 
-def in_lanes(keys: Sequence[str]) -> list[Sequence[str]]:
-    return evenly(keys, min(_MOST_LANES, len(keys) // _PIECES_PER_LANE + 1))
+def in_bundles(keys: Sequence[str]) -> list[Sequence[str]]:
+    return evenly(keys, min(_MOST_BUNDLES, len(keys) // _PIECES_PER_BUNDLE + 1))
 
 
-def find_repeats(read: HashReader, lanes: Sequence[Sequence[str]], n_rows: int) -> list[Delayed]:
-    """For each lane, a list with each piece's rows whose hash an earlier row of the corpus has."""
+def find_repeats(read: HashReader, bundles: Sequence[Sequence[str]], n_rows: int) -> list[Delayed]:
+    """For each bundle, a list with each piece's rows whose hash an earlier row of the corpus has."""
     n_buckets = min(_MOST_BUCKETS, n_rows // ROWS_PER_BUCKET + 1)
-    dealt = [task(_deal_hashes, read, lane, n_buckets) for lane in lanes]
+    dealt = [task(_deal_hashes, read, bundle, n_buckets) for bundle in bundles]
     found = [task(_later_copies, [task(getitem, shares, bucket) for shares in dealt]) for bucket in range(n_buckets)]
     return [
-        task(_rows_by_piece, [task(getitem, places, number) for places in found], len(lane))
-        for number, lane in enumerate(lanes)
+        task(_rows_by_piece, [task(getitem, places, number) for places in found], len(bundle))
+        for number, bundle in enumerate(bundles)
     ]
 
 
@@ -50,7 +50,7 @@ def _deal_hashes(read: HashReader, keys: Sequence[str], n_buckets: int) -> list[
 
 
 def _later_copies(shares: Sequence[Share]) -> list[Integers]:
-    """For each lane, the places that are not the first with their hash."""
+    """For each bundle, the places that are not the first with their hash."""
     is_later = np.ones(sum(len(hashes) for hashes, _ in shares), bool)
     is_later[np.unique(np.concatenate([hashes for hashes, _ in shares]), return_index=True)[1]] = False
     cuts = offsets_of(np.array([len(hashes) for hashes, _ in shares]))[1:-1]

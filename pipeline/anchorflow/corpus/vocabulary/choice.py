@@ -99,7 +99,7 @@ def given_lexicon(options: TextOptions, is_ready: bool) -> Lexicon:
     return Lexicon(words, options, Rules(is_verbatim, phrases=phrases))
 
 
-def draft_lexicon(common: Tally, rules: Rules, options: TextOptions, known: Sequence[str]) -> Lexicon:
+def candidate_lexicon(common: Tally, rules: Rules, options: TextOptions, known: Sequence[str]) -> Lexicon:
     """The known words and then every candidate, each key under its most common spelling."""
     spellings = [*common.words.to_list(), *map(spelled, rules.phrases)]
     candidates = [*known, *(word for word, keep in zip(spellings, _are_content(spellings, rules), strict=True) if keep)]
@@ -109,16 +109,18 @@ def draft_lexicon(common: Tally, rules: Rules, options: TextOptions, known: Sequ
     return Lexicon(list(shown.values()), options, rules)
 
 
-def choose_columns(draft: Lexicon, frequency: Integers, n_documents: int, n_known: int, is_ready: bool) -> Integers:
-    """The draft's columns to keep: known words in their order, then new ones by falling frequency."""
-    options = draft.options
-    is_known = np.arange(len(draft)) < n_known
+def choose_columns(
+    candidates: Lexicon, frequency: Integers, n_documents: int, n_known: int, is_ready: bool
+) -> Integers:
+    """The candidates' columns to keep: known words in their order, then new ones by falling frequency."""
+    options = candidates.options
+    is_known = np.arange(len(candidates)) < n_known
     is_allowed = frequency >= least_documents(options, n_documents)
     if options.max_df is not None:
         is_allowed &= frequency <= options.max_df * n_documents
     elif not is_ready:
         is_allowed &= ~_too_common(frequency, is_allowed, n_documents)
-    ranked = by_frequency(Words.of(draft.words), frequency)
+    ranked = by_frequency(Words.of(candidates.words), frequency)
     ranked = ranked[(is_allowed | (is_known & (frequency > 0)))[ranked]]
     lasting, leading = ranked[: int(_GRACE * options.max_words)], ranked[: options.max_words]
     return np.concatenate([np.sort(lasting[is_known[lasting]]), leading[~is_known[leading]]])

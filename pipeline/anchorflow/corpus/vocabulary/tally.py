@@ -16,7 +16,7 @@ from anchorflow.runtime.tasks import evenly, task, tree_reduce
 
 WORDS_PER_BUCKET = 2_000_000
 
-_MOST_LANES = 256
+_MOST_BUNDLES = 256
 _SKETCH_SIZE = 256
 
 
@@ -43,8 +43,8 @@ def common_words(cache: BlockCache, keys: Sequence[str], n_distinct: int, least:
     n_buckets = n_distinct // WORDS_PER_BUCKET + 1
     leaders = []
     for bucket in range(n_buckets):
-        lanes = [task(_tally_lane, cache, lane, bucket, n_buckets) for lane in evenly(keys, _MOST_LANES)]
-        leaders.append(task(_leading_words, tree_reduce(merge_tallies, lanes), least, most))
+        bundles = [task(_tally_bundle, cache, bundle, bucket, n_buckets) for bundle in evenly(keys, _MOST_BUNDLES)]
+        leaders.append(task(_leading_words, tree_reduce(merge_tallies, bundles), least, most))
 
     def merge_leaders(parts: Sequence[Tally]) -> Tally:
         return _leading_words(merge_tallies(parts), least, most)
@@ -66,7 +66,7 @@ def by_frequency(words: Words, frequency: Integers) -> Integers:
     return np.lexsort((words.hashes, -frequency))
 
 
-def _tally_lane(cache: BlockCache, keys: Sequence[str], bucket: int, n_buckets: int) -> Tally:
+def _tally_bundle(cache: BlockCache, keys: Sequence[str], bucket: int, n_buckets: int) -> Tally:
     held: list[Tally] = []
     for key in keys:
         outline = cache.outline(key)

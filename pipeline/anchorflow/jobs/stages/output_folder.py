@@ -62,7 +62,7 @@ class Ledger(Record):
 
 
 @dataclass(frozen=True)
-class Survey:
+class Inventory:
     present: set[str]
     standing: dict[str, Written]
     """The parts that are present, on record, and made by a model and with settings that still serve."""
@@ -120,16 +120,16 @@ class OutputFolder:
         if not self._has_turn():
             raise RunError(f"Another job has taken over {self}, so this one stopped. That job finishes the work.")
 
-    def survey(self, stamping: Stamping) -> Survey:
+    def inventory(self, stamping: Stamping) -> Inventory:
         """Anything that a reader would take for rows, and that is not in the ledger, is refused."""
         ledger = self._ledger()
         present = {path for path in storage.files_under(self.url) if not is_hidden(path)}
         if foreign := sorted(present - ledger.parts.keys() - set(ledger.unsure)):
             raise self._holds_foreign(foreign[0])
         parts = {path: part for path, part in ledger.parts.items() if path in present and stamping.accepts(part.stamp)}
-        return Survey(present, parts, set(ledger.unsure))
+        return Inventory(present, parts, set(ledger.unsure))
 
-    def reusable(self, found: Survey, wanted: dict[str, Piece], stamping: Stamping) -> dict[str, Stamp]:
+    def reusable(self, found: Inventory, wanted: dict[str, Piece], stamping: Stamping) -> dict[str, Stamp]:
         """The stamps of wanted parts that need no work: on record, or finished by a job that was then killed."""
         stamps = {path: part.stamp for path, part in found.standing.items()}
         unsure = found.unsure & found.present & wanted.keys()

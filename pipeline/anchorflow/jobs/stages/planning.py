@@ -15,7 +15,7 @@ from anchorflow.corpus.tokenizing.tokens import tokenize_piece
 from anchorflow.jobs.stages.places import location
 from anchorflow.jobs.stages.scoring import SLICE_CELLS
 from anchorflow.jobs.stages.sources import shards_in, skipped_notes
-from anchorflow.jobs.summary import Summary, counted
+from anchorflow.jobs.summary import Summary, quantity
 from anchorflow.runtime.cluster import open_cluster
 from anchorflow.runtime.options import ClusterOptions
 
@@ -60,12 +60,12 @@ def plan_summary(
         "threads": threads,
         "memory_bytes": memory,
     }
-    size = f"{counted(facts['documents'], 'row')} and {format_bytes(facts['text_bytes'])} of text"
-    where = "for each one-thread worker" if place.cluster else f"in all, on {counted(threads, 'thread')}"
+    size = f"{quantity(facts['documents'], 'row')} and {format_bytes(facts['text_bytes'])} of text"
+    where = "for each one-thread worker" if place.cluster else f"in all, on {quantity(threads, 'thread')}"
     held = f"{n_topics:,} topics and about {n_words:,} words" if n_topics else "reading, without the moments"
     notes = [
-        f"Corpus: {counted(len(layout.shards), 'shard')}, {size}, cut into {counted(len(layout.pieces), 'piece')}.",
-        f"To read: {counted(len(to_read), 'piece')}, {counted(facts['documents_to_read'], 'row')}.",
+        f"Corpus: {quantity(len(layout.shards), 'shard')}, {size}, cut into {quantity(len(layout.pieces), 'piece')}.",
+        f"To read: {quantity(len(to_read), 'piece')}, {quantity(facts['documents_to_read'], 'row')}.",
         f"Memory: about {format_bytes(memory)} {where}, for {held}.",
         *skipped_notes(layout),
     ]
