@@ -6,7 +6,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from anchorflow.arrays import Array, Flags, Floats, Integers
+from anchorflow.arrays import Flags, Floats, Integers
+from anchorflow.corpus.buffers import to_arrow
 from anchorflow.runtime import storage
 
 COLUMNS = ("id", "topic", "weights", "status", "version")
@@ -31,10 +32,10 @@ def document_rows(
     listed[~scored] = False
     columns = [
         ids,
-        _numbers(topic_ids[main_topics].astype(np.int32), valid=scored),
+        to_arrow(topic_ids[main_topics].astype(np.int32), valid=scored),
         _weights(mixes, listed, topic_ids),
         _status_names(statuses),
-        _numbers(np.full(len(mixes), version, np.int32)),
+        to_arrow(np.full(len(mixes), version, np.int32)),
     ]
     return pa.Table.from_arrays(columns, COLUMNS)
 
@@ -91,9 +92,9 @@ def _weights(mixes: Floats, listed: Flags, topic_ids: Integers) -> pa.ListArray:
     weights = mixes.ravel()[places].astype(np.float32)
     # A float32's bits sort as it does, so one integer key orders by row and then by falling weight.
     order = np.argsort((rows << 32) - weights.view(np.int32), kind="stable")
-    pairs = [_numbers(topic_ids[topics[order]].astype(np.int32)), _numbers(weights[order])]
+    pairs = [to_arrow(topic_ids[topics[order]].astype(np.int32)), to_arrow(weights[order])]
     offsets = np.searchsorted(rows, np.arange(len(mixes) + 1)).astype(np.int32)
-    return pa.ListArray.from_arrays(_numbers(offsets), pa.StructArray.from_arrays(pairs, ["topic", "weight"]))
+    return pa.ListArray.from_arrays(to_arrow(offsets), pa.StructArray.from_arrays(pairs, ["topic", "weight"]))
 
 
 def _status_names(statuses: Integers) -> pa.Array:
@@ -101,9 +102,3 @@ def _status_names(statuses: Integers) -> pa.Array:
     letters = padded.view(np.uint8)
     offsets = np.append(0, np.cumsum(np.strings.str_len(padded))).astype(np.int32)
     return pa.StringArray.from_buffers(len(statuses), pa.py_buffer(offsets), pa.py_buffer(letters[letters > 0]))
-
-
-def _numbers(values: Array, valid: Flags | None = None) -> pa.Array:
-    """`pa.array` would import pandas, which takes longer than scoring a small corpus."""
-    bitmap = None if valid is None else pa.py_buffer(np.packbits(valid, bitorder="little"))
-    return pa.Array.from_buffers(pa.from_numpy_dtype(values.dtype), len(values), [bitmap, pa.py_buffer(values)])

@@ -11,6 +11,7 @@ import pyarrow as pa
 from dask.tokenize import tokenize as dask_token
 
 from anchorflow.arrays import Array, Integers
+from anchorflow.corpus.buffers import to_arrow, to_numpy
 from anchorflow.corpus.options import ReadOptions
 from anchorflow.corpus.reading.pieces import Piece
 from anchorflow.corpus.text_options import TextOptions
@@ -74,14 +75,14 @@ class BlockCache:
         _write(outline_url, outline)
 
     def outline(self, key: str) -> Outline:
-        stored = {name: _to_numpy(values) for name, values in self._read(self.files(key)[1]).items()}
+        stored = {name: to_numpy(values) for name, values in self._read(self.files(key)[1]).items()}
         words = Words(stored.pop("word_bytes"), stored.pop("word_offsets"))
         return Outline(words, **stored)
 
     def block(self, key: str) -> TokenBlock:
         outline, stored = self.outline(key), self._read(self.files(key)[0])
-        tokens = Tokens(outline.words, _to_numpy(stored["tokens"]), _to_numpy(stored["offsets"]))
-        return TokenBlock(tokens, stored["ids"], _to_numpy(stored["is_null"]).view(bool))
+        tokens = Tokens(outline.words, to_numpy(stored["tokens"]), to_numpy(stored["offsets"]))
+        return TokenBlock(tokens, stored["ids"], to_numpy(stored["is_null"]).view(bool))
 
     def _read(self, name: str) -> dict[str, pa.Array]:
         batch = pa.ipc.open_file(storage.read_buffer(storage.join(self.url, name))).get_batch(0)
@@ -106,19 +107,10 @@ def _hash_ids(ids: pa.Array) -> Integers:
     return Words.from_arrow(ids.cast(pa.large_binary() if is_bytes else pa.large_string())).hashes[~arrow_nulls(ids)]
 
 
-def _to_arrow(values: Array) -> pa.Array:
-    return pa.Array.from_buffers(pa.from_numpy_dtype(values.dtype), len(values), [None, pa.py_buffer(values)])
-
-
-def _to_numpy(values: pa.Array) -> Array:
-    dtype = np.dtype(str(values.type))
-    return np.frombuffer(values.buffers()[1] or b"", dtype, len(values))
-
-
 def _write(url: str, arrays: dict[str, Array], **columns: pa.Array) -> None:
     """Arrays of different lengths go in one file as a single row of lists."""
-    columns |= {name: _to_arrow(values) for name, values in arrays.items()}
-    lists = [pa.LargeListArray.from_arrays(_to_arrow(np.array([0, len(each)])), each) for each in columns.values()]
+    columns |= {name: to_arrow(values) for name, values in arrays.items()}
+    lists = [pa.LargeListArray.from_arrays(to_arrow(np.array([0, len(each)])), each) for each in columns.values()]
     batch = pa.RecordBatch.from_arrays(lists, names=list(columns))
     sink = pa.BufferOutputStream()
     with pa.ipc.new_file(sink, batch.schema) as writer:
