@@ -1,7 +1,7 @@
 """A noisy-OR network: what the method returns, and the diagnosis of records under it."""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, ClassVar, Literal, NamedTuple
 
 import numpy as np
 
@@ -29,6 +29,8 @@ class Diagnosis(NamedTuple):
 class Causes:
     """Given the 0/1 vector d of active causes, symptom i is absent with chance (1 - leaks[i]) exp(-weights[i] @ d)."""
 
+    kind: ClassVar[Literal["causes"]] = "causes"
+
     weights: Floats
     """Symptoms x causes, nonnegative and finite."""
     priors: Floats
@@ -44,6 +46,19 @@ class Causes:
         """Symptoms x causes: the chance that an active cause produces the symptom."""
         strengths: Floats = -np.expm1(-self.weights)
         return strengths
+
+    @property
+    def components(self) -> Floats:
+        """With `shares` and `anchors`, this lets causes be shown as topics are."""
+        return self.strengths.T
+
+    @property
+    def shares(self) -> Floats:
+        return self.priors
+
+    @property
+    def anchors(self) -> Integers:
+        return np.full(len(self), -1)
 
     def take(self, order: Integers) -> "Causes":
         """These causes alone, in this order."""

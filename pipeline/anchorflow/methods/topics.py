@@ -1,6 +1,7 @@
 """What every topic method returns."""
 
 from dataclasses import dataclass
+from typing import ClassVar, Literal
 
 import numpy as np
 
@@ -9,6 +10,8 @@ from anchorflow.arrays import Floats, Integers
 
 @dataclass(frozen=True)
 class Topics:
+    kind: ClassVar[Literal["topics"]] = "topics"
+
     components: Floats
     """Topics x words; each row sums to 1."""
     alpha: Floats

@@ -56,17 +56,16 @@ class Model:
     @property
     def components(self) -> Floats:
         """Topics x words: each word's probability. For causes, the chance of producing each symptom."""
-        return self.fitted.components if isinstance(self.fitted, Topics) else self.fitted.strengths.T
+        return self.fitted.components
 
     @property
     def shares(self) -> Floats:
         """Each topic's share of the corpus. For causes, the chance of being active."""
-        return self.fitted.shares if isinstance(self.fitted, Topics) else self.fitted.priors
+        return self.fitted.shares
 
     @property
     def anchors(self) -> list[str | None]:
-        columns = self.fitted.anchors if isinstance(self.fitted, Topics) else np.full(len(self.fitted), -1)
-        return [self.words[column] if column >= 0 else None for column in columns]
+        return [self.words[column] if column >= 0 else None for column in self.fitted.anchors]
 
     @cached_property
     def lexicon(self) -> "Lexicon":

@@ -43,11 +43,10 @@ def first_model(
     reporting: ReportOptions,
 ) -> Model:
     fitted, n_named = findings.fitted, len(findings.names)
-    shares = fitted.shares if isinstance(fitted, Topics) else fitted.priors
-    order = np.concatenate([np.arange(n_named), n_named + np.argsort(-shares[n_named:], kind="stable")])
+    order = np.concatenate([np.arange(n_named), n_named + np.argsort(-fitted.shares[n_named:], kind="stable")])
     record = Version(
         number=draft.number,
-        kind="topics" if isinstance(fitted, Topics) else "causes",
+        kind=fitted.kind,
         topic_ids=list(range(len(fitted))),
         folder=draft.folder,
         corpus=location(source),
