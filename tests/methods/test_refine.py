@@ -125,3 +125,10 @@ def test_short_texts_are_recovered_though_pairs_of_a_word_with_itself_mislead():
 def test_the_perplexity_reported_is_that_of_the_topics_kept():
     overfitted = plant(2000, 10).counts(3000, 6)[0]
     assert learn(overfitted, 10, refine=30).held_out_perplexity > learn(overfitted, 10, refine=2).held_out_perplexity
+
+
+@pytest.mark.parametrize(("concentration", "length"), [(1, 15), (2, 80)])
+def test_the_prior_is_learnt_to_within_a_factor_of_one_and_a_half(concentration, length):
+    model = plant(3000, 30, concentration=concentration)
+    topics = learn(model.counts(400_000 // length, length)[0], 30).topics
+    assert 1 / 1.5 < topics.alpha.sum() / concentration < 1.5

@@ -93,8 +93,8 @@ class Table:
         mixes = self.topic_counts(seen, sweeps) + self.alpha.astype(np.float32)
         mixes /= mixes.sum(axis=1, keepdims=True)
         starts, columns, values = csr_parts(hidden)
-        chances = np.empty_like(values)
-        entry_products(starts, columns, padded(mixes / self.sums.astype(np.float32)), padded(self.cells), chances)
+        weights, chances = np.divide(mixes, self.sums, dtype=np.float32), np.empty_like(values)
+        entry_products(starts, columns, padded(weights), padded(self.cells), chances)
         return -float(values @ np.log(chances, dtype=np.float64)), float(values.sum(dtype=np.float64))
 
 

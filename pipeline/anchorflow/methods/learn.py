@@ -8,7 +8,7 @@ import numpy as np
 from anchorflow.errors import InputError
 from anchorflow.methods.anchors import anchor_topics
 from anchorflow.methods.options import MethodOptions
-from anchorflow.methods.refine import MOST_PASSES, most_promising, refine
+from anchorflow.methods.refine import MOST_PASSES, Refined, most_promising, refine
 from anchorflow.methods.sample import Sample, draw_sample
 from anchorflow.methods.steering.choosing import choose_count, count_by_size
 from anchorflow.methods.steering.seeding import Seeds, check_seeds, refine_with_seeds
@@ -27,11 +27,7 @@ _MODEL_TRUST = 0.99
 
 
 @dataclass(frozen=True)
-class Learned:
-    topics: Topics
-    held_out_perplexity: float | None
-    """None where nothing was held out: without refinement, or with too few documents."""
-    passes: int
+class Learned(Refined):
     form: Form | None
     remark: str = ""
 
@@ -72,7 +68,7 @@ def learn_from_sample(
             refined = refine_with_seeds(start, sample, n_topics, options.refine, seeds, trust=_ESTIMATE_TRUST)
         else:
             refined = refine(start, sample, n_topics, options.refine, trust=_ESTIMATE_TRUST, most_passes=most_passes)
-    return Learned(refined.topics, refined.held_out_perplexity, refined.passes, form)
+    return Learned(**vars(refined), form=form)
 
 
 def relearn_topics(documents: Documents, start: Topics, options: MethodOptions) -> Learned:
@@ -81,7 +77,7 @@ def relearn_topics(documents: Documents, start: Topics, options: MethodOptions) 
         sample = draw_sample(documents, len(start))
     with stage("Refining"):
         refined = refine(start, sample, len(start), options.refine or None, trust=_MODEL_TRUST)
-    return Learned(refined.topics, refined.held_out_perplexity, refined.passes, None)
+    return Learned(**vars(refined), form=None)
 
 
 def _estimate(

@@ -92,14 +92,19 @@ def _moved(table: Table, gains: Floats, size: float, n_steps: int, alpha: Floats
 
 
 def _prior_evidence(counts: Floats, alpha: Floats) -> Floats:
-    """The sums of Minka's fixed point: one for each topic, and last the one for all topics together."""
-    counts, alpha = np.column_stack([counts, counts.sum(axis=1)]), np.append(alpha, alpha.sum())
-    evidence: Floats = (digamma(counts + alpha) - digamma(alpha)).sum(axis=0)
-    return evidence
+    """The sums of Minka's fixed point: one for each topic, and last the one for all topics together.
+
+    An expected count of 0.1 stands for one token in a tenth of the cases. Taken as it is, it would inflate alpha.
+    """
+    counts = np.maximum(counts, 1e-9, dtype=np.float64)
+    is_used = -np.expm1(-counts)
+    each = is_used * (digamma(counts / is_used + alpha) - digamma(alpha))
+    together = digamma(counts.sum(axis=1) + alpha.sum()) - digamma(alpha.sum())
+    return np.append(each.sum(axis=0), together.sum())
 
 
 def _improved_prior(alpha: Floats, evidence: Floats, largest: float) -> Floats:
-    """Expected counts are smoother than real ones and inflate alpha, hence the cap. The floor keeps topics alive."""
+    """Smooth mixes raise alpha and alpha smooths them, hence the cap. The floor keeps topics alive."""
     alpha = alpha * evidence[:-1] / evidence[-1]
     alpha = np.maximum(alpha, 0.05 * alpha.mean() + 1e-6)
     capped: Floats = alpha * min(1, largest / alpha.sum())

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 
 import numpy as np
 from dask.delayed import Delayed
-from scipy.sparse import csr_array
 
 from anchorflow.arrays import Floats, Integers
 from anchorflow.kernels.padding import padded
@@ -22,6 +21,8 @@ _MERGE_ROUNDS = 2
 _UPDATES_BEFORE_MERGING = 6
 # Surplus topics need only be good enough to show which of them are alike.
 _ROUGH_SWEEPS = 4
+# The share of the tokens and of alpha that the background topic starts with.
+_BACKGROUND = 0.25
 MOST_PASSES = 100
 # The held-out loss must fall by this much a pass; by more, in proportion, where entries x topics exceed a cheap pass.
 _LEAST_GAINS = (5e-5, 1.2e-3)
@@ -37,6 +38,7 @@ _ANCHOR_DOUBT = 50
 class Refined:
     topics: Topics
     held_out_perplexity: float | None
+    """None where nothing was held out: without refinement, or with too few documents."""
     passes: int
 
 
@@ -56,19 +58,22 @@ def refine(
     The first `n_pinned` topics keep their places and their anchors.
     """
     table, anchors, done = _first_table(start, sample, trust), start.anchors, 0
+    if len(start) > n_topics and not n_pinned:
+        # It borrows an anchor, and takes one of its own at the end like any topic that has drifted.
+        table, anchors = task(_with_background, table, sample.word_counts), np.append(anchors, anchors[-1])
 
     rough_passes = math.ceil(_UPDATES_BEFORE_MERGING / sample.n_steps)
-    if passes:
+    if passes is not None:
         rough_passes = min(rough_passes, passes // (2 * _MERGE_ROUNDS))
-    for size in _merge_sizes(len(start), n_topics):
+    for size in _merge_sizes(len(anchors), n_topics):
         for _ in range(rough_passes):
             table = stepped_pass(table, sample, _ROUGH_SWEEPS)
         table, survivors = merge_topics(table, sample, size, n_pinned)
         anchors, done = anchors[survivors], done + rough_passes
 
-    table, losses = _improve(table, sample, n_topics, passes - done - 1 if passes else None, most_passes)
+    table, losses = _improve(table, sample, n_topics, None if passes is None else passes - done - 1, most_passes)
     topics = compute(task(_finished_topics, whole_pass(table, sample), anchors, n_pinned))
-    perplexity = math.exp(losses[-1] if passes else min(losses)) if any(losses) else None
+    perplexity = math.exp(min(losses) if passes is None else losses[-1]) if any(losses) else None
     return Refined(topics, perplexity, done + len(losses) + 1)
 
 
@@ -85,7 +90,7 @@ def most_promising(starts: list[Topics], sample: Sample, *, trust: float) -> Top
 
 
 def _first_table(start: Topics, sample: Sample, trust: float) -> Delayed:
-    return task(_starting_table, shared(start), sample.lanes.sum(_word_counts), trust, Plan.of(sample).largest_prior)
+    return task(_starting_table, shared(start), sample.word_counts, trust, Plan.of(sample).largest_prior)
 
 
 def _merge_sizes(n_found: int, n_topics: int) -> list[int]:
@@ -120,16 +125,18 @@ def _round(table: Delayed, sample: Sample, held_out: list[Delayed], n_passes: in
     return list(zip(tables, [loss / tokens if tokens else 0.0 for loss, tokens in compute(sums)], strict=True))
 
 
-def _word_counts(lane: csr_array) -> Floats:
-    counts: Floats = lane.sum(axis=0)
-    return counts
-
-
 def _starting_table(start: Topics, word_counts: Floats, trust: float, prior: float) -> Table:
     total = word_counts.sum()
     chances = np.float32(trust) * start.components.T + ((1 - trust) * word_counts / total)[:, None]
     cells = chances * (total * start.shares).astype(np.float32) + np.float32(WORD_PRIOR)
     return Table(padded(cells), cells.sum(axis=0), np.full(len(start), prior / len(start)))
+
+
+def _with_background(table: Table, word_counts: Floats) -> Table:
+    """One more topic, of the corpus's word frequencies. It draws common words away from the others."""
+    kept, background = np.float32(1 - _BACKGROUND), (_BACKGROUND * word_counts).astype(np.float32)
+    cells = np.column_stack([kept * table.cells[:, : len(table)], background + np.float32(WORD_PRIOR)])
+    return Table(padded(cells), cells.sum(axis=0), np.append(kept * table.alpha, _BACKGROUND * table.alpha.sum()))
 
 
 def _finished_topics(last_pass: tuple[Table, Floats], anchors: Integers, n_pinned: int) -> Topics:

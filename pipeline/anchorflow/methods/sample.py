@@ -8,9 +8,10 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
+from dask.delayed import Delayed
 from scipy.sparse import csr_array, vstack
 
-from anchorflow.arrays import Integers
+from anchorflow.arrays import Floats, Integers
 from anchorflow.kernels.row_hashes import row_hashes
 from anchorflow.runtime.sharded import Documents, ShardedMatrix
 from anchorflow.runtime.tasks import compute, evenly, persist, task
@@ -32,6 +33,10 @@ class Sample:
     n_steps: int
     """The number of model updates that one pass over the lanes can afford."""
     n_tokens: float
+
+    @cached_property
+    def word_counts(self) -> Delayed:
+        return self.lanes.sum(_word_counts)
 
 
 def sample_share(n_entries: int, n_words: int, n_topics: int) -> float:
@@ -86,6 +91,11 @@ def _hand(hands: list[Hand], lane: int) -> Hand:
 def _shuffle(hands: list[Hand]) -> csr_array:
     blocks, hashes = zip(*(piece for hand in hands for piece in hand), strict=True)
     return vstack(blocks, format="csr")[np.argsort(np.concatenate(hashes), kind="stable")]
+
+
+def _word_counts(lane: csr_array) -> Floats:
+    counts: Floats = lane.sum(axis=0)
+    return counts
 
 
 def _sizes(lane: csr_array) -> tuple[int, int, float]:

@@ -52,7 +52,7 @@ def refine_with_seeds(
             refine(topics, stressed, n_topics, n_steered, trust=trust, n_pinned=len(seeds)).topics,
             _STEERED_TRUST,
         )
-    plain = passes and passes - n_steered
+    plain = None if passes is None else passes - n_steered
     refined = refine(topics, sample, n_topics, plain, trust=trust, n_pinned=len(seeds), most_passes=_MOST_PLAIN_PASSES)
     return replace(refined, passes=n_steered + refined.passes)
 
