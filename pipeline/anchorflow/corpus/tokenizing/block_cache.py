@@ -52,13 +52,13 @@ class BlockCache:
     def fill(self, piece: Piece, read_options: ReadOptions, text_options: TextOptions) -> None:
         """Tokenize one piece here, unless that is done."""
         if not all(storage.exists(storage.join(self.url, name)) for name in self.files(piece.key)):
-            self.store(piece, read_options, text_options)
+            self.tokenize(piece, read_options, text_options)
 
     def lacking(self, pieces: Sequence[Piece]) -> list[Piece]:
         present = set(storage.list_names(self.url))
         return [piece for piece in pieces if not present.issuperset(self.files(piece.key))]
 
-    def store(self, piece: Piece, read_options: ReadOptions, text_options: TextOptions) -> None:
+    def tokenize(self, piece: Piece, read_options: ReadOptions, text_options: TextOptions) -> None:
         block = tokenize_piece(piece, read_options, text_options)
         tokens_url, outline_url = (storage.join(self.url, name) for name in self.files(piece.key))
         tokens = block.tokens

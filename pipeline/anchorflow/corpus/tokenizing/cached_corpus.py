@@ -83,7 +83,7 @@ def _tokenize(pieces: Sequence[Piece], cache: BlockCache, read_options: ReadOpti
     """One task reads, tokenizes and stores a piece, so its text never leaves the worker."""
     import dask.bag
 
-    stored = dask.bag.from_sequence(pieces, partition_size=1).map(cache.store, read_options, options)
+    stored = dask.bag.from_sequence(pieces, partition_size=1).map(cache.tokenize, read_options, options)
     compute(stored.to_delayed())
 
 
