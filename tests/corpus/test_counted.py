@@ -3,7 +3,6 @@ import unicodedata
 from collections import Counter
 
 import numpy as np
-import pyarrow as pa
 import pytest
 from sklearn.feature_extraction.text import CountVectorizer
 
@@ -132,24 +131,23 @@ def test_an_update_reads_only_new_text_and_takes_in_new_words(tmp_path, monkeypa
     write_shard(tmp_path / "corpus/day=1/a.parquet", text=["apple pear plum", "apple pear", "the pear"])
     first = count_folder(tmp_path / "corpus", tmp_path / "cache", extra_stop_words=["plum"])
     write_shard(tmp_path / "corpus/day=2/a.parquet", text=["kiwi plum", "kiwi apple", "kiwi pear"])
-    read, tokenize = [], BlockCache.tokenize
-    monkeypatch.setattr(BlockCache, "tokenize", lambda *given: read.append(given[1]) or tokenize(*given))
+    read, store = [], BlockCache.store
+    monkeypatch.setattr(BlockCache, "store", lambda *given, **named: read.append(given[1]) or store(*given, **named))
     monkeypatch.setattr(BlockCache, "block", lambda *_: pytest.fail("Word lists and hashes should be enough."))
     second = count_folder(tmp_path / "corpus", tmp_path / "cache", Lexicon.from_bytes(first.lexicon.to_bytes()))
-    assert [piece.partition for piece in read] == ["day=2"]
+    assert read == [piece.key for piece in second.pieces if piece.partition == "day=2"] != []
     assert second.lexicon.words == ["pear", "apple", "kiwi"]
     assert second.unseen_share == pytest.approx(3 / 10)
 
 
 def test_each_piece_is_tokenized_once_and_no_task_hands_text_to_another(tmp_path, monkeypatch):
-    results, stored, tokenize = [], [], BlockCache.tokenize
-    monkeypatch.setattr(BlockCache, "tokenize", lambda *given: stored.append(given[1].key) or tokenize(*given))
+    results, stored, store = [], [], BlockCache.store
+    monkeypatch.setattr(BlockCache, "store", lambda *given, **named: stored.append(given[1]) or store(*given, **named))
     monkeypatch.setattr(backend, "_show_progress", lambda key, value, *_: results.append(value))
     pieces = count(tmp_path, TEXTS).pieces
     assert sorted(stored) == sorted(piece.key for piece in pieces)
-    lists = [value for value in results if isinstance(value, list)]
-    assert lists
-    assert not any(isinstance(item, pa.RecordBatch) for value in lists for item in value)
+    assert results
+    assert "RecordBatch" not in repr(results)
 
 
 def test_frequencies_past_32_bits_are_exact():

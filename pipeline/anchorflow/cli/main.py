@@ -1,6 +1,7 @@
 """The `anchorflow` command. A job's settings are imported only when its command is chosen."""
 
 import gc
+import os
 import sys
 import warnings
 from typing import Any
@@ -38,7 +39,9 @@ def anchorflow() -> None:
 
 def main() -> None:
     # Importing NumPy, Numba and Dask makes a great many objects and no garbage; so does leaving.
-    gc.set_threshold(200_000)
+    gc.set_threshold(500_000)
+    # Tasks use one BLAS thread each. Left to itself, OpenBLAS starts one for each core, and they spin at first.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     warnings.formatwarning = lambda message, *_: f"Warning: {message}\n"
     try:

@@ -42,7 +42,7 @@ def _load(data: Integers, start: int, length: int) -> np.uint64:
         for place in range(8):
             value |= np.uint64(data[np.uint64(start) + np.uint64(place)]) << np.uint64(8 * place)
         return np.uint64(value & _LOW_BYTES[np.uint64(min(length, 8))])
-    for place in range(length):
+    for place in range(min(length, 8)):
         value |= np.uint64(data[start + place]) << np.uint64(8 * place)
     return value
 

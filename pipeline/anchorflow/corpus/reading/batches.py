@@ -15,7 +15,7 @@ from anchorflow.errors import InputError
 
 def read_piece(
     piece: Piece, options: ReadOptions, extra: Sequence[str] = (), text: bool = True
-) -> Iterator[pa.RecordBatch]:
+) -> list[pa.RecordBatch]:
     """Batches of one schema: `id`, `text` (valid UTF-8 or token lists; nullable) and the extra columns."""
     if "id" in extra and options.id_column not in (None, "id"):
         raise InputError(f"Column 'id' clashes with the ids taken from {options.id_column!r}. Leave it out.")
@@ -27,7 +27,7 @@ def read_piece(
         # Every batch costs its reader some Python, which would dominate with tiny shards.
         if piece.n_bytes < len(found) * BATCH_BYTES // 8:
             found = [pa.concat_batches(found)]
-    return iter(found)
+    return found
 
 
 def _in_one_schema(found: list[pa.RecordBatch], piece: Piece) -> list[pa.RecordBatch]:

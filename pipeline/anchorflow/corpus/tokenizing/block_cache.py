@@ -13,10 +13,11 @@ from dask.tokenize import tokenize as dask_token
 from anchorflow.arrays import Array, Integers
 from anchorflow.corpus.buffers import to_arrow, to_numpy
 from anchorflow.corpus.options import ReadOptions
+from anchorflow.corpus.reading.batches import read_piece
 from anchorflow.corpus.reading.pieces import Piece
 from anchorflow.corpus.text_options import TextOptions
 from anchorflow.corpus.tokenizing.blocks import TokenBlock, Tokens
-from anchorflow.corpus.tokenizing.tokens import tokenize_piece
+from anchorflow.corpus.tokenizing.tokens import tokenize_batches
 from anchorflow.corpus.tokenizing.words import Words, arrow_nulls
 from anchorflow.runtime import storage
 
@@ -52,15 +53,16 @@ class BlockCache:
     def fill(self, piece: Piece, read_options: ReadOptions, text_options: TextOptions) -> None:
         """Tokenize one piece here, unless that is done."""
         if not all(storage.exists(storage.join(self.url, name)) for name in self.files(piece.key)):
-            self.tokenize(piece, read_options, text_options)
+            self.store(piece.key, read_piece(piece, read_options), text_options)
 
     def lacking(self, pieces: Sequence[Piece]) -> list[Piece]:
         present = set(storage.list_names(self.url))
         return [piece for piece in pieces if not present.issuperset(self.files(piece.key))]
 
-    def tokenize(self, piece: Piece, read_options: ReadOptions, text_options: TextOptions) -> None:
-        block = tokenize_piece(piece, read_options, text_options)
-        tokens_url, outline_url = (storage.join(self.url, name) for name in self.files(piece.key))
+    def store(self, key: str, batches: Sequence[pa.RecordBatch], options: TextOptions) -> None:
+        """Tokenize a piece's batches, and write the block."""
+        block = tokenize_batches(batches, options)
+        tokens_url, outline_url = (storage.join(self.url, name) for name in self.files(key))
         tokens = block.tokens
         rows = {"tokens": tokens.ids, "offsets": tokens.offsets, "is_null": block.is_null.view(np.uint8)}
         _write(tokens_url, rows, ids=block.ids)

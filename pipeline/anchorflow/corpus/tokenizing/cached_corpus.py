@@ -12,6 +12,7 @@ from dask.delayed import Delayed
 
 from anchorflow.arrays import Integers
 from anchorflow.corpus.options import ReadOptions
+from anchorflow.corpus.reading.batches import read_piece
 from anchorflow.corpus.reading.pieces import Piece
 from anchorflow.corpus.text_options import TextOptions
 from anchorflow.corpus.tokenizing.block_cache import BlockCache
@@ -80,11 +81,15 @@ def chosen_rows(hashes: Integers, skipped: Integers, share: float) -> Integers:
 
 
 def _tokenize(pieces: Sequence[Piece], cache: BlockCache, read_options: ReadOptions, options: TextOptions) -> None:
-    """One task reads, tokenizes and stores a piece, so its text never leaves the worker."""
+    """Dask fuses the bag's two steps into one task for each piece, so its text never leaves the worker."""
     import dask.bag
 
-    stored = dask.bag.from_sequence(pieces, partition_size=1).map(cache.tokenize, read_options, options)
-    compute(stored.to_delayed())
+    batches = dask.bag.from_sequence(pieces, partition_size=1).map(_read, read_options)
+    compute(batches.starmap(cache.store, options=options).to_delayed())
+
+
+def _read(piece: Piece, options: ReadOptions) -> tuple[str, list[pa.RecordBatch]]:
+    return piece.key, read_piece(piece, options)
 
 
 def _census(cache: BlockCache, keys: Sequence[str]) -> _Census:

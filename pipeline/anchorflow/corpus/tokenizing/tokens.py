@@ -26,6 +26,8 @@ MOST_DISTINCT_CHUNKS = 16_000_000
 
 # Small enough that the spans of a slice are still in the processor's cache when they are looked up.
 _SLICE_BYTES = 1 << 19
+# Usual for prose. A table that starts near its final size is not built again and again.
+_BYTES_PER_NEW_WORD = 128
 
 _LETTER, _IN_NUMBERS, _IN_ADDRESSES, _OTHER, _BEYOND_ASCII = 1, 2, 4, 8, 16
 _KINDS = {
@@ -39,11 +41,11 @@ _KIND_OF_BYTE = bytes(_KINDS.get(chr(byte), _OTHER) if byte < 128 else _OTHER | 
 
 
 def tokenize_piece(piece: Piece, read_options: ReadOptions, text_options: TextOptions) -> TokenBlock:
-    return tokenize_batches(list(read_piece(piece, read_options)), text_options)
+    return tokenize_batches(read_piece(piece, read_options), text_options)
 
 
 def tokenize_batches(batches: Sequence[pa.RecordBatch], options: TextOptions) -> TokenBlock:
-    """The block of one partition of `reading.batches`."""
+    """The block of one piece's batches."""
     tokens = tokenize([batch["text"] for batch in batches], options)
     if not batches:
         return TokenBlock(tokens, pa.nulls(0), np.zeros(0, bool))
@@ -51,9 +53,9 @@ def tokenize_batches(batches: Sequence[pa.RecordBatch], options: TextOptions) ->
     return TokenBlock(tokens, pa.concat_arrays([batch["id"] for batch in batches]), is_null)
 
 
-def tokenize(columns: Iterable[pa.Array], options: TextOptions) -> Tokens:
+def tokenize(columns: Sequence[pa.Array], options: TextOptions) -> Tokens:
     """Tokenize arrays of large strings, or take arrays of large lists of them as tokens."""
-    table = WordTable()
+    table = WordTable(sum(column.nbytes for column in columns) // _BYTES_PER_NEW_WORD)
     ids: list[Integers] = [np.empty(0, np.int32)]
     lengths: list[Integers] = [np.empty(0, np.int64)]
     holds_chunks = False
