@@ -109,7 +109,7 @@ def test_a_refused_job_leaves_the_earlier_export_whole(command, flags, message, 
 
 
 def test_a_job_that_failed_while_writing_can_be_run_again(command, monkeypatch):
-    def refuse(*arguments):
+    def refuse(*arguments, **named):
         raise InputError("The disk is full.")
 
     with monkeypatch.context() as patch:

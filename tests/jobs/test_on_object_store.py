@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 import anchorflow
+from anchorflow.corpus.counted import count_corpus
 from anchorflow.errors import InputError, RunError
 from anchorflow.runtime import storage
 from tests.support.clusters import two_workers
@@ -55,6 +56,33 @@ def test_a_later_transform_takes_over_and_the_earlier_writes_nothing_more(s3, la
             earlier.result()
     assert [row["version"] for row in lake.scored_rows()] == [2] * (FIRST_DAYS + 1) * ROWS_A_DAY
     assert lake.do("transform").facts["scored"] == 0
+
+
+@pytest.mark.parametrize(
+    ("job", "earlier", "later"),
+    [
+        ("moments", {"max_words": 20, "overwrite": True}, {"max_words": 30, "overwrite": True}),
+        ("sweep", {"topics": [2]}, {"topics": [3]}),
+    ],
+)
+def test_a_later_export_or_sweep_takes_over_and_its_files_stand(lake, job, earlier, later):
+    """The second job runs from start to end just before the first counts its corpus."""
+    out, written, patch = f"{lake.root}/{job}", {}, pytest.MonkeyPatch()
+
+    def files():
+        return {path: storage.read_bytes(f"{out}/{path}") for path in storage.files_under(out)}
+
+    def count_and_be_overtaken(*arguments):
+        patch.undo()
+        anchorflow.run_job(job, corpus=lake.corpus, out=out, **later)
+        written.update(files())
+        return count_corpus(*arguments)
+
+    patch.setattr(f"anchorflow.jobs.{job}.count_corpus", count_and_be_overtaken)
+    with pytest.raises(RunError, match="taken over"):
+        anchorflow.run_job(job, corpus=lake.corpus, out=out, **earlier)
+    assert written
+    assert written.items() <= files().items()
 
 
 def test_a_bucket_that_does_not_exist_is_bad_input(lake):

@@ -15,6 +15,7 @@ from threadpoolctl import threadpool_info, threadpool_limits
 
 from anchorflow.errors import InputError, RunError
 from anchorflow.runtime import memory, remote
+from anchorflow.runtime.blas import pinned_blas
 from anchorflow.runtime.cluster import open_cluster
 from anchorflow.runtime.connection import on_loopback
 from anchorflow.runtime.options import ClusterOptions
@@ -69,15 +70,26 @@ def test_workers_is_the_number_of_parallel_tasks_and_holds_in_nested_blocks():
         assert len(set(compute([task(meet) for _ in range(9)]))) == 3
 
 
-def test_blas_has_one_thread_in_tasks_and_its_own_number_afterwards(joined):
-    def threads(libraries):
-        return {library["num_threads"] for library in libraries if library["user_api"] == "blas"}
+def blas_threads(libraries):
+    return {library["num_threads"] for library in libraries if library["user_api"] == "blas"}
 
+
+def test_blas_has_one_thread_in_tasks_and_its_own_number_afterwards(joined):
     with threadpool_limits(2):
         for options in ClusterOptions(workers=2), joined:
             with open_cluster(options):
-                assert threads(compute(task(threadpool_info))) == {1}
-        assert threads(threadpool_info()) == {2}
+                assert blas_threads(compute(task(threadpool_info))) == {1}
+        assert blas_threads(threadpool_info()) == {2}
+
+
+def test_blas_stays_pinned_until_the_last_of_two_overlapping_jobs_ends():
+    first, second = pinned_blas(), pinned_blas()
+    with threadpool_limits(2):
+        first.__enter__()
+        with second:
+            first.__exit__(None, None, None)
+            assert blas_threads(threadpool_info()) == {1}
+        assert blas_threads(threadpool_info()) == {2}
 
 
 def test_an_address_is_joined_and_left_running(client, joined):

@@ -210,3 +210,21 @@ def test_bytes_are_on_disk_before_they_have_their_name(tmp_path, monkeypatch, wr
     monkeypatch.setattr(os, "fsync", lambda file: synced.append((file.read(), (tmp_path / "file").exists())))
     write(str(tmp_path / "file"), b"data")
     assert synced == [(b"data", False)]
+
+
+def test_a_store_that_writes_in_place_never_shows_half_a_file(tmp_path, monkeypatch):
+    def cut_short(store, path, data):
+        whole_write(store, path, data[:2])
+        raise KeyboardInterrupt
+
+    folder, store_class = f"memory://{tmp_path.name}", fsspec.get_filesystem_class("memory")
+    storage.write_bytes(f"{folder}/file", b"first")
+    storage.write_bytes(f"{folder}/file", b"second")
+    with pytest.raises(FileExistsError):
+        storage.create_bytes(f"{folder}/file", b"third")
+    whole_write = store_class.pipe_file
+    monkeypatch.setattr(store_class, "pipe_file", cut_short)
+    with pytest.raises(KeyboardInterrupt):
+        storage.write_bytes(f"{folder}/file", b"fourth")
+    assert storage.list_names(folder) == ["file"]
+    assert storage.read_bytes(f"{folder}/file") == b"second"

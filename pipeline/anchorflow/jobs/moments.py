@@ -1,8 +1,5 @@
 """Export a corpus's co-occurrence matrix or tensor as Parquet, with its vocabulary."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
-
 import numpy as np
 
 from anchorflow.corpus.counted import CountedCorpus, count_corpus
@@ -14,6 +11,7 @@ from anchorflow.jobs.settings.moments import MomentsSettings
 from anchorflow.jobs.stages.places import check_places
 from anchorflow.jobs.stages.planning import plan_summary
 from anchorflow.jobs.stages.sources import skipped_notes
+from anchorflow.jobs.stages.turn import Turn
 from anchorflow.jobs.stages.workspace import holding, workers_for
 from anchorflow.jobs.summary import Summary, quantity
 from anchorflow.moments.cooccurrence import Counting, count_cooccurrence
@@ -43,12 +41,13 @@ def run(settings: MomentsSettings) -> Summary:
     text = settings.only(TextOptions)
     if settings.dry_run:
         return plan_summary(settings.corpus, reading, settings, 0, text)
-    with holding(out), _scratch_in(out) as scratch, workers_for(out, settings):
+    turn, scratch = Turn(out), storage.join(out, _SCRATCH)
+    with holding(out), turn.taken(lambda: _remove_scratch(out)), workers_for(out, settings):
         storage.remove_partial_files(out)
         storage.write_bytes(storage.join(scratch, "started"), b"")
         layout = plan_pieces(settings.corpus, reading, storage.join(scratch, "staged"))
         corpus = count_corpus(layout.pieces, reading, text, storage.join(scratch, "tokens"))
-        manifest = _export(corpus, settings, out)
+        manifest = _export(corpus, settings, turn)
     n_entries = sum(part.n_entries for part in manifest.parts)
     facts = {
         "out": redact(out),
@@ -64,8 +63,8 @@ def run(settings: MomentsSettings) -> Summary:
     return Summary(message, facts, notes=skipped_notes(layout))
 
 
-def _export(corpus: CountedCorpus, settings: MomentsSettings, out: str) -> ExportManifest:
-    matrix, words = corpus.matrix(), corpus.lexicon.words
+def _export(corpus: CountedCorpus, settings: MomentsSettings, turn: Turn) -> ExportManifest:
+    out, matrix, words = turn.folder, corpus.matrix(), corpus.lexicon.words
     with stage("Counting co-occurrences"):
         counting = Counting(settings.order, settings.weighting, by_length=settings.probabilities)
         stored = count_cooccurrence(matrix, counting, "Use a smaller --max-words, or more workers.")
@@ -73,6 +72,7 @@ def _export(corpus: CountedCorpus, settings: MomentsSettings, out: str) -> Expor
         total = total_weight(stored, settings.order) if settings.probabilities else None
         columns = Columns(settings.order, settings.min_count, chances, total)
     with stage("Writing"):
+        turn.check()
         storage.remove(storage.join(out, name) for name in (MANIFEST, ENTRIES))
         vocabulary = {"index": np.arange(len(words)), "word": words, "documents": corpus.document_frequency}
         write_table(storage.join(out, VOCABULARY), vocabulary)
@@ -83,8 +83,9 @@ def _export(corpus: CountedCorpus, settings: MomentsSettings, out: str) -> Expor
             n_documents=corpus.n_documents,
             min_count=settings.min_count,
             values=columns.value_names,
-            parts=write_entries(stored, columns, out),
+            parts=write_entries(stored, columns, out, before_each=turn.check),
         )
+        turn.check()
         storage.write_bytes(storage.join(out, MANIFEST), manifest.model_dump_json(indent=1).encode())
     return manifest
 
@@ -99,12 +100,7 @@ def _check_folder(out: str, overwrite: bool) -> None:
         raise InputError(f"{shown} already holds an export. Add --overwrite to replace it, or choose another --out.")
 
 
-@contextmanager
-def _scratch_in(out: str) -> Iterator[str]:
-    scratch = storage.join(out, _SCRATCH)
-    try:
-        yield scratch
-    finally:
-        names = storage.list_names(out)
-        if MANIFEST in names or names == [_SCRATCH]:
-            storage.remove([scratch])
+def _remove_scratch(out: str) -> None:
+    names = storage.list_names(out)
+    if MANIFEST in names or names == [_SCRATCH]:
+        storage.remove([storage.join(out, _SCRATCH)])

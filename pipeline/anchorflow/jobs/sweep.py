@@ -12,7 +12,8 @@ from anchorflow.jobs.settings.sweep import SweepSettings
 from anchorflow.jobs.stages.places import check_places
 from anchorflow.jobs.stages.planning import plan_summary
 from anchorflow.jobs.stages.sources import skipped_notes
-from anchorflow.jobs.stages.workspace import holding, scratch_folder, workers_for
+from anchorflow.jobs.stages.turn import Turn
+from anchorflow.jobs.stages.workspace import holding, workers_for
 from anchorflow.jobs.summary import Summary, quantity
 from anchorflow.methods.options import MethodOptions
 from anchorflow.methods.sample import draw_sample
@@ -35,11 +36,13 @@ def run(settings: SweepSettings) -> Summary:
     page, table = storage.join(out, PAGE), storage.join(out, TABLE)
     if settings.dry_run:
         return plan_summary(settings.corpus, reading, settings, max(settings.topics), text)
-    with holding(out), scratch_folder(out, _SCRATCH) as scratch, workers_for(out, settings):
+    turn, scratch = Turn(out), storage.join(out, _SCRATCH)
+    with holding(out), turn.taken(lambda: storage.remove([scratch])), workers_for(out, settings):
         layout = plan_pieces(settings.corpus, reading, storage.join(scratch, "staged"))
         corpus = count_corpus(layout.pieces, reading, text, storage.join(scratch, "tokens"))
         trials, clear = _compare(corpus, sorted(set(settings.topics)), settings.only(MethodOptions))
         verdict = _verdict(trials, clear)
+        turn.check()
         write_table(table, {each.name: [getattr(trial, each.name) for trial in trials] for each in fields(Trial)})
         storage.write_bytes(page, render_sweep(trials, verdict).encode())
     facts = {

@@ -11,6 +11,7 @@ from anchorflow.jobs.stages.places import check_places
 from anchorflow.jobs.stages.planning import plan_summary
 from anchorflow.jobs.stages.scoring import Scorer, kept_columns
 from anchorflow.jobs.stages.sources import skipped_notes
+from anchorflow.jobs.stages.turn import Turn
 from anchorflow.jobs.stages.workspace import holding, workers_for
 from anchorflow.jobs.summary import Summary, quantity
 from anchorflow.model.model import Model, load
@@ -28,14 +29,14 @@ def run(settings: TransformSettings) -> Summary:
     inherited = {name: value for name, value in model.record.settings.items() if name not in _NOT_INHERITED}
     chosen = inherited | {name: getattr(settings, name) for name in settings.model_fields_set}
     reading, min_weight = restored(ReadOptions, chosen), restored(RowOptions, chosen).min_weight
-    stamping, out = _stamping(model, settings, min_weight), OutputFolder(storage.absolute(settings.out))
+    stamping, out = _stamping(model, settings, min_weight), OutputFolder(Turn(storage.absolute(settings.out)))
     check_places(settings.corpus, out.url)
     out.check_usable()
     if settings.dry_run:
         known = out.inventory(stamping).pieces
         return plan_summary(settings.corpus, reading, settings, len(model), len(model.words), known)
     scorer = Scorer.of(model, model.lexicon, min_weight)
-    with holding(out.url), out.turn(), workers_for(out.url, settings):
+    with holding(out.url), out.turn.taken(out.remove_staging), workers_for(out.url, settings):
         found = out.inventory(stamping)
         out.remove_partial_files()
         layout = _plan(settings.corpus, reading, out.path(STAGING), found.pieces)
@@ -101,7 +102,7 @@ def _score_part(
     for scored in scorer.slices(tokenize_piece(piece, reading, scorer.lexicon.options)):
         rows = scored.rows
         writer.add(rows if kept is None else with_columns(rows, kept.slice(scored.first_row, len(rows))))
-    out.check_turn()
+    out.turn.check()
     writer.save(out.path(path), {STAMP: stamp.model_dump_json()})
     return stamp
 

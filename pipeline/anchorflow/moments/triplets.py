@@ -1,7 +1,7 @@
 """Write stored co-occurrences as Parquet rows of indices and a value, one file for each chunk."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Literal
 
@@ -76,10 +76,10 @@ def total_weight(stored: Cooccurrence, order: int) -> float:
     return float(sum(compute([task(_chunk_weight, chunk, span, order) for span, chunk in stored])))
 
 
-def write_entries(stored: Cooccurrence, columns: Columns, folder: str) -> list[Part]:
+def write_entries(stored: Cooccurrence, columns: Columns, folder: str, before_each: Callable[[], None]) -> list[Part]:
     held = shared(columns)
     writes = [
-        task(_write_part, chunk, span, held, folder, f"{ENTRIES}/part-{number:05d}.parquet")
+        task(_write_part, chunk, span, held, folder, f"{ENTRIES}/part-{number:05d}.parquet", before_each)
         for number, (span, chunk) in enumerate(stored)
     ]
     parts: list[Part] = compute(writes)
@@ -92,8 +92,11 @@ def write_table(url: str, columns: Mapping[str, object]) -> None:
     storage.write_bytes(url, sink.getvalue())
 
 
-def _write_part(chunk: csr_array, span: range, columns: Columns, folder: str, name: str) -> Part:
+def _write_part(
+    chunk: csr_array, span: range, columns: Columns, folder: str, name: str, before: Callable[[], None]
+) -> Part:
     table = columns.of(chunk, span)
+    before()
     write_table(storage.join(folder, name), table)
     return Part(name=name, start=span.start, stop=span.stop, n_entries=len(table["i"]))
 

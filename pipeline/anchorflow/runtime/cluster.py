@@ -8,7 +8,7 @@ import dask
 from dask.system import CPU_COUNT
 
 from anchorflow.runtime.backend import Backend, Threads, ambient_client, chosen_backend, using
-from anchorflow.runtime.blas import pin_blas
+from anchorflow.runtime.blas import pinned_blas
 from anchorflow.runtime.options import ClusterOptions
 
 
@@ -18,7 +18,7 @@ def open_cluster(options: ClusterOptions) -> Iterator[None]:
 
     With neither option, an enclosing block's choice holds, then a Dask client that the user has open, then all cores.
     """
-    with _open_backend(options) as backend, using(backend), pin_blas():
+    with _open_backend(options) as backend, using(backend), pinned_blas():
         yield
 
 

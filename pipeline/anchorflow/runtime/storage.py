@@ -200,12 +200,24 @@ def _partial_beside(path: Path, data: Bytes) -> Iterator[Path]:
         partial.unlink(missing_ok=True)
 
 
-def _upload(url: str, data: Bytes, **keywords: str) -> None:
+def _upload(url: str, data: Bytes, mode: str = "overwrite") -> None:
     store, path = filesystem(url)
-    # Object stores, which fsspec drives asynchronously, have no folders; asking for one would create a bucket.
-    if not store.async_impl:
-        store.makedirs(path.rpartition("/")[0], exist_ok=True)
-    store.pipe_file(path, bytes(data), **keywords)
+    # Object stores, which fsspec drives asynchronously, show only finished uploads. They have no folders, and asking
+    # for one would create a bucket.
+    if store.async_impl:
+        store.pipe_file(path, bytes(data), mode=mode)
+        return
+    folder = path.rpartition("/")[0]
+    partial = f"{folder}/{partial_name()}"
+    store.makedirs(folder, exist_ok=True)
+    store.pipe_file(partial, bytes(data))
+    if store.exists(path):
+        if mode == "create":
+            store.rm_file(partial)
+            raise FileExistsError(url)
+        # SMB and WebHDFS do not rename over a file.
+        store.rm_file(path)
+    store.mv(partial, path)
 
 
 @retried

@@ -1,17 +1,16 @@
 """The folder that `transform` keeps in step with a corpus, and its ledger of the parts that it wrote."""
 
-import uuid
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass, field
+from collections.abc import Iterable
+from dataclasses import dataclass
 from typing import Any
 
 from pydantic import Field, ValidationError
 
 from anchorflow.corpus.reading.listing import is_hidden
 from anchorflow.corpus.reading.pieces import Piece
-from anchorflow.errors import InputError, RunError
+from anchorflow.errors import InputError
 from anchorflow.jobs.stages.sources import restaged
+from anchorflow.jobs.stages.turn import Turn
 from anchorflow.model.records import Record
 from anchorflow.model.rows import open_rows
 from anchorflow.runtime import storage
@@ -21,7 +20,6 @@ from anchorflow.runtime.tasks import compute, task
 # Readers of a Parquet folder pass over names that start with an underscore or a dot.
 LEDGER = "_anchorflow.json"
 STAGING = "_anchorflow_staging"
-TURN = f".turn{storage.HOUSEKEEPING}"
 STAMP = "anchorflow"
 
 
@@ -76,8 +74,11 @@ class Inventory:
 
 @dataclass(frozen=True)
 class OutputFolder:
-    url: str
-    job: str = field(default_factory=lambda: uuid.uuid4().hex)
+    turn: Turn
+
+    @property
+    def url(self) -> str:
+        return self.turn.folder
 
     def __str__(self) -> str:
         return redact(self.url)
@@ -95,30 +96,9 @@ class OutputFolder:
         """For the holder of the lock. Hidden folders may be another job's."""
         storage.remove_partial_files(self.url, (name for name in storage.list_names(self.url) if not is_hidden(name)))
 
-    @contextmanager
-    def turn(self) -> Iterator[None]:
-        """An object store has no lock, and a killed job looks like a running one. So the latest job takes over.
-
-        Staged copies of the input are Parquet too, so they go when the job ends.
-        """
-        try:
-            storage.write_bytes(self.path(TURN), self.job.encode())
-        except (FileNotFoundError, PermissionError) as error:
-            raise InputError(f"Cannot write to {self} ({error}). Check the path and its permissions.") from None
-        try:
-            yield
-        except (InputError, FileNotFoundError):
-            # The job that took over may have removed what this one was reading.
-            self.check_turn()
-            raise
-        finally:
-            if self._has_turn():
-                storage.remove([self.path(STAGING), self.path(TURN)])
-
-    def check_turn(self) -> None:
-        """Comes just before every change that readers or later jobs would see."""
-        if not self._has_turn():
-            raise RunError(f"Another job has taken over {self}, so this one stopped. That job finishes the work.")
+    def remove_staging(self) -> None:
+        """Staged copies of the input are Parquet too, so they go when the job ends."""
+        storage.remove([self.path(STAGING)])
 
     def inventory(self, stamping: Stamping) -> Inventory:
         """Anything that a reader would take for rows, and that is not in the ledger, is refused."""
@@ -144,7 +124,7 @@ class OutputFolder:
         parts = {
             path: Written(piece=pieces[path].model_dump(mode="json"), stamp=stamps[path]) for path in sorted(stamps)
         }
-        self.check_turn()
+        self.turn.check()
         storage.write_bytes(self.path(LEDGER), Ledger(parts=parts, unsure=sorted(unsure)).to_bytes())
 
     def remove_parts(self, paths: set[str]) -> None:
@@ -158,12 +138,6 @@ class OutputFolder:
     def _holds_foreign(self, path: str) -> InputError:
         fix = "Move that away, or choose another --out."
         return InputError(f"{self} holds {path}, which transform did not write. {fix}")
-
-    def _has_turn(self) -> bool:
-        try:
-            return storage.read_bytes(self.path(TURN)) == self.job.encode()
-        except FileNotFoundError:
-            return False
 
     def _ledger(self) -> Ledger:
         try:
