@@ -22,7 +22,7 @@ _SURPLUS = 1.5
 # The third moment costs the cube of the topics.
 _TENSOR_SURPLUS = 1.25
 _SHORT_TEXT_WORDS = 15
-_ESTIMATE_TRUST = 0.5
+_ESTIMATE_TRUST = 0.25
 _MODEL_TRUST = 0.99
 
 
