@@ -5,8 +5,8 @@ class InputError(ValueError):
     """Bad input or usage. The message names the file or setting, the cause and the fix."""
 
 
-class RetryableInputError(InputError):
-    """The job was right so far, and cannot go on as things stand. Its finished work is kept for the next attempt."""
+class OutOfRoomError(InputError):
+    """The job needs more memory than it has. Unlike other bad input, this leaves its finished work for the next try."""
 
 
 class ConvergenceWarning(UserWarning):

@@ -132,7 +132,7 @@ def test_an_update_reads_only_new_text_and_takes_in_new_words(tmp_path, monkeypa
     first = count_folder(tmp_path / "corpus", tmp_path / "cache", extra_stop_words=["plum"])
     write_shard(tmp_path / "corpus/day=2/a.parquet", text=["kiwi plum", "kiwi apple", "kiwi pear"])
     read, store = [], BlockCache.store
-    monkeypatch.setattr(BlockCache, "store", lambda *given, **named: read.append(given[1]) or store(*given, **named))
+    monkeypatch.setattr(BlockCache, "store", lambda *given: read.append(given[1]) or store(*given))
     monkeypatch.setattr(BlockCache, "block", lambda *_: pytest.fail("Word lists and hashes should be enough."))
     second = count_folder(tmp_path / "corpus", tmp_path / "cache", Lexicon.from_bytes(first.lexicon.to_bytes()))
     assert read == [piece.key for piece in second.pieces if piece.partition == "day=2"] != []
@@ -142,7 +142,7 @@ def test_an_update_reads_only_new_text_and_takes_in_new_words(tmp_path, monkeypa
 
 def test_each_piece_is_tokenized_once_and_no_task_hands_text_to_another(tmp_path, monkeypatch):
     results, stored, store = [], [], BlockCache.store
-    monkeypatch.setattr(BlockCache, "store", lambda *given, **named: stored.append(given[1]) or store(*given, **named))
+    monkeypatch.setattr(BlockCache, "store", lambda *given: stored.append(given[1]) or store(*given))
     monkeypatch.setattr(backend, "_show_progress", lambda key, value, *_: results.append(value))
     pieces = count(tmp_path, TEXTS).pieces
     assert sorted(stored) == sorted(piece.key for piece in pieces)

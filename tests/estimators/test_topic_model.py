@@ -79,9 +79,10 @@ def test_grid_search_picks_the_planted_number():
     assert search.best_params_ == {"n_components": 4}
 
 
+@pytest.mark.parametrize("first_seed", [0, 2, 4])
 @pytest.mark.parametrize("weights", [[], [TfidfTransformer()]], ids=["counts", "tf-idf"])
-def test_in_a_pipeline_from_text_to_labels(weights):
-    train, test = (planted_table(PLANTED, 500, seed=seed).to_pydict() for seed in (0, 1))
+def test_in_a_pipeline_from_text_to_labels(weights, first_seed):
+    train, test = (planted_table(PLANTED, 500, seed=first_seed + step).to_pydict() for step in (0, 1))
     pipeline = make_pipeline(CountVectorizer(), *weights, TopicModel(4), LogisticRegression())
     assert pipeline.fit(train["text"], train["label"]).score(test["text"], test["label"]) > 0.85
     assert pipeline[:-1].get_feature_names_out().tolist() == [f"topicmodel{topic}" for topic in range(4)]

@@ -96,6 +96,16 @@ def test_files_that_it_did_not_write_are_never_touched(run, corpus, out):
         transform(run, corpus, corpus)
 
 
+def test_empty_folders_are_no_obstacle_but_a_file_deep_down_is(run, corpus, out):
+    mine = write_shard(out / "year=1" / "day=9" / "mine.parquet", id=[1])
+    with pytest.raises(InputError, match=r"holds year=1/day=9/mine\.parquet"):
+        transform(run, corpus, out)
+    mine.unlink()
+    (out / "lost+found").mkdir()
+    transform(run, corpus, out)
+    assert (out / "_anchorflow.json").exists()
+
+
 def test_old_rows_stand_through_an_update_but_not_through_a_rollback_or_a_new_fit(tmp_path, out):
     corpus, run = fit_daily(tmp_path)
 

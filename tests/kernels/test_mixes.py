@@ -16,4 +16,5 @@ def test_packed_cells_are_close_and_unbiased_at_any_size(n_topics):
     errors = unpacked[:, :n_topics] / cells - 1
     assert np.abs(errors).max() < 0.004
     assert abs(errors.mean()) < 1e-4
-    assert np.all((unpacked[:, n_topics:] >= 0) & np.isfinite(unpacked[:, n_topics:]))
+    # Padding that turned denormal would slow many processors down.
+    assert not unpacked[:, n_topics:].any()

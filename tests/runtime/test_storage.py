@@ -139,6 +139,10 @@ def test_an_unknown_scheme_is_bad_input_without_its_password():
         ("s3://KEY:se/cr+et@bucket/run", "s3://bucket/run"),
         ("ftp://u:12/ab@h/x", "ftp://h/x"),
         ("ftp://a@b.com:p/w@h/x", "ftp://h/x"),
+        ("ftp://ann:12?ab@host/x", "ftp://host/x"),
+        ("smb://CORP\\ann:pa?ss@host/x", "smb://host/x"),
+        ("ftp://ann:p@ss?word@host/x", "ftp://host/x"),
+        ("sftp://host:22/ann@example.org/x", None),
         ("http://h/x?TOKEN", "http://h/x"),
         ("https://h?user=a@b.com&sig=abc", "https://h"),
         ("sftp://ann@host:22/home/ann@example.org/x", "sftp://host:22/home/ann@example.org/x"),
@@ -217,6 +221,7 @@ def test_a_store_that_writes_in_place_never_shows_half_a_file(tmp_path, monkeypa
         whole_write(store, path, data[:2])
         raise KeyboardInterrupt
 
+    monkeypatch.setattr(storage, "_WRITTEN_IN_PLACE", ("memory://",))
     folder, store_class = f"memory://{tmp_path.name}", fsspec.get_filesystem_class("memory")
     storage.write_bytes(f"{folder}/file", b"first")
     storage.write_bytes(f"{folder}/file", b"second")

@@ -12,7 +12,7 @@ from anchorflow.jobs.stages.places import check_places
 from anchorflow.jobs.stages.planning import plan_summary
 from anchorflow.jobs.stages.sources import skipped_notes
 from anchorflow.jobs.stages.turn import Turn
-from anchorflow.jobs.stages.workspace import holding, workers_for
+from anchorflow.jobs.stages.workspace import writing_to
 from anchorflow.jobs.summary import Summary, quantity
 from anchorflow.moments.cooccurrence import Counting, count_cooccurrence
 from anchorflow.moments.pmi import Chances
@@ -42,8 +42,7 @@ def run(settings: MomentsSettings) -> Summary:
     if settings.dry_run:
         return plan_summary(settings.corpus, reading, settings, 0, text)
     turn, scratch = Turn(out), storage.join(out, _SCRATCH)
-    with holding(out), turn.taken(lambda: _remove_scratch(out)), workers_for(out, settings):
-        storage.remove_partial_files(out)
+    with writing_to(turn, settings, lambda: _remove_scratch(out)):
         storage.write_bytes(storage.join(scratch, "started"), b"")
         layout = plan_pieces(settings.corpus, reading, storage.join(scratch, "staged"))
         corpus = count_corpus(layout.pieces, reading, text, storage.join(scratch, "tokens"))

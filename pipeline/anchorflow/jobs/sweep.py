@@ -13,7 +13,7 @@ from anchorflow.jobs.stages.places import check_places
 from anchorflow.jobs.stages.planning import plan_summary
 from anchorflow.jobs.stages.sources import skipped_notes
 from anchorflow.jobs.stages.turn import Turn
-from anchorflow.jobs.stages.workspace import holding, workers_for
+from anchorflow.jobs.stages.workspace import writing_to
 from anchorflow.jobs.summary import Summary, quantity
 from anchorflow.methods.options import MethodOptions
 from anchorflow.methods.sample import draw_sample
@@ -37,7 +37,7 @@ def run(settings: SweepSettings) -> Summary:
     if settings.dry_run:
         return plan_summary(settings.corpus, reading, settings, max(settings.topics), text)
     turn, scratch = Turn(out), storage.join(out, _SCRATCH)
-    with holding(out), turn.taken(lambda: storage.remove([scratch])), workers_for(out, settings):
+    with writing_to(turn, settings, lambda: storage.remove([scratch])):
         layout = plan_pieces(settings.corpus, reading, storage.join(scratch, "staged"))
         corpus = count_corpus(layout.pieces, reading, text, storage.join(scratch, "tokens"))
         trials, clear = _compare(corpus, sorted(set(settings.topics)), settings.only(MethodOptions))

@@ -12,7 +12,7 @@ from anchorflow.jobs.stages.planning import plan_summary
 from anchorflow.jobs.stages.scoring import Scorer, kept_columns
 from anchorflow.jobs.stages.sources import skipped_notes
 from anchorflow.jobs.stages.turn import Turn
-from anchorflow.jobs.stages.workspace import holding, workers_for
+from anchorflow.jobs.stages.workspace import writing_to
 from anchorflow.jobs.summary import Summary, quantity
 from anchorflow.model.model import Model, load
 from anchorflow.model.rows import RowWriter, part_path, with_columns
@@ -36,7 +36,7 @@ def run(settings: TransformSettings) -> Summary:
         known = out.inventory(stamping).pieces
         return plan_summary(settings.corpus, reading, settings, len(model), len(model.words), known)
     scorer = Scorer.of(model, model.lexicon, min_weight)
-    with holding(out.url), out.turn.taken(out.remove_staging), workers_for(out.url, settings):
+    with writing_to(out.turn, settings, out.remove_staging):
         found = out.inventory(stamping)
         out.remove_partial_files()
         layout = _plan(settings.corpus, reading, out.path(STAGING), found.pieces)

@@ -24,7 +24,7 @@ def pack_table(table: Floats, packed: Floats) -> None:
     """Halve a padded table's bytes, since reading it is what sweeps wait for."""
     for word in range(len(table)):
         for at in range(0, packed.shape[1], WIDTH):
-            second = load(table, word, 2 * at + WIDTH) if 2 * at + WIDTH < table.shape[1] else spread(_TINY)
+            second = load(table, word, 2 * at + WIDTH) if 2 * at + WIDTH < table.shape[1] else spread(0)
             store(packed, word, at, pack(load(table, word, 2 * at), second))
 
 

@@ -22,7 +22,9 @@ _SURPLUS = 1.5
 # The third moment costs the cube of the topics.
 _TENSOR_SURPLUS = 1.25
 _SHORT_TEXT_WORDS = 15
-_ESTIMATE_TRUST = 0.25
+_ESTIMATE_TRUST = 0.5
+# Short texts overfit within a few passes, so they start further from the estimate's noise.
+_SHORT_TEXT_TRUST = 0.25
 _MODEL_TRUST = 0.99
 
 
@@ -62,12 +64,13 @@ def learn_from_sample(
     starts, form = _estimate(documents, sample.lanes, n_topics, options)
     if not seeds and (options.refine == 0 or (options.refine is None and options.method == "nmf")):
         return Learned(starts[0], None, 0, form)
+    trust = _SHORT_TEXT_TRUST if _is_short(documents) else _ESTIMATE_TRUST
     with stage("Refining"):
-        start = most_promising(starts, sample, trust=_ESTIMATE_TRUST)
+        start = most_promising(starts, sample, trust=trust)
         if seeds:
-            refined = refine_with_seeds(start, sample, n_topics, options.refine, seeds, trust=_ESTIMATE_TRUST)
+            refined = refine_with_seeds(start, sample, n_topics, options.refine, seeds, trust=trust)
         else:
-            refined = refine(start, sample, n_topics, options.refine, trust=_ESTIMATE_TRUST, most_passes=most_passes)
+            refined = refine(start, sample, n_topics, options.refine, trust=trust, most_passes=most_passes)
     return Learned(**vars(refined), form=form)
 
 

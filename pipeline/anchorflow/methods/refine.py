@@ -22,7 +22,7 @@ _UPDATES_BEFORE_MERGING = 6
 # Surplus topics need only be good enough to show which of them are alike.
 _ROUGH_SWEEPS = 4
 # The share of the tokens and of alpha that the background topic starts with.
-_BACKGROUND = 0.25
+_BACKGROUND = 0.1
 MOST_PASSES = 100
 # The held-out loss must fall by this much a pass; by more, in proportion, where entries x topics exceed a cheap pass.
 _LEAST_GAINS = (5e-5, 1.2e-3)

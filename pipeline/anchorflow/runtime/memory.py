@@ -6,7 +6,7 @@ from pathlib import Path
 import psutil
 from dask.utils import format_bytes
 
-from anchorflow.errors import RetryableInputError
+from anchorflow.errors import OutOfRoomError
 from anchorflow.runtime.backend import current_backend, enclosing_worker
 
 _CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
@@ -33,7 +33,7 @@ def machine_bytes() -> int:
 def require(what: str, needed_bytes: float, allowed_bytes: float, fix: str) -> None:
     if needed_bytes > allowed_bytes:
         needed, allowed = format_bytes(int(needed_bytes)), format_bytes(int(allowed_bytes))
-        raise RetryableInputError(f"{what} needs about {needed} of memory, and {allowed} is available. {fix}")
+        raise OutOfRoomError(f"{what} needs about {needed} of memory, and {allowed} is available. {fix}")
 
 
 def _limits() -> list[int]:

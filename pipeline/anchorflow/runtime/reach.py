@@ -6,13 +6,19 @@ from anchorflow.runtime.backend import current_backend
 from anchorflow.runtime.secrets import redact
 
 
+def write_first(url: str, data: bytes) -> None:
+    """A job's first write to a folder. If it fails, the folder was a bad choice."""
+    try:
+        storage.write_bytes(url, data)
+    except OSError as error:
+        folder = url.rpartition("/")[0]
+        raise InputError(redact(f"Cannot write to {folder} ({error}). Check the path and its permissions.")) from None
+
+
 def check_workers_reach(url: str) -> None:
     """Fail early unless this process can write to a folder and every worker sees what it wrote."""
     probe = storage.join(storage.absolute(url), storage.partial_name())
-    try:
-        storage.write_bytes(probe, b"probe")
-    except OSError as error:
-        raise InputError(redact(f"Cannot write to {url} ({error}). Check the path and its permissions.")) from None
+    write_first(probe, b"probe")
     try:
         replies = current_backend().on_each_worker(storage.read_bytes, probe)
     finally:

@@ -4,9 +4,10 @@ import os
 import re
 import shutil
 import uuid
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
+from itertools import filterfalse
 from pathlib import Path
 from typing import IO, TYPE_CHECKING, Any, TypeAlias, cast
 
@@ -27,6 +28,8 @@ HOUSEKEEPING = ".anchorflow"
 PARTIAL = f".partial{HOUSEKEEPING}"
 
 _PARALLEL_DELETIONS = 16
+# These stores show a file while it is being written, and can rename one over another.
+_WRITTEN_IN_PLACE = ("sftp://", "ssh://", "ftp://", "hdfs://")
 # fsspec has two names for this machine's disks, and Hadoop writes `file:/data`.
 _LOCAL_SCHEME = re.compile(r"^(file|local):(//|(?=/))")
 
@@ -99,6 +102,17 @@ def files_under(url: str) -> list[str]:
     store, root = filesystem(url)
     paths = (path.removeprefix(root).lstrip("/") for path in store.find(root))
     return [path for path in paths if not path.endswith(HOUSEKEEPING)]
+
+
+@retried
+def first_file(url: str, is_skipped: Callable[[str], bool]) -> str | None:
+    """Some file below a folder, found without listing them all. Skipped names are not looked into."""
+    store, root = filesystem(url)
+    for folder, folders, names in store.walk(root):
+        folders[:] = filterfalse(is_skipped, folders)
+        for name in filterfalse(is_skipped, names):
+            return f"{folder.removeprefix(root)}/{name}".lstrip("/")
+    return None
 
 
 def open_bytes(url: str) -> IO[bytes]:
@@ -202,21 +216,17 @@ def _partial_beside(path: Path, data: Bytes) -> Iterator[Path]:
 
 def _upload(url: str, data: Bytes, mode: str = "overwrite") -> None:
     store, path = filesystem(url)
-    # Object stores, which fsspec drives asynchronously, show only finished uploads. They have no folders, and asking
-    # for one would create a bucket.
-    if store.async_impl:
+    folder = path.rpartition("/")[0]
+    # Object stores, which fsspec drives asynchronously, have no folders; asking for one would create a bucket.
+    if not store.async_impl:
+        store.makedirs(folder, exist_ok=True)
+    if not url.startswith(_WRITTEN_IN_PLACE):
         store.pipe_file(path, bytes(data), mode=mode)
         return
-    folder = path.rpartition("/")[0]
+    if mode == "create" and exists(url):
+        raise FileExistsError(url)
     partial = f"{folder}/{partial_name()}"
-    store.makedirs(folder, exist_ok=True)
     store.pipe_file(partial, bytes(data))
-    if store.exists(path):
-        if mode == "create":
-            store.rm_file(partial)
-            raise FileExistsError(url)
-        # SMB and WebHDFS do not rename over a file.
-        store.rm_file(path)
     store.mv(partial, path)
 
 

@@ -11,7 +11,7 @@ from anchorflow.corpus.options import ReadOptions
 from anchorflow.corpus.reading import spans, staging, survey
 from anchorflow.corpus.reading.batches import pick_rows, read_piece
 from anchorflow.corpus.reading.pieces import Piece, plan_pieces, remove_unused_staging
-from anchorflow.errors import InputError
+from anchorflow.errors import InputError, RunError
 from anchorflow.runtime import storage
 from tests.support.corpora import write_shard, write_texts
 from tests.support.rows import read_rows, rows_of
@@ -131,7 +131,7 @@ def test_a_shard_that_changes_after_planning_fails_the_run(tmp_path, change):
     shard.unlink()
     if change == "changed":
         write_shard(shard, text=["another"])
-    with pytest.raises(InputError, match=rf"a\.parquet {change} during the run"):
+    with pytest.raises(RunError, match=rf"a\.parquet {change} during the run"):
         rows_of(pieces, PLAIN)
 
 

@@ -35,6 +35,7 @@ def test_files_that_jobs_in_nested_folders_are_writing_stay(tmp_path):
 def test_someone_elses_folder_is_refused_without_being_locked_or_walked(tmp_path, monkeypatch):
     corpus, run = fit_daily(tmp_path)
     half_written_in(tmp_path / "home/project")
+    (tmp_path / "home/project/notes.txt").touch()
     monkeypatch.setattr(storage, "files_under", pytest.fail)
     with pytest.raises(InputError, match="holds project"):
         anchorflow.run_job("transform", run=run, corpus=corpus, out=tmp_path / "home")
@@ -97,6 +98,6 @@ def test_a_first_fit_whose_shard_changes_keeps_the_tokens_of_the_others(tmp_path
         return cache_corpus(pieces, *arguments)
 
     monkeypatch.setattr(counted, "cache_corpus", changing_the_last)
-    with pytest.raises(InputError, match="changed during the run"):
+    with pytest.raises(RunError, match="changed during the run"):
         anchorflow.fit(corpus, 4, tmp_path / "run")
     assert len(list(tmp_path.glob("run/cache/tokens/*.tokens.arrow"))) == 4

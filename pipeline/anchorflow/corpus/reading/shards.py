@@ -12,7 +12,7 @@ import pyarrow as pa
 from pydantic import BaseModel, ConfigDict, field_serializer
 
 from anchorflow.corpus.options import Format
-from anchorflow.errors import InputError, RetryableInputError
+from anchorflow.errors import InputError, RunError
 from anchorflow.runtime import storage
 from anchorflow.runtime.retries import may_pass
 from anchorflow.runtime.secrets import redact
@@ -133,11 +133,9 @@ def _check_unchanged(shard: Shard) -> None:
     try:
         info = storage.info(shard.url)
     except FileNotFoundError:
-        raise RetryableInputError(
+        raise RunError(
             f"{redact(shard.url)} vanished during the run, or a worker cannot reach it. "
             "Run the job again, on files that every worker can read."
         ) from None
     if (info["size"] or 0, _version(info)) != (shard.size, shard.version):
-        raise RetryableInputError(
-            f"{redact(shard.url)} changed during the run. Run the job again once its writer has finished."
-        )
+        raise RunError(f"{redact(shard.url)} changed during the run. Run the job again once its writer has finished.")

@@ -84,12 +84,13 @@ def _tokenize(pieces: Sequence[Piece], cache: BlockCache, read_options: ReadOpti
     """Dask fuses the bag's two steps into one task for each piece, so its text never leaves the worker."""
     import dask.bag
 
-    batches = dask.bag.from_sequence(pieces, partition_size=1).map(_read, read_options)
-    compute(batches.starmap(cache.store, options=options).to_delayed())
+    batches = dask.bag.from_sequence(pieces, partition_size=1).map(_read, read_options, shared(options))
+    compute(batches.starmap(cache.store).to_delayed())
 
 
-def _read(piece: Piece, options: ReadOptions) -> tuple[str, list[pa.RecordBatch]]:
-    return piece.key, read_piece(piece, options)
+def _read(piece: Piece, reading: ReadOptions, options: TextOptions) -> tuple[str, list[pa.RecordBatch], TextOptions]:
+    """The text options are only passed on: a second step that needed them itself would not be fused."""
+    return piece.key, read_piece(piece, reading), options
 
 
 def _census(cache: BlockCache, keys: Sequence[str]) -> _Census:

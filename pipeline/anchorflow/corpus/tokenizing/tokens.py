@@ -28,6 +28,7 @@ MOST_DISTINCT_CHUNKS = 16_000_000
 _SLICE_BYTES = 1 << 19
 # Usual for prose. A table that starts near its final size is not built again and again.
 _BYTES_PER_NEW_WORD = 128
+_MOST_EXPECTED_WORDS = 250_000
 
 _LETTER, _IN_NUMBERS, _IN_ADDRESSES, _OTHER, _BEYOND_ASCII = 1, 2, 4, 8, 16
 _KINDS = {
@@ -55,7 +56,7 @@ def tokenize_batches(batches: Sequence[pa.RecordBatch], options: TextOptions) ->
 
 def tokenize(columns: Sequence[pa.Array], options: TextOptions) -> Tokens:
     """Tokenize arrays of large strings, or take arrays of large lists of them as tokens."""
-    table = WordTable(sum(column.nbytes for column in columns) // _BYTES_PER_NEW_WORD)
+    table = WordTable(min(sum(column.nbytes for column in columns) // _BYTES_PER_NEW_WORD, _MOST_EXPECTED_WORDS))
     ids: list[Integers] = [np.empty(0, np.int32)]
     lengths: list[Integers] = [np.empty(0, np.int64)]
     holds_chunks = False

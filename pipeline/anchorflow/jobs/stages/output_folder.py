@@ -87,10 +87,9 @@ class OutputFolder:
         return storage.join(self.url, name)
 
     def check_usable(self) -> None:
-        """Refuse someone else's folder by its top level, before it is locked or walked."""
-        names = storage.list_names(self.url)
-        if LEDGER not in names and (visible := [name for name in names if not is_hidden(name)]):
-            raise self._holds_foreign(visible[0])
+        """Refuse someone else's folder at its first file, before it is locked or walked."""
+        if LEDGER not in storage.list_names(self.url) and (path := storage.first_file(self.url, is_hidden)):
+            raise self._holds_foreign(path)
 
     def remove_partial_files(self) -> None:
         """For the holder of the lock. Hidden folders may be another job's."""

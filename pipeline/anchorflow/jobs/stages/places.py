@@ -34,7 +34,10 @@ def check_outside(source: str | None, out: str, is_folder: bool = False) -> None
         return
     corpus, written = (redact(storage.absolute(url)) for url in (source, out))
     if may_list(corpus, written, is_folder):
-        raise InputError(f"{written} lies in the corpus {corpus} and would be read as part of it. Put it elsewhere.")
+        raise InputError(
+            f"{written} lies in the corpus {corpus} and could be read as part of it. "
+            "Put it elsewhere, or start its name with an underscore."
+        )
 
 
 def location(source: object) -> str | None:

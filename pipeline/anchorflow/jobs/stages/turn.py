@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 
 from anchorflow.errors import InputError, RunError
 from anchorflow.runtime import storage
+from anchorflow.runtime.reach import write_first
 from anchorflow.runtime.secrets import redact
 
 
@@ -21,11 +22,7 @@ class Turn:
     @contextmanager
     def taken(self, clear_up: Callable[[], None]) -> Iterator[None]:
         """`clear_up` runs at the end, unless the folder is another job's by then."""
-        try:
-            storage.write_bytes(self._url, self.job.encode())
-        except (FileNotFoundError, PermissionError) as error:
-            message = f"Cannot write to {self.folder} ({error}). Check the path and its permissions."
-            raise InputError(redact(message)) from None
+        write_first(self._url, self.job.encode())
         try:
             yield
         except (InputError, FileNotFoundError):

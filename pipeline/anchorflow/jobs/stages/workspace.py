@@ -1,9 +1,10 @@
 """What jobs do around their work: take the lock, open the cluster, and leave nothing behind after bad input."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 
-from anchorflow.errors import InputError, RetryableInputError
+from anchorflow.errors import InputError, OutOfRoomError
+from anchorflow.jobs.stages.turn import Turn
 from anchorflow.model.records import Manifest
 from anchorflow.model.run import RunFolder
 from anchorflow.runtime import storage
@@ -44,6 +45,14 @@ def workers_for(url: str, cluster: ClusterOptions) -> Iterator[None]:
 
 
 @contextmanager
+def writing_to(turn: Turn, cluster: ClusterOptions, clear_up: Callable[[], None]) -> Iterator[None]:
+    """Hold an output folder that is not a run. `clear_up` removes the job's working files."""
+    with holding(turn.folder), turn.taken(clear_up), workers_for(turn.folder, cluster):
+        storage.remove_partial_files(turn.folder)
+        yield
+
+
+@contextmanager
 def working_in(run: RunFolder, cluster: ClusterOptions) -> Iterator[Manifest]:
     """Hold a run, which may be a new one, and yield the manifest that the job starts from."""
     with holding(run.url), run.unless_overtaken() as manifest:
@@ -53,7 +62,7 @@ def working_in(run: RunFolder, cluster: ClusterOptions) -> Iterator[Manifest]:
             with workers_for(run.url, cluster):
                 is_new = run.claim()
                 yield manifest
-        except RetryableInputError:
+        except OutOfRoomError:
             raise
         except InputError:
             # An object store has no lock, so there the files may be another job's too.
