@@ -3,13 +3,15 @@
     python -m benchmarks.checks.transform_fit CORPUS --topics 100
 
 Models learn from nine rows in ten. Each then infers mixes from half the tokens of the other rows, by its own method,
-and predicts the other half. Times are for the whole corpus, reading and tokenizing included.
+and predicts the other half. Times are for the whole corpus, reading and tokenizing included. Those of
+anchorflow and scikit-learn, the closer peer, are medians of five runs.
 """
 
 import argparse
 import json
 from functools import partial
 from pathlib import Path
+from statistics import median
 from tempfile import TemporaryDirectory
 
 import numpy as np
@@ -21,6 +23,8 @@ from anchorflow.methods.inference import halves, infer_mixes
 from benchmarks import peers
 from benchmarks.features import seconds
 from benchmarks.interfaces import command_line
+
+REPEATS = 5
 
 
 def perplexity(mixes, components, hidden, frequencies):
@@ -36,26 +40,27 @@ def compare(corpus, n_topics, sweeps, scratch):
     table = pq.read_table(corpus, columns=["id", "text"])
     is_test = np.arange(len(table)) % 10 == 0
     model = anchorflow.fit(table.filter(~is_test), n_topics, scratch / "run", max_words=10_000)
-    counting = seconds(lambda: peers.count(corpus, model.words))
     counts = peers.count(corpus, model.words)
     frequencies = np.asarray(counts[~is_test].sum(axis=0)).ravel() + 0.5
     seen, hidden = halves(csr_array(counts[is_test][:3000], dtype=np.float32))
     usable = np.flatnonzero(np.diff(seen.indptr))
     seen, hidden = seen[usable], hidden[usable]
 
-    took = seconds(
-        lambda: command_line("transform", {"run": scratch / "run", "corpus": corpus, "out": scratch / "out"})
-    )
+    jobs = [{"run": scratch / "run", "corpus": corpus, "out": scratch / f"out-{run}"} for run in range(REPEATS)]
+    took = median(seconds(partial(command_line, "transform", job)) for job in jobs)
     yield "anchorflow", took, perplexity(infer_mixes(model.fitted, seen), model.components, hidden, frequencies)
 
-    def peer(infer, components):
-        took = counting + seconds(lambda: peers.write_mixes(infer(counts), scratch / "peer.parquet"))
+    def peer(infer, components, repeats=1):
+        def whole_job():
+            peers.write_mixes(infer(peers.count(corpus, model.words)), scratch / "peer.parquet")
+
+        took = median(seconds(whole_job) for _ in range(repeats))
         return took, perplexity(infer(csr_matrix(seen)), components, hidden, frequencies)
 
     word_counts = model.components * model.shares[:, None] * counts.sum() + 0.01
     yield (
         "scikit-learn, on anchorflow's topics",
-        *peer(partial(peers.scikit_learn_mixes, word_counts), model.components),
+        *peer(partial(peers.scikit_learn_mixes, word_counts), model.components, REPEATS),
     )
 
     sampler = peers.tomotopy_fit(counts[~is_test], n_topics, sweeps)

@@ -42,6 +42,8 @@ def main() -> None:
     gc.set_threshold(500_000)
     # Tasks use one BLAS thread each. Left to itself, OpenBLAS starts one for each core, and they spin at first.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    # NumPy then reuses what Arrow frees, and fewer fresh pages are touched.
+    os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     warnings.formatwarning = lambda message, *_: f"Warning: {message}\n"
     try:

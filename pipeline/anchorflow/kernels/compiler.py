@@ -2,10 +2,10 @@
 
 from collections.abc import Callable
 from contextlib import suppress
-from typing import ParamSpec, TypeVar, cast
+from typing import Any, ParamSpec, TypeVar, cast
 
 import numba
-from numba.extending import register_jitable
+from numba.extending import intrinsic, register_jitable
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -29,3 +29,9 @@ def inlined(function: Callable[P, R]) -> Callable[P, R]:
     """A part of a kernel's inner loop, compiled into its caller."""
     options = {"forceinline": True, "fastmath": _FAST_MATH, "error_model": "numpy"}
     return cast(Callable[P, R], register_jitable(**options)(function))
+
+
+def instruction(typing: Callable[..., Any]) -> Callable[..., Any]:
+    """A function for kernels that emits LLVM's own instructions, by Numba's `intrinsic`."""
+    compiled: Callable[..., Any] = intrinsic(typing)
+    return compiled

@@ -5,10 +5,9 @@ from typing import Any
 import numpy as np
 from llvmlite import ir
 from numba import types
-from numba.extending import intrinsic
 
 from anchorflow.arrays import Integers
-from anchorflow.kernels.compiler import inlined, kernel
+from anchorflow.kernels.compiler import inlined, instruction, kernel
 
 _ODD = np.uint64(0x9E3779B97F4A7C15)
 _LOOK_AHEAD = 16
@@ -16,7 +15,7 @@ _HALF = np.uint64(32)
 _LOW_BYTES = np.array([2 ** (8 * count) - 1 for count in range(9)], np.uint64)
 
 
-@intrinsic  # type: ignore[untyped-decorator]
+@instruction
 def _prefetch(typing_context: Any, array: Any, index: Any) -> Any:
     """Ask the processor to start loading the item at a flat index. It never faults."""
 

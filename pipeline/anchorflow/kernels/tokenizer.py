@@ -3,6 +3,7 @@
 import numpy as np
 
 from anchorflow.arrays import Integers
+from anchorflow.kernels.byte_masks import MASK_BYTES, bytes_above, bytes_equal, lowest_bit
 from anchorflow.kernels.compiler import kernel
 
 LONGEST_TAG = 4096
@@ -14,6 +15,7 @@ TRIMMED = "!\"$%'()*,-./:<=>?[\\]^_`{|}~"
 _IS_TRIMMED = np.array([chr(byte) in TRIMMED for byte in range(256)])
 _SPACE, _OPEN, _CLOSE, _SLASH, _BANG, _QUERY, _EQUALS, _BACKTICK, _NEWLINE, _UU_LINE = b" <>/!?=`\nM"
 _LOWER_CASE_BIT = 32
+_ONE, _ALL = np.uint64(1), ~np.uint64(0)
 
 # Elements whose content is not prose. A byte of the opening matches in either case.
 _HIDDEN_OPENINGS = np.array([list(text.ljust(9, b"\0")) for text in (b"<script", b"<style", b"<!--")], np.uint8)
@@ -102,7 +104,7 @@ def _uuencoded_end(data: Integers, start: int, stop: int) -> int:
 @kernel
 def _cut(data: Integers, position: int, stop: int, edges: Integers) -> int:
     """Write where each run of a document's text starts and ends, and return the number of these edges."""
-    n_edges, was_text = np.uint64(0), False
+    n_edges = was_text = np.uint64(0)
     # One search for a missing closing tag is enough: more would take quadratic time.
     closings_remain = True
     while position < stop:
@@ -116,23 +118,27 @@ def _cut(data: Integers, position: int, stop: int, edges: Integers) -> int:
             skip_to = _uuencoded_end(data, position + 1, stop)
         if skip_to:
             edges[n_edges] = position
-            position, n_edges, was_text = skip_to, n_edges + np.uint64(was_text), False
+            position, n_edges, was_text = skip_to, n_edges + was_text, np.uint64(0)
             continue
-        # Up to the next byte that could open markup. Where a word ends cannot be predicted, so no branch depends on it.
-        while True:
-            edges[n_edges], is_text = position, data[np.uint64(position)] > _SPACE
-            position, n_edges, was_text = position + 1, n_edges + np.uint64(is_text != was_text), is_text
-            if position == stop or data[np.uint64(position)] == _OPEN or data[np.uint64(position)] == _NEWLINE:
-                break
+        # Take all the bytes up to the next that could open markup, with no branch on where each word ends.
+        suspects = bytes_equal(data, position, _OPEN) | bytes_equal(data, position, _NEWLINE)
+        size = min(lowest_bit(suspects & ~_ONE), stop - position)
+        is_text = bytes_above(data, position, _SPACE)
+        changes = (is_text ^ (is_text << _ONE | was_text)) & _ALL >> np.uint64(MASK_BYTES - size)
+        while changes:
+            edges[n_edges] = position + lowest_bit(changes)
+            n_edges, changes = n_edges + _ONE, changes & changes - _ONE
+        position, was_text = position + size, is_text >> np.uint64(size - 1) & _ONE
     edges[n_edges] = stop
-    return int(np.int64(n_edges)) + was_text
+    return int(np.int64(n_edges + was_text))
 
 
 @kernel
 def split_chunks(data: Integers, offsets: Integers, starts: Integers, ends: Integers, lengths: Integers) -> int:
     """Find the chunks of each document, less the punctuation at their edges, and return how many there are in all.
 
-    Document i is `data[offsets[i]:offsets[i + 1]]`; `lengths[i]` gets its number of chunks.
+    Document i is `data[offsets[i]:offsets[i + 1]]`; `lengths[i]` gets its number of chunks. `data` must go on
+    for MASK_BYTES past the last document.
     """
     count, edges = 0, np.empty(2 * len(starts), np.int64)
     for document in range(len(lengths)):

@@ -12,8 +12,9 @@ from typing import Any
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
-from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
+from numba.extending import lower_builtin, models, register_model, type_callable
 
+from anchorflow.kernels.compiler import instruction
 from anchorflow.kernels.padding import WIDTH
 
 LOOK_AHEAD = 12
@@ -29,11 +30,6 @@ class _VectorType(types.Type):  # type: ignore[misc]
 
 _VECTOR = _VectorType("float32x16")
 register_model(_VectorType)(lambda manager, kind: models.PrimitiveModel(manager, kind, _LLVM_VECTOR))
-
-
-def _instruction(typing: Callable[..., Any]) -> Callable[..., Any]:
-    compiled: Callable[..., Any] = intrinsic(typing)
-    return compiled
 
 
 def _address(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
@@ -55,7 +51,7 @@ def _is_padded_matrix(kind: Any) -> bool:
     return bool((kind.dtype, kind.ndim, kind.layout) == (types.float32, 2, "C"))
 
 
-@_instruction
+@instruction
 def load(_: Any, matrix: Any, row: Any, column: Any) -> Any:
     """`matrix[row, column : column + WIDTH]`, unchecked."""
 
@@ -65,7 +61,7 @@ def load(_: Any, matrix: Any, row: Any, column: Any) -> Any:
     return (_VECTOR(matrix, row, column), emit) if _is_padded_matrix(matrix) else None
 
 
-@_instruction
+@instruction
 def store(_: Any, matrix: Any, row: Any, column: Any, vector: Any) -> Any:
     """`matrix[row, column : column + WIDTH] = vector`, unchecked."""
 
@@ -75,7 +71,7 @@ def store(_: Any, matrix: Any, row: Any, column: Any, vector: Any) -> Any:
     return (types.void(matrix, row, column, vector), emit) if _is_padded_matrix(matrix) else None
 
 
-@_instruction
+@instruction
 def prefetch(_: Any, matrix: Any, row: Any, column: Any) -> Any:
     """Start to bring a vector into the cache. A large vocabulary's rows lie in main memory, in no order."""
 
@@ -89,7 +85,7 @@ def prefetch(_: Any, matrix: Any, row: Any, column: Any) -> Any:
     return (types.void(matrix, row, column), emit) if _is_padded_matrix(matrix) else None
 
 
-@_instruction
+@instruction
 def spread(_: Any, number: Any) -> Any:
     """One number in every place."""
 
@@ -101,7 +97,7 @@ def spread(_: Any, number: Any) -> Any:
     return _VECTOR(number), emit
 
 
-@_instruction
+@instruction
 def total(_: Any, vector: Any) -> Any:
     """The sum of all places, always in the same order."""
 
@@ -115,7 +111,7 @@ def total(_: Any, vector: Any) -> Any:
     return types.float32(vector), emit
 
 
-@_instruction
+@instruction
 def totals(_: Any, vectors: Any) -> Any:
     """The `total` of each of 2, 4, 8 or 16 vectors, in the first places of one. That is far cheaper than one by one."""
 
@@ -130,7 +126,7 @@ def totals(_: Any, vectors: Any) -> Any:
     return _VECTOR(vectors), emit
 
 
-@_instruction
+@instruction
 def pack(_: Any, first: Any, second: Any) -> Any:
     """Two vectors of positive numbers in the room of one, each to within 0.4%."""
 
@@ -144,7 +140,7 @@ def pack(_: Any, first: Any, second: Any) -> Any:
     return _VECTOR(first, second), emit
 
 
-@_instruction
+@instruction
 def unpack(_: Any, packed: Any) -> Any:
     """The two vectors that `pack` was given."""
 
@@ -155,7 +151,7 @@ def unpack(_: Any, packed: Any) -> Any:
     return types.UniTuple(_VECTOR, 2)(packed), emit
 
 
-@_instruction
+@instruction
 def larger(_: Any, left: Any, right: Any) -> Any:
     """The larger of two vectors, place by place."""
 
@@ -165,10 +161,10 @@ def larger(_: Any, left: Any, right: Any) -> Any:
     return _VECTOR(left, right), emit
 
 
-def _define_arithmetic(operation: Callable[..., Any], instruction: str) -> None:
+def _define_arithmetic(operation: Callable[..., Any], name: str) -> None:
     type_callable(operation)(lambda _: lambda left, right: _VECTOR if left == right == _VECTOR else None)
     lower_builtin(operation, _VectorType, _VectorType)(
-        lambda context, builder, signature, arguments: getattr(builder, instruction)(*arguments, flags=["contract"])
+        lambda context, builder, signature, arguments: getattr(builder, name)(*arguments, flags=["contract"])
     )
 
 

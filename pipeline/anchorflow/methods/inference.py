@@ -88,6 +88,12 @@ class Table:
             counts[strip.rows] = strip.counts
         return counts
 
+    def mixes(self, block: csr_array) -> Floats:
+        """Documents x topics: the share of each document's tokens. An empty document has a row of zeros."""
+        mixes = self.topic_counts(block)
+        mixes /= np.maximum(mixes.sum(axis=1, keepdims=True), np.float32(1e-30))
+        return mixes
+
     def completion_loss(self, seen: csr_array, hidden: csr_array, sweeps: int = _MOST_SWEEPS) -> tuple[float, float]:
         """The seen tokens give each document's mix. Returns the hidden tokens' negative log likelihood and number."""
         mixes = self.topic_counts(seen, sweeps) + self.alpha.astype(np.float32)
@@ -117,10 +123,7 @@ def halves(block: csr_array) -> tuple[csr_array, csr_array]:
 
 
 def infer_mixes(topics: Topics, counts: csr_array) -> Floats:
-    """Documents x topics: the share of each document's tokens. An empty document has a row of zeros."""
-    mixes = Table.of(topics).topic_counts(counts)
-    mixes /= np.maximum(mixes.sum(axis=1, keepdims=True), np.float32(1e-30))
-    return mixes
+    return Table.of(topics).mixes(counts)
 
 
 def completion_loss(topics: Topics, counts: csr_array) -> tuple[float, float]:

@@ -93,7 +93,7 @@ class Model:
 
     def transform(self, texts: Iterable[str | list[str] | None]) -> Floats:
         """Texts x topics: each text's mix, or zeros if it has no known word. For causes, their posteriors."""
-        return infer(self.fitted, self.lexicon.count_texts(_text_column(texts)))
+        return inference_for(self.fitted)(self.lexicon.count_texts(_text_column(texts)))
 
     def documents(self) -> "pa.Table":
         """The rows that this version holds for its corpus, all in memory. `export --documents` streams them."""
@@ -151,13 +151,13 @@ def load(run: str | os.PathLike[str], version: int | None = None, tokenizer: Tok
         return load(run, version, tokenizer)
 
 
-def infer(fitted: Topics | Causes, counts: "csr_array") -> Floats:
-    """Rows x topics, float32."""
+def inference_for(fitted: Topics | Causes) -> Callable[["csr_array"], Floats]:
+    """From counts to rows x topics, float32. It lays the model out once, so keep it for many calls."""
     if isinstance(fitted, Causes):
-        return fitted.posteriors(counts)
-    from anchorflow.methods.inference import infer_mixes
+        return fitted.posteriors
+    from anchorflow.methods.inference import Table
 
-    return infer_mixes(fitted, counts)
+    return Table.of(fitted).mixes
 
 
 def _text_column(texts: Iterable[Any]) -> "pa.Array":

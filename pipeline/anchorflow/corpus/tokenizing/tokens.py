@@ -18,6 +18,7 @@ from anchorflow.corpus.tokenizing.spelling import normalize, remove_addresses, s
 from anchorflow.corpus.tokenizing.word_files import read_words
 from anchorflow.corpus.tokenizing.words import Words, WordTable, arrow_nulls, arrow_offsets, frozen, offsets_of
 from anchorflow.errors import InputError
+from anchorflow.kernels.byte_masks import MASK_BYTES
 from anchorflow.kernels.counting import expand_chunks
 from anchorflow.kernels.tokenizer import split_chunks
 
@@ -82,14 +83,15 @@ def _number_chunks(texts: pa.Array, table: WordTable) -> Iterator[tuple[Integers
     # A null's bytes are unspecified.
     documents = Words.from_arrow(texts.fill_null(_empty_text()) if texts.null_count else texts)
     check_document_size(documents.lengths.max())
-    data, offsets = frozen(documents.data), frozen(documents.offsets)
+    offsets = documents.offsets
     cuts = np.searchsorted(offsets, np.arange(_SLICE_BYTES, offsets[-1], _SLICE_BYTES))
     bounds = np.unique([0, *cuts, len(documents)])
     room = int(np.diff(offsets[bounds]).max() + np.diff(bounds).max()) // 2 + 1
     starts, ends = np.empty(room, np.int64), np.empty(room, np.int64)
     for first, last in pairwise(bounds):
         lengths = np.empty(last - first, np.int64)
-        count = split_chunks(data, offsets[first : last + 1], starts, ends, lengths)
+        data = frozen(np.concatenate([documents.data[offsets[first] : offsets[last]], np.zeros(MASK_BYTES, np.uint8)]))
+        count = split_chunks(data, offsets[first : last + 1] - offsets[first], starts, ends, lengths)
         yield table.add_spans(data, starts[:count], ends[:count]), lengths
         _check_distinct(table)
 

@@ -1,7 +1,8 @@
 """Score a piece's rows. `fit`, `update` and `transform` all come through here, so their rows are equal."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -16,7 +17,7 @@ from anchorflow.corpus.tokenizing.blocks import TokenBlock
 from anchorflow.corpus.vocabulary.lexicon import Lexicon
 from anchorflow.methods.causes import Causes
 from anchorflow.methods.topics import Topics
-from anchorflow.model.model import Model, infer
+from anchorflow.model.model import Model, inference_for
 from anchorflow.model.rows import Status, document_rows
 
 SLICE_CELLS = 4_000_000
@@ -52,10 +53,14 @@ class Scorer:
         for start in range(0, max(len(statuses), 1), step):
             rows = slice(start, start + step)
             sliced = counts if len(statuses) <= step else counts[rows]
-            mixes = infer(self.fitted, sliced)
+            mixes = self._infer(sliced)
             mixes[statuses[rows] != Status.OK] = 0
             table = document_rows(block.ids[rows], mixes, statuses[rows], self.topic_ids, self.version, self.min_weight)
             yield Scored(start, sliced, mixes, table)
+
+    @cached_property
+    def _infer(self) -> Callable[[csr_array], Floats]:
+        return inference_for(self.fitted)
 
     def _statuses(self, block: TokenBlock, counts: csr_array) -> Integers:
         statuses = np.full(counts.shape[0], Status.OK, np.int8)
