@@ -10,7 +10,7 @@ from anchorflow.arrays import Integers
 from anchorflow.kernels.compiler import inlined, instruction, kernel
 
 _ODD = np.uint64(0x9E3779B97F4A7C15)
-_LOOK_AHEAD = 16
+_LOOK_AHEAD = 48
 _HALF = np.uint64(32)
 _LOW_BYTES = np.array([2 ** (8 * count) - 1 for count in range(9)], np.uint64)
 
