@@ -11,11 +11,10 @@ import psutil
 import pytest
 import yaml
 from distributed import Client, Future
-from threadpoolctl import threadpool_info, threadpool_limits
+from threadpoolctl import threadpool_info
 
 from anchorflow.errors import InputError, RunError
 from anchorflow.runtime import memory, remote
-from anchorflow.runtime.blas import pinned_blas
 from anchorflow.runtime.cluster import open_cluster
 from anchorflow.runtime.connection import on_loopback
 from anchorflow.runtime.options import ClusterOptions
@@ -70,26 +69,28 @@ def test_workers_is_the_number_of_parallel_tasks_and_holds_in_nested_blocks():
         assert len(set(compute([task(meet) for _ in range(9)]))) == 3
 
 
-def blas_threads(libraries):
-    return {library["num_threads"] for library in libraries if library["user_api"] == "blas"}
+def test_blas_has_one_thread_on_workers(joined):
+    with open_cluster(joined):
+        libraries = compute(task(threadpool_info))
+    assert {library["num_threads"] for library in libraries if library["user_api"] == "blas"} == {1}
 
 
-def test_blas_has_one_thread_in_tasks_and_its_own_number_afterwards(joined):
-    with threadpool_limits(2):
-        for options in ClusterOptions(workers=2), joined:
-            with open_cluster(options):
-                assert blas_threads(compute(task(threadpool_info))) == {1}
-        assert blas_threads(threadpool_info()) == {2}
-
-
-def test_blas_stays_pinned_until_the_last_of_two_overlapping_jobs_ends():
-    first, second = pinned_blas(), pinned_blas()
-    with threadpool_limits(2):
-        first.__enter__()
-        with second:
-            first.__exit__(None, None, None)
-            assert blas_threads(threadpool_info()) == {1}
-        assert blas_threads(threadpool_info()) == {2}
+def test_blas_has_one_thread_until_the_last_of_two_overlapping_jobs_ends():
+    """In a new process: threadpoolctl leaves OpenBLAS to the first living thread that limits it, maybe a test's."""
+    program = """
+from threadpoolctl import threadpool_info, threadpool_limits
+from anchorflow.runtime import blas, cluster, options, tasks
+def show(libraries):
+    print({library["num_threads"] for library in libraries if library["user_api"] == "blas"})
+threadpool_limits(2)
+first = blas.pinned_blas()
+first.__enter__()
+with cluster.open_cluster(options.ClusterOptions(workers=2)):
+    first.__exit__(None, None, None)
+    show(tasks.compute(tasks.task(threadpool_info)))
+show(threadpool_info())
+"""
+    assert subprocess.check_output([sys.executable, "-c", program], text=True).split() == ["{1}", "{2}"]
 
 
 def test_an_address_is_joined_and_left_running(client, joined):
