@@ -4,7 +4,7 @@ import pytest
 import sparse
 
 from anchorflow.errors import ConvergenceWarning, InputError
-from anchorflow.methods.decomposition import inputs as tensor_inputs
+from anchorflow.methods.decomposition import decompose
 from anchorflow.tensor import jennrich, power_method, robust_jennrich
 from tests.support.tensors import compose, gaussian_noise, matched_cosines, planted_factors
 
@@ -68,7 +68,7 @@ def test_classical_jennrich_needs_only_two_slices_and_warns_under_noise():
     ids=["sparse", "dask", "dask-sparse"],
 )
 def test_sparse_and_dask_tensors(solve, convert, most_dense, monkeypatch):
-    monkeypatch.setattr(tensor_inputs, "MOST_DENSE_ENTRIES", most_dense)
+    monkeypatch.setattr(decompose, "MOST_DENSE_ENTRIES", most_dense)
     tensor = compose(np.array([3.0, 2, 1]), planted_factors((9, 8, 7), 3, seed=2))
     np.testing.assert_allclose(compose(*solve(convert(tensor), 3)), tensor, atol=1e-6)
 

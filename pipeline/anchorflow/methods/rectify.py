@@ -13,7 +13,7 @@ _CYCLES = 15
 # Only the longest rows are checked: the product of two short rows cannot be far below zero.
 _CHECKED_ROWS = 1000
 _CHECKED_ROWS_PER_TOPIC = 10
-_STRIP_ROWS = 256
+_BATCH_ROWS = 256
 
 
 def rectified(spectrum: Spectrum, row_sums: Floats) -> Spectrum:
@@ -45,8 +45,8 @@ def _centred(spectrum: Spectrum, row_sums: Floats) -> Spectrum:
 def _lift_times(factor: Floats, checked: Integers, thin: Floats) -> Floats:
     """E @ thin, where E lifts the negative entries of factor @ factor.T to zero in the checked rows and columns."""
     by_rows, by_columns = np.zeros_like(thin), np.zeros_like(thin)
-    for start in range(0, len(checked), _STRIP_ROWS):
-        rows = checked[start : start + _STRIP_ROWS]
+    for start in range(0, len(checked), _BATCH_ROWS):
+        rows = checked[start : start + _BATCH_ROWS]
         lift = np.maximum(-factor[rows] @ factor.T, 0)
         by_rows[rows] = lift @ thin
         by_columns += lift.T @ thin[rows]

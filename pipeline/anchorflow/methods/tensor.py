@@ -14,11 +14,15 @@ from dask.delayed import Delayed
 
 from anchorflow.arrays import Floats
 from anchorflow.kernels.padding import padded
-from anchorflow.methods.decomposition.chunked_tensor import ChunkedTensor
-from anchorflow.methods.decomposition.components import Components
-from anchorflow.methods.decomposition.contractions import DenseTensor, Slices, Tensor, column_dots, unit_columns
-from anchorflow.methods.decomposition.power import power_components
-from anchorflow.methods.jennrich import ROUNDS, robust_components
+from anchorflow.methods.decomposition.solvers import JENNRICH_ROUNDS, Components, power_components, robust_components
+from anchorflow.methods.decomposition.tensors import (
+    ChunkedTensor,
+    DenseTensor,
+    Slices,
+    Tensor,
+    column_dots,
+    unit_columns,
+)
 from anchorflow.methods.options import MethodOptions
 from anchorflow.methods.topics import Topics
 from anchorflow.moments.factored import FactoredMoments
@@ -99,7 +103,7 @@ def _spectral_topics(
 
 def _jennrich_components(tensor: Tensor, rank: int, seed: int) -> Components:
     """Real text is no exact LDA, so some components may never pass the test. Power iteration supplies those."""
-    found = robust_components(tensor, rank, seed, ROUNDS if tensor.in_memory else _UNFORMED_ROUNDS)
+    found = robust_components(tensor, rank, seed, JENNRICH_ROUNDS if tensor.in_memory else _UNFORMED_ROUNDS)
     if len(found) < rank:
         note(f"Jennrich's trials gave {len(found)} of {rank} topics; power iteration finds the others")
     return power_components(tensor, rank, seed, found)

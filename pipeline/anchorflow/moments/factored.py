@@ -6,7 +6,7 @@ from scipy.sparse import csr_array
 
 from anchorflow.arrays import Floats
 from anchorflow.kernels.products import gram_times, times, transposed_times
-from anchorflow.kernels.symmetric_terms import Cubes, Squares, symmetrized
+from anchorflow.kernels.tensors import Cubes, Squares, symmetrized
 from anchorflow.moments.interface import Form, Weighting
 from anchorflow.moments.weights import Margins, document_weights, require_tuples, weighted
 from anchorflow.runtime.tasks import compute, persist, shared, task, tree_sum

@@ -8,7 +8,7 @@ from scipy.sparse import csr_array
 
 from anchorflow.arrays import Floats
 from anchorflow.kernels.products import times
-from anchorflow.kernels.symmetric_terms import symmetrized
+from anchorflow.kernels.tensors import symmetrized
 from anchorflow.moments.cooccurrence import Cooccurrence, Counting, count_cooccurrence, orderings
 from anchorflow.moments.interface import Form
 from anchorflow.moments.weights import Margins, require_tuples

@@ -1,1 +1,1 @@
-"""What the tensor solvers share: tensors to contract, and the search for their components."""
+"""Decompose three-way tensors into rank-one components."""

@@ -4,27 +4,43 @@ Each solver takes a NumPy, `sparse` or Dask tensor and returns `(weights, factor
 and three matrices with one unit column for each component. A symmetric tensor gets three equal matrices.
 """
 
+import math
 import warnings
 from collections.abc import Callable
 from numbers import Integral
 from typing import Any
 
 import numpy as np
+from dask.delayed import Delayed
 
 from anchorflow.arrays import Floats
 from anchorflow.errors import ConvergenceWarning, InputError
-from anchorflow.methods.decomposition.components import Components
-from anchorflow.methods.decomposition.contractions import Tensor, column_dots, least_squares_factor, unit_columns
-from anchorflow.methods.decomposition.inputs import as_tensor
-from anchorflow.methods.decomposition.power import power_components
-from anchorflow.methods.jennrich import classical_components, robust_components
+from anchorflow.methods.decomposition.solvers import (
+    Components,
+    classical_components,
+    power_components,
+    robust_components,
+)
+from anchorflow.methods.decomposition.tensors import (
+    ChunkedTensor,
+    DenseTensor,
+    SparseTensor,
+    Tensor,
+    column_dots,
+    least_squares_factor,
+    unit_columns,
+)
 from anchorflow.runtime.cluster import open_cluster
 from anchorflow.runtime.options import ClusterOptions
+from anchorflow.runtime.tasks import persist, shared, task
 
 Decomposition = tuple[Floats, list[Floats]]
 Search = Callable[[Tensor, int, int], Components]
 
 _SAME_DIRECTION_COSINE = 0.99
+
+MOST_DENSE_ENTRIES = 256**3
+_SYMMETRY_TOLERANCE = 1e-6
 
 
 def power_method(
@@ -119,3 +135,53 @@ def _merged_modes(factors: list[Floats]) -> list[Floats]:
     signs = np.sign(cosines)
     merged = unit_columns(np.sum(np.array(factors) * signs[:, None, :], axis=0)) * signs.prod(axis=0)
     return [merged.copy() for _ in factors]
+
+
+def as_tensor(array: Any) -> Tensor:
+    """NumPy arrays and small tensors are held dense. Large `sparse` and Dask tensors are never made dense."""
+    if not hasattr(array, "shape"):
+        array = np.asarray(array)
+    if len(array.shape) != 3 or not all(size > 0 for size in array.shape):
+        raise InputError(f"The tensor must be three-way, with known sizes of at least 1; its shape is {array.shape}.")
+    if array.dtype.kind not in "biuf":
+        raise InputError(f"The tensor must hold real numbers; its type is {array.dtype}.")
+    if isinstance(array, np.ndarray) or math.prod(array.shape) <= MOST_DENSE_ENTRIES:
+        whole = array.compute() if hasattr(array, "compute") else array
+        values = _finite(whole.todense() if hasattr(whole, "todense") else whole)
+        return DenseTensor(values, _is_symmetric(DenseTensor(values, symmetric=False)))
+    blocks = _persisted_blocks(array)
+    return ChunkedTensor(blocks, array.shape, _is_symmetric(ChunkedTensor(blocks, array.shape, symmetric=False)))
+
+
+def _persisted_blocks(array: Any) -> list[tuple[Delayed, tuple[int, ...]]]:
+    if not hasattr(array, "to_delayed"):
+        return [(persist(shared(_checked_block(array))), (0, 0, 0))]
+    edges = [np.cumsum([0, *sizes]).tolist() for sizes in array.chunks]
+    corners = [tuple(edges[mode][place[mode]] for mode in range(3)) for place in np.ndindex(*array.numblocks)]
+    blocks = persist([task(_checked_block, block) for block in array.to_delayed().ravel()])
+    return list(zip(blocks, corners, strict=True))
+
+
+def _checked_block(block: Any) -> DenseTensor | SparseTensor:
+    if isinstance(block, np.ndarray):
+        return DenseTensor(_finite(block), symmetric=False)
+    entries = block.asformat("coo")
+    if entries.fill_value != 0:
+        raise InputError(f"A sparse tensor's fill value must be 0; it is {entries.fill_value}.")
+    return SparseTensor(np.ascontiguousarray(entries.coords, np.int64), _finite(entries.data), entries.shape)
+
+
+def _finite(values: Any) -> Floats:
+    floats = np.ascontiguousarray(values, np.float64)
+    if not np.isfinite(floats).all():
+        raise InputError("The tensor holds NaN or infinite entries. Replace them with numbers.")
+    return floats
+
+
+def _is_symmetric(tensor: Tensor) -> bool:
+    """Only a symmetric tensor maps random vectors to the same image whichever modes they enter by."""
+    if len(set(tensor.shape)) > 1:
+        return False
+    first, second = np.random.default_rng(0).standard_normal((2, tensor.shape[0], 2))
+    reference, *others = (tensor.contract(mode, first, second) for mode in range(3))
+    return all(np.abs(other - reference).max() <= _SYMMETRY_TOLERANCE * np.abs(reference).max() for other in others)

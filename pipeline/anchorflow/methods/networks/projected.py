@@ -10,7 +10,7 @@ from scipy.sparse import csr_array
 
 from anchorflow.arrays import Floats
 from anchorflow.kernels.products import gram_times, times, transposed_times
-from anchorflow.kernels.symmetric_terms import Squares, symmetrized
+from anchorflow.kernels.tensors import Squares, symmetrized
 from anchorflow.methods.networks.whitening import Estimate, Margins, Whitening, cubes, read_causes, with_diagonal
 from anchorflow.moments.spectrum import Spectrum, leading_spectrum
 from anchorflow.runtime.sharded import ShardedMatrix

@@ -8,7 +8,7 @@ from scipy.sparse import csr_array
 
 from anchorflow.arrays import Floats, Integers
 from anchorflow.kernels.presence import count_together
-from anchorflow.kernels.symmetric_terms import symmetrized
+from anchorflow.kernels.tensors import symmetrized
 from anchorflow.methods.networks.whitening import Estimate, Margins, Whitening, cubes, read_causes, with_diagonal
 from anchorflow.moments.spectrum import Spectrum, exact_spectrum
 from anchorflow.runtime.sharded import ShardedMatrix

@@ -10,9 +10,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from anchorflow.arrays import Floats
-from anchorflow.kernels.symmetric_terms import Cubes, symmetrized
-from anchorflow.methods.decomposition.contractions import DenseTensor
-from anchorflow.methods.decomposition.power import power_components
+from anchorflow.kernels.tensors import Cubes, symmetrized
+from anchorflow.methods.decomposition.solvers import power_components
+from anchorflow.methods.decomposition.tensors import DenseTensor
 from anchorflow.moments.spectrum import Spectrum, exact_spectrum
 
 LARGEST_STRENGTH = 0.999

@@ -1,16 +1,17 @@
-"""Symmetric three-way tensors held as sums of products of vectors, in float32.
+"""Products with three-way tensors: sparse ones, and symmetric ones held as sums of products of float32 vectors.
 
-They are named tuples so that Dask can see their size.
+The sums are named tuples so that Dask can see their size.
 """
 
 from typing import NamedTuple
 
 import numpy as np
 
-from anchorflow.arrays import Floats
+from anchorflow.arrays import Floats, Integers
+from anchorflow.kernels.compiler import kernel
 
-# Terms taken at a time, so that they stay in cache for all the slices of the result.
-_STRIP_ROWS = 1024
+# This many terms are taken at a time, so that they stay in cache for all the slices of the result.
+_BATCH_ROWS = 1024
 
 
 class Cubes(NamedTuple):
@@ -51,9 +52,9 @@ class Squares(NamedTuple):
     def half_dense(self) -> Floats:
         """An array whose `symmetrized` form is this tensor: a_i a_j b_k for i <= j only, at half the cost."""
         half = np.zeros(self.shape, np.float32)
-        for start in range(0, len(self.points), _STRIP_ROWS):
-            coordinates = np.ascontiguousarray(self.points[start : start + _STRIP_ROWS].T)
-            partners = self.partners[start : start + _STRIP_ROWS]
+        for start in range(0, len(self.points), _BATCH_ROWS):
+            coordinates = np.ascontiguousarray(self.points[start : start + _BATCH_ROWS].T)
+            partners = self.partners[start : start + _BATCH_ROWS]
             for row, coordinate in enumerate(coordinates):
                 half[row, row:] += (coordinates[row:] * coordinate) @ partners
         half[np.diag_indices(len(half))] /= 2
@@ -69,3 +70,21 @@ def symmetrized(tensor: Floats) -> Floats:
 def _projections(points: Floats, first: Floats, second: Floats) -> tuple[Floats, Floats]:
     left = points @ first.astype(np.float32)
     return left, left if np.array_equal(first, second) else points @ second.astype(np.float32)
+
+
+@kernel
+def add_contraction(
+    open_index: Integers,
+    first_index: Integers,
+    second_index: Integers,
+    values: Floats,
+    first: Floats,
+    second: Floats,
+    result: Floats,
+) -> None:
+    """Contract two modes of a sparse tensor with each pair of columns of `first` and `second`."""
+    for entry in range(len(values)):
+        target, left, right = result[open_index[entry]], first[first_index[entry]], second[second_index[entry]]
+        value = values[entry]
+        for column in range(len(target)):
+            target[column] += value * left[column] * right[column]
