@@ -13,7 +13,7 @@ from scipy.sparse import vstack
 import anchorflow
 from anchorflow.estimators.matrices import as_sharded
 from anchorflow.methods.sample import MatrixDocuments
-from anchorflow.methods.steering.themes import find_themes
+from anchorflow.methods.themes import find_themes
 from anchorflow.model.alignment import in_vocabulary
 
 

@@ -9,12 +9,9 @@ from sklearn.feature_extraction.text import TfidfTransformer
 
 from anchorflow.errors import ConvergenceWarning, InputError
 from anchorflow.estimators.matrices import as_block, as_sharded
-from anchorflow.methods.factorization.descent import DIRECTLY, Factors
-from anchorflow.methods.factorization.losses import choose_loss
-from anchorflow.methods.factorization.merging import merge_by_mass, merge_by_squares
-from anchorflow.methods.factorization.solve import factorize
-from anchorflow.methods.factorization.start import separable_basis
-from anchorflow.methods.nmf import nmf_topics
+from anchorflow.methods.nmf import factorize, nmf_topics, separable_basis
+from anchorflow.methods.nmf_descent import DIRECTLY, Factors, merge_by_mass, merge_by_squares
+from anchorflow.methods.nmf_losses import choose_loss
 from anchorflow.methods.options import MethodOptions
 from anchorflow.runtime.cluster import open_cluster
 from anchorflow.runtime.options import ClusterOptions

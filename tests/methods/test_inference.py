@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 from scipy.sparse import csr_array
 
 from anchorflow.kernels.padding import padded_zeros
-from anchorflow.methods.inference import Table, completion_loss, halves, infer_mixes
+from anchorflow.methods.inference import WordTopics, completion_loss, halves, infer_mixes
 from anchorflow.methods.topics import Topics
 from anchorflow.synthetic import plant
 
@@ -37,18 +37,18 @@ def test_an_empty_document_has_no_mix_and_a_word_of_no_topic_does_no_harm():
 
 
 @given(st.integers(2, 70), st.integers(1, 90))
-def test_one_sweep_equals_a_dense_expectation_step(n_topics, length):
+def test_one_iteration_equals_a_dense_expectation_step(n_topics, length):
     model = plant(200, n_topics)
-    counts, table = model.counts(20, length)[0], Table.of(topics_of(model))
-    (strip,) = table.share_out(counts, sweeps=1)
+    counts, table = model.counts(20, length)[0], WordTopics.of(topics_of(model))
+    (chunk,) = table.e_step(counts, iterations=1)
     gains = padded_zeros(200, n_topics)
-    strip.add_to(gains)
-    joint = strip.weights[:, None, :n_topics] * table.cells[None, :, :n_topics].astype(float)
+    chunk.add_to(gains)
+    joint = chunk.weights[:, None, :n_topics] * table.cells[None, :, :n_topics].astype(float)
     expected = counts.toarray()[:, :, None] * joint / joint.sum(axis=2, keepdims=True)
-    # Sweeps read the cells to within 0.4%, above the line and below it.
-    np.testing.assert_allclose(strip.counts, expected.sum(axis=1), rtol=8e-3, atol=1e-6)
+    # The kernel reads the cells to within 0.4%, above the line and below it.
+    np.testing.assert_allclose(chunk.counts, expected.sum(axis=1), rtol=8e-3, atol=1e-6)
     np.testing.assert_allclose((gains * table.cells)[:, :n_topics], expected.sum(axis=0), rtol=4e-3, atol=1e-6)
-    np.testing.assert_allclose(strip.counts.sum(axis=1), counts.sum(axis=1), rtol=1e-5)
+    np.testing.assert_allclose(chunk.counts.sum(axis=1), counts.sum(axis=1), rtol=1e-5)
 
 
 def test_halves_are_fair_and_depend_on_the_document_alone():

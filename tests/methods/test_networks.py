@@ -6,11 +6,9 @@ from scipy.sparse import csr_array, hstack
 
 from anchorflow.errors import ConvergenceWarning, InputError
 from anchorflow.estimators.matrices import as_block, as_sharded
-from anchorflow.methods.networks.options import NetworkOptions
-from anchorflow.methods.networks.projected import ProjectedAbsences
-from anchorflow.methods.networks.stored import StoredAbsences
-from anchorflow.methods.networks.whitening import Margins
+from anchorflow.methods.absences import ProjectedAbsences, StoredAbsences, SymptomRates
 from anchorflow.methods.noisy_or import learn_network
+from anchorflow.methods.options import NetworkOptions
 from anchorflow.runtime.cluster import open_cluster
 from anchorflow.runtime.options import ClusterOptions
 from tests.support.moments import in_blocks
@@ -69,7 +67,7 @@ def test_auto_looks_past_its_first_guess_of_the_rank():
 
 def test_both_forms_of_the_moments_equal_their_definitions():
     present = SMALL_RECORDS[:2000, :7].toarray().astype(float)
-    absent, margins = 1 - present, Margins(present.mean(axis=0), len(present))
+    absent, margins = 1 - present, SymptomRates(present.mean(axis=0), len(present))
     stored = StoredAbsences(in_blocks(as_block(present)), margins, 0)
 
     def log_absent(*symptoms):

@@ -11,6 +11,7 @@ from anchorflow.methods.merging import cheapest_merges
 from anchorflow.methods.options import MethodOptions
 from anchorflow.methods.sample import MatrixDocuments, draw_sample
 from anchorflow.methods.topics import Topics
+from anchorflow.methods.tuning import Tuning
 from anchorflow.runtime.tasks import compute
 from anchorflow.synthetic import plant
 from tests.support.corpora import match_topics
@@ -74,12 +75,12 @@ def test_relearning_keeps_the_order_and_takes_in_unseen_words():
     assert order.tolist() == match_topics(start.components, MODEL.components)[0].tolist()
 
 
-def test_the_sample_is_capped_and_its_steps_are_fair(monkeypatch):
-    monkeypatch.setattr(sample, "_CAP_RANGE", (40_000, 40_000))
+def test_the_sample_is_capped_and_its_minibatches_are_fair(monkeypatch):
+    monkeypatch.setattr(sample, "TUNING", Tuning(sample_entries=(40_000, 40_000)))
     by_subject = COUNTS[np.argsort(MIXES.argmax(axis=1))]
-    lanes = compute(draw_sample(MatrixDocuments(in_blocks(by_subject)), 8).lanes.blocks)
-    assert vstack(lanes).nnz == pytest.approx(40_000, rel=0.1)
-    likeness = [np.corrcoef(rows[:200].sum(axis=0), COUNTS.sum(axis=0))[0, 1] for rows in (by_subject, *lanes)]
+    partitions = compute(draw_sample(MatrixDocuments(in_blocks(by_subject)), 8).partitions.blocks)
+    assert vstack(partitions).nnz == pytest.approx(40_000, rel=0.1)
+    likeness = [np.corrcoef(rows[:200].sum(axis=0), COUNTS.sum(axis=0))[0, 1] for rows in (by_subject, *partitions)]
     assert likeness[0] < 0.8 < 0.95 < min(likeness[1:])
 
 

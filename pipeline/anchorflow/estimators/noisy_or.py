@@ -11,8 +11,8 @@ from anchorflow.errors import InputError
 from anchorflow.estimators.base import BlockTransformer, check_choice, whole_number
 from anchorflow.estimators.matrices import as_block
 from anchorflow.methods.causes import Causes
-from anchorflow.methods.networks.options import NetworkOptions
 from anchorflow.methods.noisy_or import learn_network, set_aside_notes
+from anchorflow.methods.options import NetworkOptions
 from anchorflow.runtime.sharded import ShardedMatrix
 
 

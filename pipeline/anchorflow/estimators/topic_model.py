@@ -16,7 +16,7 @@ from anchorflow.methods.inference import completion_loss, infer_mixes
 from anchorflow.methods.learn import learn_topics
 from anchorflow.methods.options import MethodOptions
 from anchorflow.methods.sample import MatrixDocuments
-from anchorflow.methods.steering.seeding import Seeds
+from anchorflow.methods.seeding import Seeds
 from anchorflow.methods.topics import Topics
 from anchorflow.model.words import DEFAULT_RELEVANCE, ranked_words
 from anchorflow.runtime.sharded import ShardedMatrix

@@ -14,8 +14,8 @@ from anchorflow.jobs.fit import fit_run
 from anchorflow.jobs.settings.noisy_or import NoisyOrSettings
 from anchorflow.jobs.stages.first_version import Findings
 from anchorflow.jobs.summary import Summary
-from anchorflow.methods.networks.options import NetworkOptions
 from anchorflow.methods.noisy_or import learn_network, set_aside_notes
+from anchorflow.methods.options import NetworkOptions
 from anchorflow.runtime.sharded import ShardedMatrix
 from anchorflow.runtime.tasks import shared, task
 

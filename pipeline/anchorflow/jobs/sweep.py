@@ -15,9 +15,9 @@ from anchorflow.jobs.stages.sources import skipped_notes
 from anchorflow.jobs.stages.turn import Turn
 from anchorflow.jobs.stages.workspace import writing_to
 from anchorflow.jobs.summary import Summary, quantity
+from anchorflow.methods.choosing import choose_count
 from anchorflow.methods.options import MethodOptions
 from anchorflow.methods.sample import draw_sample
-from anchorflow.methods.steering.choosing import choose_count
 from anchorflow.model.comparison import Trial, split_in_two, try_count
 from anchorflow.moments.triplets import write_table
 from anchorflow.report.sweep_page import render_sweep
@@ -59,13 +59,13 @@ def _compare(corpus: CountedCorpus, counts: Sequence[int], options: MethodOption
     """A trial for each count, and the count that the data shows, if it shows one."""
     with stage("Sampling"):
         sample = draw_sample(corpus, counts[-1])
-    if sample.lanes.n_rows < 2 * max(counts[-1], 2):
+    if sample.partitions.n_rows < 2 * max(counts[-1], 2):
         raise InputError(
-            f"A sweep fits each half of the documents, and {quantity(sample.lanes.n_rows, 'document')} with words "
+            f"A sweep fits each half of the documents, and {quantity(sample.partitions.n_rows, 'document')} with words "
             f"are too few for {quantity(counts[-1], 'topic')}. Lower --topics, or add documents."
         )
     with stage("Counting topics"):
-        choice = choose_count(corpus, sample.lanes, options.seed)
+        choice = choose_count(corpus, sample.partitions, options.seed)
     halves, trials = split_in_two(sample), []
     for n_topics in counts:
         note(f"Trying {quantity(n_topics, 'topic')}")

@@ -184,3 +184,21 @@ def diagnose(
                 _absences(present, sets[found], misses, quiet, absences)
                 _credit(present, sets[found], absences, misses, weight, chances, credit)
         evidence[record] = leak_odds + best + np.log(kept + passed_over)
+
+
+@kernel
+def count_together(starts: Integers, symptoms: Integers, pairs: Integers, triples: Integers) -> None:
+    """Count the pairs and triples of symptoms that share a record, whose symptoms must be sorted.
+
+    Sets a < b < c are packed in order of c, then b, then a. Pairs are packed likewise.
+    """
+    for record in range(len(starts) - 1):
+        first = starts[record]
+        for third in range(first, starts[record + 1]):
+            c = symptoms[third]
+            for second in range(first, third):
+                b = symptoms[second]
+                pairs[c * (c - 1) // 2 + b] += 1
+                run = triples[c * (c - 1) * (c - 2) // 6 + b * (b - 1) // 2 :]
+                for place in range(first, second):
+                    run[symptoms[place]] += 1

@@ -1,4 +1,4 @@
-"""Share out each document's tokens among the topics: the loop that refinement and scoring spend their time in."""
+"""The E-step, which divides each document's tokens among the topics. Refinement and scoring spend their time here."""
 
 from typing import Any
 
@@ -11,9 +11,6 @@ from anchorflow.kernels.vectors import larger, load, pack, prefetch, spread, sto
 
 # Far below any count that matters, and far enough above zero that products never turn denormal and slow.
 _TINY = 1e-9
-_LEAP = 0.8
-# A document has settled when a sweep moves no more than this share of its tokens.
-_TOLERANCE = 0.005
 # Entries of a group share their loads and hide each other's latency. A batch's words stay in the nearest cache.
 _GROUP = 8
 _BATCH = 32
@@ -21,7 +18,7 @@ _BATCH = 32
 
 @kernel
 def pack_table(table: Floats, packed: Floats) -> None:
-    """Halve a padded table's bytes, since reading it is what sweeps wait for."""
+    """Halve a padded table's bytes, since reading it is what iterations wait for."""
     for word in range(len(table)):
         for at in range(0, packed.shape[1], WIDTH):
             second = load(table, word, 2 * at + WIDTH) if 2 * at + WIDTH < table.shape[1] else spread(0)
@@ -71,41 +68,44 @@ def _add_gains(packed: Floats, words: tuple[int, ...], ratios: tuple[float, ...]
 
 
 @inlined
-def _move_counts(counts: Floats, weights: Floats, row: int, gains: Floats, is_last: bool) -> bool:
-    """Take the counts that a sweep gives, and tell whether they have settled."""
+def _move_counts(
+    counts: Floats, weights: Floats, row: int, gains: Floats, is_last: bool, tolerance: float, over_relaxation: float
+) -> bool:
+    """Take the counts that an iteration gives, and tell whether they have converged."""
     moved = length = spread(0)
     for at in range(0, counts.shape[1], WIDTH):
         count = load(weights, row, at) * load(gains, 0, at)
         moved = moved + larger(count - load(counts, row, at), spread(0))
         length = length + count
-    settled: bool = is_last or total(moved) <= _TOLERANCE * total(length)
-    # Sweeps creep, so all but the last go further the way that they went.
-    leap = spread(0 if settled else _LEAP)
+    converged: bool = is_last or total(moved) <= tolerance * total(length)
+    further = spread(0 if converged else over_relaxation)
     for at in range(0, counts.shape[1], WIDTH):
         count = load(weights, row, at) * load(gains, 0, at)
-        store(counts, row, at, larger(count + leap * (count - load(counts, row, at)), spread(0.5) * count))
-    return settled
+        store(counts, row, at, larger(count + further * (count - load(counts, row, at)), spread(0.5) * count))
+    return converged
 
 
 @kernel
-def share_out(
+def e_step(
     starts: Integers,
     columns: Integers,
     values: Floats,
     packed: Floats,
     priors: Floats,
-    softness: Floats,
-    most_sweeps: int,
+    discount: Floats,
+    most_iterations: int,
+    tolerance: float,
+    over_relaxation: float,
     counts: Floats,
     weights: Floats,
     ratios: Floats,
     gains: Floats,
 ) -> None:
-    """Improve `counts`, each document's expected tokens of each topic, until they settle. `gains` is a scratch row.
+    """Improve `counts`, each document's expected tokens of each topic, until they converge. `gains` is a scratch row.
 
     `packed` is words x topics, and `priors` has two rows: alpha, and what makes each column of the table sum to 1.
-    A token must not vote for itself, so a topic weighs count^2 / (count + softness) + alpha. The last sweep leaves
-    `weights` and `ratios` such that entry e of document d gives topic t: ratios[e] * weights[d, t] * table[word, t].
+    A token must not vote for itself, so a topic weighs count^2 / (count + discount) + alpha. After the last iteration,
+    entry e of document d gives topic t this many tokens: ratios[e] * weights[d, t] * table[word, t].
     """
     longest = 0
     for row in range(len(starts) - 1):
@@ -125,10 +125,10 @@ def share_out(
                 prefetch(packed, own_words[0, entry], at)
         for entry in range(size, size + WIDTH):
             own_words[0, entry], own_values[0, entry] = 0, 0
-        for sweep in range(most_sweeps):
+        for iteration in range(most_iterations):
             for at in range(0, counts.shape[1], WIDTH):
                 count = larger(load(counts, row, at), spread(_TINY))
-                weight = count * count / (count + spread(softness[row])) + load(priors, 0, at)
+                weight = count * count / (count + spread(discount[row])) + load(priors, 0, at)
                 store(weights, row, at, weight * load(priors, 1, at))
                 store(gains, 0, at, spread(0))
             for batch in range(0, size, _BATCH):
@@ -137,15 +137,15 @@ def share_out(
                     store(own_ratios, 0, group, load(own_values, 0, group) / chances)
                 for group in range(batch, min(batch + _BATCH, size), _GROUP):
                     _add_gains(packed, _group(own_words, group), _group(own_ratios, group), gains)
-            if _move_counts(counts, weights, row, gains, sweep == most_sweeps - 1):
+            if _move_counts(counts, weights, row, gains, iteration == most_iterations - 1, tolerance, over_relaxation):
                 break
         for entry in range(np.uint64(size)):
             ratios[first + entry] = own_ratios[0, entry]
 
 
 @kernel
-def blend(table: Floats, gains: Floats, kept: float, gained: float, floor: float, out: Floats, sums: Floats) -> None:
-    """out = table * (kept + gained * gains) + floor, and its column sums."""
+def m_step(table: Floats, gains: Floats, kept: float, gained: float, floor: float, out: Floats, sums: Floats) -> None:
+    """Write table * (kept + gained * gains) + floor to `out`, and add its columns to `sums`."""
     for word in range(len(table)):
         for at in range(0, table.shape[1], WIDTH):
             count = load(table, word, at) * (spread(kept) + spread(gained) * load(gains, word, at)) + spread(floor)

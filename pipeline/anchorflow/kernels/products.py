@@ -9,7 +9,7 @@ from anchorflow.kernels.padding import WIDTH, padded, padded_zeros
 from anchorflow.kernels.vectors import LOOK_AHEAD, load, prefetch, spread, store, total
 
 # Rows of the block taken at a time, so that what lies between two products stays in cache.
-STRIP_ROWS = 1024
+CHUNK_ROWS = 1024
 
 
 def csr_parts(block: csr_array) -> tuple[Integers, Integers, Floats]:
@@ -73,10 +73,10 @@ def gram_times(block: csr_array, row_weights: Floats, thin: Floats) -> Floats:
     """block.T @ diag(row_weights) @ block @ thin, in memory that does not grow with the rows."""
     starts, columns, values = csr_parts(block)
     wide, out = padded(thin), padded_zeros(*thin.shape)
-    for first in range(0, block.shape[0], STRIP_ROWS):
-        strip = starts[first : first + STRIP_ROWS + 1]
-        between = padded_zeros(len(strip) - 1, thin.shape[1])
-        _gather(strip, columns, values, wide, between)
-        between *= row_weights[first : first + STRIP_ROWS, None].astype(np.float32)
-        scatter(strip, columns, values, between, out)
+    for first in range(0, block.shape[0], CHUNK_ROWS):
+        chunk = starts[first : first + CHUNK_ROWS + 1]
+        between = padded_zeros(len(chunk) - 1, thin.shape[1])
+        _gather(chunk, columns, values, wide, between)
+        between *= row_weights[first : first + CHUNK_ROWS, None].astype(np.float32)
+        scatter(chunk, columns, values, between, out)
     return out[:, : thin.shape[1]]

@@ -8,23 +8,24 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from anchorflow.arrays import Floats, Integers
-from anchorflow.kernels.mixes import pack_table, share_out
+from anchorflow.kernels.mixes import e_step, pack_table
 from anchorflow.kernels.padding import padded, padded_zeros
-from anchorflow.kernels.products import STRIP_ROWS, csr_parts, entry_products, scatter
+from anchorflow.kernels.products import CHUNK_ROWS, csr_parts, entry_products, scatter
 from anchorflow.kernels.row_hashes import entry_coins
 from anchorflow.methods.topics import Topics
+from anchorflow.methods.tuning import TUNING
 
-_MOST_SWEEPS = 30
 # A word that no topic holds must still go somewhere.
 _LEAST_CHANCE = 1e-12
-_MANY_TOPICS = 30
-_MOST_TOPIC_SOFTNESS = 3.0
-_SHORT_LENGTH = 15
 
 
 @dataclass(frozen=True)
-class Strip:
-    """Some documents after their tokens were shared out; the kernel `share_out` explains the arrays."""
+class Expectations:
+    """The E-step's result for a chunk of documents.
+
+    Entry e of document d gives topic t this many tokens: ratios[e] * weights[d, t] * cells[columns[e], t].
+    `starts` index the entries of the whole block, and `counts` is documents x topics.
+    """
 
     rows: slice
     starts: Integers
@@ -34,12 +35,12 @@ class Strip:
     counts: Floats
 
     def add_to(self, gains: Floats) -> None:
-        """Add, for each cell of the table, these documents' expected count over that cell."""
+        """Add, for each word and topic, these documents' expected count divided by its cell."""
         scatter(self.starts, self.columns, self.ratios, self.weights, gains)
 
 
 @dataclass(frozen=True)
-class Table:
+class WordTopics:
     """Topics laid out for the kernels."""
 
     cells: Floats
@@ -48,7 +49,7 @@ class Table:
     alpha: Floats
 
     @classmethod
-    def of(cls, topics: Topics) -> "Table":
+    def of(cls, topics: Topics) -> "WordTopics":
         cells = padded(np.maximum(topics.components.T, np.float32(_LEAST_CHANCE)))
         return cls(cells, topics.components.sum(axis=1), topics.alpha)
 
@@ -57,7 +58,7 @@ class Table:
 
     def __reduce__(self) -> tuple[type, tuple[Floats, ...]]:
         # The packed cells are quicker to make than to send.
-        return Table, (self.cells, self.sums, self.alpha)
+        return WordTopics, (self.cells, self.sums, self.alpha)
 
     @cached_property
     def _packed(self) -> Floats:
@@ -65,27 +66,28 @@ class Table:
         pack_table(padded(self.cells), packed)
         return packed
 
-    def share_out(self, block: csr_array, sweeps: int = _MOST_SWEEPS) -> Iterator[Strip]:
-        """Go through the block in strips. Each document starts with all topics alike."""
+    def e_step(self, block: csr_array, iterations: int = TUNING.scoring_iterations) -> Iterator[Expectations]:
+        """Go through the block in chunks of rows. Each document starts with all topics alike."""
         starts, columns, values = csr_parts(block)
         packed, ratios, width = self._packed, np.empty_like(values), 2 * self._packed.shape[1]
         priors, gains = padded_zeros(2, width), padded_zeros(1, width)
         priors[:, : len(self)] = self.alpha, 1 / self.sums
         lengths = np.asarray(block.sum(axis=1), np.float32)
-        softness = _softness(lengths, len(self))
-        for first in range(0, block.shape[0], STRIP_ROWS):
-            rows = slice(first, first + STRIP_ROWS)
-            edges = starts[first : first + STRIP_ROWS + 1]
+        discount = _discount(lengths, len(self))
+        stopping = iterations, TUNING.tolerance, TUNING.over_relaxation
+        for first in range(0, block.shape[0], CHUNK_ROWS):
+            rows = slice(first, first + CHUNK_ROWS)
+            edges = starts[first : first + CHUNK_ROWS + 1]
             counts, weights = padded_zeros(len(edges) - 1, width), padded_zeros(len(edges) - 1, width)
             counts[:, : len(self)] = lengths[rows, None] / len(self)
-            share_out(edges, columns, values, packed, priors, softness[rows], sweeps, counts, weights, ratios, gains)
-            yield Strip(rows, edges, columns, ratios, weights, counts[:, : len(self)])
+            e_step(edges, columns, values, packed, priors, discount[rows], *stopping, counts, weights, ratios, gains)
+            yield Expectations(rows, edges, columns, ratios, weights, counts[:, : len(self)])
 
-    def topic_counts(self, block: csr_array, sweeps: int = _MOST_SWEEPS) -> Floats:
+    def topic_counts(self, block: csr_array, iterations: int = TUNING.scoring_iterations) -> Floats:
         """Documents x topics: the expected number of tokens."""
         counts = np.empty((block.shape[0], len(self)), np.float32)
-        for strip in self.share_out(block, sweeps):
-            counts[strip.rows] = strip.counts
+        for chunk in self.e_step(block, iterations):
+            counts[chunk.rows] = chunk.counts
         return counts
 
     def mixes(self, block: csr_array) -> Floats:
@@ -94,9 +96,11 @@ class Table:
         mixes /= np.maximum(mixes.sum(axis=1, keepdims=True), np.float32(1e-30))
         return mixes
 
-    def completion_loss(self, seen: csr_array, hidden: csr_array, sweeps: int = _MOST_SWEEPS) -> tuple[float, float]:
+    def completion_loss(
+        self, seen: csr_array, hidden: csr_array, iterations: int = TUNING.scoring_iterations
+    ) -> tuple[float, float]:
         """The seen tokens give each document's mix. Returns the hidden tokens' negative log likelihood and number."""
-        mixes = self.topic_counts(seen, sweeps) + self.alpha.astype(np.float32)
+        mixes = self.topic_counts(seen, iterations) + self.alpha.astype(np.float32)
         mixes /= mixes.sum(axis=1, keepdims=True)
         starts, columns, values = csr_parts(hidden)
         weights, chances = np.divide(mixes, self.sums, dtype=np.float32), np.empty_like(values)
@@ -104,11 +108,11 @@ class Table:
         return -float(values @ np.log(chances, dtype=np.float64)), float(values.sum(dtype=np.float64))
 
 
-def _softness(lengths: Floats, n_topics: int) -> Floats:
+def _discount(lengths: Floats, n_topics: int) -> Floats:
     """How much of a small count to take for a token's own vote: more among many topics, and in a short document."""
-    among_topics = min((n_topics / _MANY_TOPICS) ** 2, _MOST_TOPIC_SOFTNESS)
-    softness: Floats = (among_topics + np.square(_SHORT_LENGTH / np.maximum(lengths, 3))).astype(np.float32)
-    return softness
+    among_topics = min((n_topics / TUNING.discount_topics) ** 2, TUNING.most_topic_discount)
+    discount: Floats = (among_topics + np.square(TUNING.discount_length / np.maximum(lengths, 3))).astype(np.float32)
+    return discount
 
 
 def halves(block: csr_array) -> tuple[csr_array, csr_array]:
@@ -123,9 +127,9 @@ def halves(block: csr_array) -> tuple[csr_array, csr_array]:
 
 
 def infer_mixes(topics: Topics, counts: csr_array) -> Floats:
-    return Table.of(topics).mixes(counts)
+    return WordTopics.of(topics).mixes(counts)
 
 
 def completion_loss(topics: Topics, counts: csr_array) -> tuple[float, float]:
     """How well half of each document's tokens predict the other half."""
-    return Table.of(topics).completion_loss(*halves(counts))
+    return WordTopics.of(topics).completion_loss(*halves(counts))

@@ -7,25 +7,17 @@ import numpy as np
 
 from anchorflow.errors import InputError
 from anchorflow.methods.anchors import anchor_topics
+from anchorflow.methods.choosing import choose_count, count_by_size
 from anchorflow.methods.options import MethodOptions
-from anchorflow.methods.refine import MOST_PASSES, Refined, most_promising, refine
+from anchorflow.methods.refine import Refined, most_promising, refine
 from anchorflow.methods.sample import Sample, draw_sample
-from anchorflow.methods.steering.choosing import choose_count, count_by_size
-from anchorflow.methods.steering.seeding import Seeds, check_seeds, refine_with_seeds
+from anchorflow.methods.seeding import Seeds, check_seeds, refine_with_seeds
 from anchorflow.methods.topics import Topics
+from anchorflow.methods.tuning import TUNING
 from anchorflow.moments.interface import Form
 from anchorflow.moments.planner import plan_moments
 from anchorflow.runtime.progress import note, stage
 from anchorflow.runtime.sharded import Documents, ShardedMatrix, mean_entries
-
-_SURPLUS = 1.5
-# The third moment costs the cube of the topics.
-_TENSOR_SURPLUS = 1.25
-_SHORT_TEXT_WORDS = 15
-_ESTIMATE_TRUST = 0.5
-# Short texts overfit within a few passes, so they start further from the estimate's noise.
-_SHORT_TEXT_TRUST = 0.25
-_MODEL_TRUST = 0.99
 
 
 @dataclass(frozen=True)
@@ -49,7 +41,7 @@ def learn_topics(
     if n_topics != "auto":
         return learn_from_sample(documents, sample, n_topics, options, seeds)
     with stage("Counting topics"):
-        choice = choose_count(documents, sample.lanes, options.seed).with_room_for(len(seeds))
+        choice = choose_count(documents, sample.partitions, options.seed).with_room_for(len(seeds))
     return replace(learn_from_sample(documents, sample, choice.n_topics, options, seeds), remark=choice.remark)
 
 
@@ -59,18 +51,20 @@ def learn_from_sample(
     n_topics: int,
     options: MethodOptions,
     seeds: Seeds = (),
-    most_passes: int = MOST_PASSES,
+    most_passes: int = TUNING.most_passes,
 ) -> Learned:
-    starts, form = _estimate(documents, sample.lanes, n_topics, options)
+    starts, form = _estimate(documents, sample.partitions, n_topics, options)
     if not seeds and (options.refine == 0 or (options.refine is None and options.method == "nmf")):
         return Learned(starts[0], None, 0, form)
-    trust = _SHORT_TEXT_TRUST if _is_short(documents) else _ESTIMATE_TRUST
+    start_weight = TUNING.short_text_start_weight if _is_short(documents) else TUNING.start_weight
     with stage("Refining"):
-        start = most_promising(starts, sample, trust=trust)
+        start = most_promising(starts, sample, start_weight=start_weight)
         if seeds:
-            refined = refine_with_seeds(start, sample, n_topics, options.refine, seeds, trust=trust)
+            refined = refine_with_seeds(start, sample, n_topics, options.refine, seeds, start_weight=start_weight)
         else:
-            refined = refine(start, sample, n_topics, options.refine, trust=trust, most_passes=most_passes)
+            refined = refine(
+                start, sample, n_topics, options.refine, start_weight=start_weight, most_passes=most_passes
+            )
     return Learned(**vars(refined), form=form)
 
 
@@ -79,7 +73,7 @@ def relearn_topics(documents: Documents, start: Topics, options: MethodOptions) 
     with stage("Sampling"):
         sample = draw_sample(documents, len(start))
     with stage("Refining"):
-        refined = refine(start, sample, len(start), options.refine or None, trust=_MODEL_TRUST)
+        refined = refine(start, sample, len(start), options.refine or None, start_weight=TUNING.warm_start_weight)
     return Learned(**vars(refined), form=None)
 
 
@@ -119,11 +113,11 @@ def _with_surplus(n_topics: int, documents: Documents, options: MethodOptions) -
     """Refinement merges surplus topics, which gets it out of most poor optima. Short texts would overfit first."""
     if options.refine == 0 or _is_short(documents):
         return n_topics
-    return int(n_topics * (_SURPLUS if options.method == "anchors" else _TENSOR_SURPLUS))
+    return int(n_topics * (TUNING.surplus if options.method == "anchors" else TUNING.tensor_surplus))
 
 
 def _is_short(documents: Documents) -> bool:
-    return mean_entries(documents) < _SHORT_TEXT_WORDS
+    return mean_entries(documents) < TUNING.short_text_words
 
 
 def _require_support(n_topics: int, available: int, what: str) -> None:

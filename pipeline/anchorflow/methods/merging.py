@@ -6,35 +6,35 @@ from scipy.sparse import csr_array
 
 from anchorflow.arrays import Floats, Integers
 from anchorflow.kernels.padding import padded
-from anchorflow.methods.inference import Table
-from anchorflow.methods.passes import SWEEPS
+from anchorflow.methods.inference import WordTopics
 from anchorflow.methods.sample import Sample, rows_between
+from anchorflow.methods.tuning import TUNING
 from anchorflow.runtime.tasks import compute, persist, task
 
-_USAGE_LANES = 2
-_USAGE_ROWS = 4000
-_MOST_PINNED_GROWTH = 3
 
-
-def merge_topics(table: Delayed, sample: Sample, n_topics: int, n_pinned: int) -> tuple[Delayed, Integers]:
-    """The smaller table, and the places that its topics had in the larger."""
-    table = persist(table)
-    owners = compute(task(_choose_merges, table, sample.lanes.map(_usage, table)[:_USAGE_LANES], n_topics, n_pinned))
+def merge_topics(topics: Delayed, sample: Sample, n_topics: int, n_pinned: int) -> tuple[Delayed, Integers]:
+    """The merged topics, and the places that they had before."""
+    topics = persist(topics)
+    usages = sample.partitions.map(_usage, topics)[: TUNING.merge_partitions]
+    owners = compute(task(_choose_merges, topics, usages, n_topics, n_pinned))
     survivors = np.unique(owners)
-    return task(_merge_columns, table, (owners[:, None] == survivors).astype(np.float32)), survivors
+    return task(_merge_columns, topics, (owners[:, None] == survivors).astype(np.float32)), survivors
 
 
-def _usage(lane: csr_array, table: Table) -> Floats:
-    """The topic counts of the lane's last documents."""
-    return table.topic_counts(rows_between(lane, max(lane.shape[0] - _USAGE_ROWS, 0), lane.shape[0]), SWEEPS)
+def _usage(partition: csr_array, topics: WordTopics) -> Floats:
+    """The topic counts of the partition's last documents."""
+    n_rows = partition.shape[0]
+    return topics.topic_counts(
+        rows_between(partition, max(n_rows - TUNING.merge_documents, 0), n_rows), TUNING.iterations
+    )
 
 
-def _choose_merges(table: Table, usages: list[Floats], n_topics: int, n_pinned: int) -> Integers:
-    return cheapest_merges(table.cells[:, : len(table)], np.vstack(usages), n_topics, n_pinned)
+def _choose_merges(topics: WordTopics, usages: list[Floats], n_topics: int, n_pinned: int) -> Integers:
+    return cheapest_merges(topics.cells[:, : len(topics)], np.vstack(usages), n_topics, n_pinned)
 
 
-def _merge_columns(table: Table, joins: Floats) -> Table:
-    return Table(padded(table.cells[:, : len(table)] @ joins), table.sums @ joins, table.alpha @ joins)
+def _merge_columns(topics: WordTopics, joins: Floats) -> WordTopics:
+    return WordTopics(padded(topics.cells[:, : len(topics)] @ joins), topics.sums @ joins, topics.alpha @ joins)
 
 
 def cheapest_merges(word_counts: Floats, usage: Floats, n_topics: int, n_pinned: int) -> Integers:
@@ -63,7 +63,7 @@ def cheapest_merges(word_counts: Floats, usage: Floats, n_topics: int, n_pinned:
 def _sparing_pinned(costs: Floats, sizes: Floats, n_pinned: int) -> Floats:
     """A pinned topic that took in a far larger one would become that topic, so such a merge is the last resort."""
     swamps = np.zeros(costs.shape, bool)
-    swamps[:n_pinned] = sizes > _MOST_PINNED_GROWTH * sizes[:n_pinned, None]
+    swamps[:n_pinned] = sizes > TUNING.most_pinned_growth * sizes[:n_pinned, None]
     spared: Floats = costs + (swamps | swamps.T) * sizes.sum()
     return spared
 

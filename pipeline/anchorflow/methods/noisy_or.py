@@ -11,12 +11,10 @@ from scipy.sparse import csr_array
 
 from anchorflow.arrays import Floats, Integers
 from anchorflow.errors import ConvergenceWarning, InputError
+from anchorflow.methods.absences import LARGEST_STRENGTH, Estimate, ProjectedAbsences, StoredAbsences, SymptomRates
 from anchorflow.methods.causes import Causes
-from anchorflow.methods.networks.likelihood import refine, with_leaks
-from anchorflow.methods.networks.options import NetworkOptions
-from anchorflow.methods.networks.projected import ProjectedAbsences
-from anchorflow.methods.networks.stored import StoredAbsences
-from anchorflow.methods.networks.whitening import Margins
+from anchorflow.methods.options import NetworkOptions
+from anchorflow.methods.sample import document_frequency
 from anchorflow.moments.spectrum import Spectrum
 from anchorflow.runtime import memory
 from anchorflow.runtime.progress import stage
@@ -33,6 +31,18 @@ _BYTES_PER_TRIPLE = 200
 _MOST_HELD_BYTES = 2**29
 _FIRST_RANK_TRIED = 64
 _MOST_NAMED = 20
+
+_MOST_PASSES = 300
+# Passes end when no cause's strengths move by this share of their length. Causes that the records barely tell apart
+# drift for long, so passes also end when the log likelihood gains this little for each parameter. (Fitting one to
+# sampling noise alone gains about a half.)
+_LEAST_MOVE = 1e-3
+_LEAST_GAIN = 1e-3
+# A pass cannot move a zero, so strengths and leaks start at no less than this share of the symptom's frequency.
+_LEAST_START = 0.05
+# Each pass is stretched further than the last, until one lowers the likelihood and is taken again plain.
+_STRIDE_GROWTH = 1.5
+_MOST_GROWTH = 1.5
 
 
 @dataclass(frozen=True)
@@ -61,25 +71,21 @@ def learn_network(records: ShardedMatrix, n_causes: int | Literal["auto"], optio
     with stage("Counting symptoms"):
         if 8 * records.n_entries < min(_MOST_HELD_BYTES, memory.cluster_bytes() / 8):
             records = records.persisted()
-        counts, n_records = compute(records.sum(_count_symptoms))
+        counts, n_records = compute(records.sum(document_frequency))
         varying = np.flatnonzero((counts > 0) & (counts < n_records))
         _check_enough_symptoms(len(varying), 1 if n_causes == "auto" else n_causes, n_records)
-        margins = Margins(counts[varying] / n_records, n_records)
+        rates = SymptomRates(counts[varying] / n_records, n_records)
         records = replace(records, blocks=records.map(_presence, shared(varying)), n_columns=len(varying))
     with stage("Decomposing the moments"):
-        form = _choose_form(margins, options)
-        moments = (StoredAbsences if form == "stored" else ProjectedAbsences)(records, margins, options.seed)
+        form = _choose_form(rates, options)
+        moments = (StoredAbsences if form == "stored" else ProjectedAbsences)(records, rates, options.seed)
         spectrum, rank = _spectrum_and_rank(moments, n_causes)
-        start = with_leaks(moments.estimate(spectrum, rank), margins)
+        start = with_leaks(moments.estimate(spectrum, rank), rates)
     with stage("Refining"):
-        causes, passes = refine(records, start, margins, options.refine)
+        causes, passes = refine(records, start, rates, options.refine)
     always = counts == n_records
     causes = _over_all_symptoms(causes.take(np.argsort(-causes.priors, kind="stable")), varying, always.astype(float))
     return Network(causes, np.flatnonzero(counts == 0), np.flatnonzero(always), form, passes)
-
-
-def _count_symptoms(block: csr_array) -> tuple[Integers, int]:
-    return np.bincount(block.indices, minlength=block.shape[1]), block.shape[0]
 
 
 def _presence(block: csr_array, varying: Integers) -> csr_array:
@@ -97,14 +103,14 @@ def _check_enough_symptoms(n_varying: int, n_causes: int, n_records: int) -> Non
         )
 
 
-def _choose_form(margins: Margins, options: NetworkOptions) -> Literal["stored", "projected"]:
-    n_symptoms = len(margins.presence)
+def _choose_form(rates: SymptomRates, options: NetworkOptions) -> Literal["stored", "projected"]:
+    n_symptoms = len(rates.presence)
     needed, allowed = _BYTES_PER_TRIPLE * math.comb(n_symptoms, 3), memory.worker_bytes()
     if options.moments == "stored":
         memory.require(f"Counting the triples of {n_symptoms:,} symptoms", needed, allowed, "Use projected moments.")
     if options.moments != "auto":
         return options.moments
-    small = n_symptoms <= _MOST_STORED_SYMPTOMS and margins.presence.sum() <= _MOST_STORED_LENGTH
+    small = n_symptoms <= _MOST_STORED_SYMPTOMS and rates.presence.sum() <= _MOST_STORED_LENGTH
     return "stored" if small and needed < allowed else "projected"
 
 
@@ -112,11 +118,11 @@ def _spectrum_and_rank(
     moments: StoredAbsences | ProjectedAbsences, n_causes: int | Literal["auto"]
 ) -> tuple[Spectrum, int]:
     """A cause shows as an eigenvalue above those that sampling noise can make."""
-    most = len(moments.margins.presence) // SYMPTOMS_PER_CAUSE
+    most = len(moments.rates.presence) // SYMPTOMS_PER_CAUSE
     tried = min(_FIRST_RANK_TRIED, most) if n_causes == "auto" else n_causes
     while True:
         spectrum = moments.spectrum(tried)
-        clear = int(np.count_nonzero(spectrum.values[:tried] > moments.margins.noise_edge))
+        clear = int(np.count_nonzero(spectrum.values[:tried] > moments.rates.noise_edge))
         if n_causes != "auto" or clear < tried or tried == most:
             break
         tried = min(2 * tried, most)
@@ -134,3 +140,61 @@ def _over_all_symptoms(causes: Causes, varying: Integers, leaks: Floats) -> Caus
     weights = np.zeros((len(leaks), len(causes)))
     weights[varying], leaks[varying] = causes.weights, causes.leaks
     return Causes(weights, causes.priors, leaks)
+
+
+def with_leaks(estimate: Estimate, rates: SymptomRates) -> Causes:
+    """Leaks are what the causes leave unexplained of each symptom's frequency."""
+    unexplained = 1 - rates.absence / (1 - estimate.priors * estimate.strengths).prod(axis=1)
+    return Causes(-np.log1p(-estimate.strengths), estimate.priors, np.maximum(unexplained, 0))
+
+
+def refine(records: ShardedMatrix, start: Causes, rates: SymptomRates, passes: int | None) -> tuple[Causes, int]:
+    """The network after this many passes of EM, or after it has converged, and the number of passes."""
+    if passes == 0:
+        return start, 0
+    least = _LEAST_START * rates.presence
+    causes = Causes(np.maximum(start.weights, least[:, None]), start.priors, np.maximum(start.leaks, least))
+    previous, stride, plain = -np.inf, 1.0, causes
+    for done in range(1, (passes or _MOST_PASSES) + 1):
+        cases, credit, log_likelihood = compute(records.sum(_e_step, shared(causes)))
+        if log_likelihood < previous and stride > _STRIDE_GROWTH:
+            causes, stride = plain, 1.0
+            continue
+        plain = _m_step(causes, cases, credit, rates.n_records)
+        gain, previous = log_likelihood - previous, log_likelihood
+        if passes is None and (_is_still(causes, plain) or gain < _LEAST_GAIN * credit.size):
+            return plain, done
+        causes, stride = _further(causes, plain, stride), stride * _STRIDE_GROWTH
+    if passes is None:
+        message = f"The causes were still changing after {done} passes. Ask for fewer causes, or for more passes."
+        warnings.warn(message, ConvergenceWarning, stacklevel=2)
+    return plain, done
+
+
+def _is_still(before: Causes, after: Causes) -> bool:
+    moves = np.linalg.norm(after.strengths - before.strengths, axis=0)
+    return bool((moves <= _LEAST_MOVE * np.linalg.norm(before.strengths, axis=0)).all())
+
+
+def _further(before: Causes, after: Causes, stride: float) -> Causes:
+    """The move of one pass, `stride` times as long in the logarithm of each chance."""
+
+    def moved(old: Floats, new: Floats) -> Floats:
+        growth = np.clip(new / np.maximum(old, 1e-300), 1 / _MOST_GROWTH, _MOST_GROWTH)
+        chances: Floats = np.minimum(new * growth ** (stride - 1), np.maximum(new, (1 + new) / 2 * LARGEST_STRENGTH))
+        return chances
+
+    strengths = moved(before.strengths, after.strengths)
+    return Causes(-np.log1p(-strengths), moved(before.priors, after.priors), moved(before.leaks, after.leaks))
+
+
+def _e_step(block: csr_array, causes: Causes) -> tuple[Floats, Floats, float]:
+    diagnosis = causes.diagnose(block, with_credit=True)
+    return diagnosis.posteriors.sum(axis=0), diagnosis.credit, diagnosis.log_likelihoods.sum()
+
+
+def _m_step(causes: Causes, cases: Floats, credit: Floats, n_records: int) -> Causes:
+    # Half a case more on each side keeps the priors off 0 and 1.
+    strengths = np.minimum(causes.strengths * credit[:, :-1] / (cases + 0.5), LARGEST_STRENGTH)
+    leaks = np.clip(causes.leaks * credit[:, -1], 0.1, n_records - 0.1) / n_records
+    return Causes(-np.log1p(-strengths), (cases + 0.5) / (n_records + 1), leaks)

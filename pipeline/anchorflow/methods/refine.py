@@ -1,37 +1,26 @@
-"""Likelihood passes that turn a moment estimate into topics as good as a sampler's."""
+"""Online EM, which turns a moment estimate into topics as good as a sampler's.
+
+A pass goes through the sample one minibatch at a time: an E-step on each partition, a tree sum and an M-step. Nothing
+is kept about a document between passes. That bounds memory, and no document is held to an early mistake.
+"""
 
 import math
 from dataclasses import dataclass
 
 import numpy as np
 from dask.delayed import Delayed
+from scipy.sparse import csr_array
+from scipy.special import digamma
 
 from anchorflow.arrays import Floats, Integers
-from anchorflow.kernels.padding import padded
-from anchorflow.methods.inference import Table
+from anchorflow.kernels.mixes import m_step
+from anchorflow.kernels.padding import padded, padded_zeros
+from anchorflow.methods.inference import WordTopics, halves
 from anchorflow.methods.merging import merge_topics
-from anchorflow.methods.passes import WORD_PRIOR, Plan, held_out_halves, held_out_loss, stepped_pass, whole_pass
-from anchorflow.methods.sample import Sample
+from anchorflow.methods.sample import Sample, rows_between
 from anchorflow.methods.topics import Topics
-from anchorflow.runtime.tasks import compute, persist, shared, task
-
-_TRIAL_UPDATES = 2
-_CLEAR_GAIN = 0.01
-_MERGE_ROUNDS = 2
-_UPDATES_BEFORE_MERGING = 6
-# Surplus topics need only be good enough to show which of them are alike.
-_ROUGH_SWEEPS = 4
-# The share of the tokens and of alpha that the background topic starts with.
-_BACKGROUND = 0.1
-MOST_PASSES = 100
-# The held-out loss must fall by this much a pass; by more, in proportion, where entries x topics exceed a cheap pass.
-_LEAST_GAINS = (5e-5, 1.2e-3)
-_CHEAP_PASS = 1.5e7
-# Cheap passes are judged together, since the loss can stall for a few and then fall again.
-_ROUND_WORK = 2e8
-_MOST_ROUND_PASSES = 8
-# Expected tokens added to every word, so that a rare word does not pass for a topic's own by chance.
-_ANCHOR_DOUBT = 50
+from anchorflow.methods.tuning import TUNING
+from anchorflow.runtime.tasks import add, compute, persist, shared, task, tree_sum, tree_top
 
 
 @dataclass(frozen=True)
@@ -48,107 +37,234 @@ def refine(
     n_topics: int,
     passes: int | None,
     *,
-    trust: float,
+    start_weight: float,
     n_pinned: int = 0,
-    most_passes: int = MOST_PASSES,
+    most_passes: int = TUNING.most_passes,
 ) -> Refined:
     """Refine for so many passes, or until held-out fit stops improving. Topics beyond `n_topics` are merged away.
 
-    Zeros are slow to recover, so each topic begins as `trust` of the start and the rest the corpus's word frequencies.
+    Each topic begins as `start_weight` of the start, and the rest is the corpus's word frequencies.
     The first `n_pinned` topics keep their places and their anchors.
     """
-    table, anchors, done = _first_table(start, sample, trust), start.anchors, 0
+    topics, anchors, done = _started(start, sample, start_weight), start.anchors, 0
     if len(start) > n_topics and not n_pinned:
         # It borrows an anchor, and takes one of its own at the end like any topic that has drifted.
-        table, anchors = task(_with_background, table, sample.word_counts), np.append(anchors, anchors[-1])
+        topics, anchors = task(_with_background, topics, sample.word_counts), np.append(anchors, anchors[-1])
 
-    rough_passes = math.ceil(_UPDATES_BEFORE_MERGING / sample.n_steps)
+    rough_passes = math.ceil(TUNING.updates_before_merging / sample.n_minibatches)
     if passes is not None:
-        rough_passes = min(rough_passes, passes // (2 * _MERGE_ROUNDS))
+        rough_passes = min(rough_passes, passes // (2 * TUNING.merge_rounds))
     for size in _merge_sizes(len(anchors), n_topics):
         for _ in range(rough_passes):
-            table = stepped_pass(table, sample, _ROUGH_SWEEPS)
-        table, survivors = merge_topics(table, sample, size, n_pinned)
+            topics = online_pass(topics, sample, TUNING.surplus_iterations)
+        topics, survivors = merge_topics(topics, sample, size, n_pinned)
         anchors, done = anchors[survivors], done + rough_passes
 
-    table, losses = _improve(table, sample, n_topics, None if passes is None else passes - done - 1, most_passes)
-    topics = compute(task(_finished_topics, whole_pass(table, sample), anchors, n_pinned))
+    topics, losses = _improve(topics, sample, n_topics, None if passes is None else passes - done - 1, most_passes)
+    finished = compute(task(_finished_topics, last_pass(topics, sample), anchors, n_pinned))
     perplexity = math.exp(min(losses) if passes is None else losses[-1]) if any(losses) else None
-    return Refined(topics, perplexity, done + len(losses) + 1)
+    return Refined(finished, perplexity, done + len(losses) + 1)
 
 
-def most_promising(starts: list[Topics], sample: Sample, *, trust: float) -> Topics:
+def most_promising(starts: list[Topics], sample: Sample, *, start_weight: float) -> Topics:
     """The first start, unless another fits held-out documents clearly better after a few passes."""
     if len(starts) == 1:
         return starts[0]
-    held_out, n_passes = held_out_halves(sample), math.ceil(_TRIAL_UPDATES / sample.n_steps)
+    held_out, n_passes = held_out_halves(sample), math.ceil(TUNING.trial_updates / sample.n_minibatches)
     losses = np.array(
-        [_round(_first_table(start, sample, trust), sample, held_out, n_passes)[-1][1] for start in starts]
+        [_round(_started(start, sample, start_weight), sample, held_out, n_passes)[-1][1] for start in starts]
     )
-    losses[0] -= _CLEAR_GAIN
+    losses[0] -= TUNING.clear_gain
     return starts[int(losses.argmin())]
 
 
-def _first_table(start: Topics, sample: Sample, trust: float) -> Delayed:
-    return task(_starting_table, shared(start), sample.word_counts, trust, Plan.of(sample).largest_prior)
+def _started(start: Topics, sample: Sample, start_weight: float) -> Delayed:
+    return task(_smoothed_start, shared(start), sample.word_counts, start_weight, Schedule.of(sample).largest_prior)
 
 
 def _merge_sizes(n_found: int, n_topics: int) -> list[int]:
-    return sorted({int(size) for size in np.linspace(n_found, n_topics, _MERGE_ROUNDS + 1)} - {n_found}, reverse=True)
+    return sorted(
+        {int(size) for size in np.linspace(n_found, n_topics, TUNING.merge_rounds + 1)} - {n_found}, reverse=True
+    )
 
 
 def _improve(
-    table: Delayed, sample: Sample, n_topics: int, passes: int | None, most_passes: int
+    topics: Delayed, sample: Sample, n_topics: int, passes: int | None, most_passes: int
 ) -> tuple[Delayed, list[float]]:
-    """The table after so many passes or else the best on held-out documents, and the loss after each pass."""
+    """The topics after so many passes or else the best on held-out documents, and the loss after each pass."""
     held_out, most = held_out_halves(sample), most_passes if passes is None else passes
-    work = sample.lanes.n_entries * n_topics
-    least_gain = np.clip(_LEAST_GAINS[0] * work / _CHEAP_PASS, *_LEAST_GAINS)
-    best, losses = table, list[float]()
+    work = sample.partitions.n_entries * n_topics
+    least_gain = np.clip(TUNING.least_gain[0] * work / TUNING.cheap_pass_work, *TUNING.least_gain)
+    best, losses = topics, list[float]()
     while len(losses) < most:
         before = min(losses, default=math.inf)
-        n_passes = min(math.ceil(_ROUND_WORK / work), _MOST_ROUND_PASSES, most - len(losses))
-        outcomes = _round(table, sample, held_out, n_passes)
-        for table, loss in outcomes:
+        n_passes = min(math.ceil(TUNING.round_work / work), TUNING.most_round_passes, most - len(losses))
+        outcomes = _round(topics, sample, held_out, n_passes)
+        for topics, loss in outcomes:
             losses.append(loss)
             if passes is not None or loss == min(losses):
-                best = table
+                best = topics
         if passes is None and before - min(losses) < least_gain * n_passes:
             break
     return best, losses
 
 
-def _round(table: Delayed, sample: Sample, held_out: list[Delayed], n_passes: int) -> list[tuple[Delayed, float]]:
-    """Each pass's table and held-out loss, from one graph, so that the next pass need not wait for a loss."""
-    tables = [table := stepped_pass(table, sample) for _ in range(n_passes)]
-    tables, sums = persist((tables, [held_out_loss(table, held_out) for table in tables]))
-    return list(zip(tables, [loss / tokens if tokens else 0.0 for loss, tokens in compute(sums)], strict=True))
+def _round(topics: Delayed, sample: Sample, held_out: list[Delayed], n_passes: int) -> list[tuple[Delayed, float]]:
+    """Each pass's topics and held-out loss, from one graph, so that the next pass need not wait for a loss."""
+    candidates = [topics := online_pass(topics, sample) for _ in range(n_passes)]
+    candidates, sums = persist((candidates, [held_out_loss(topics, held_out) for topics in candidates]))
+    return list(zip(candidates, [loss / tokens if tokens else 0.0 for loss, tokens in compute(sums)], strict=True))
 
 
-def _starting_table(start: Topics, word_counts: Floats, trust: float, prior: float) -> Table:
+def _smoothed_start(start: Topics, word_counts: Floats, start_weight: float, prior: float) -> WordTopics:
     total = word_counts.sum()
-    chances = np.float32(trust) * start.components.T + ((1 - trust) * word_counts / total)[:, None]
-    cells = chances * (total * start.shares).astype(np.float32) + np.float32(WORD_PRIOR)
-    return Table(padded(cells), cells.sum(axis=0), np.full(len(start), prior / len(start)))
+    chances = np.float32(start_weight) * start.components.T + ((1 - start_weight) * word_counts / total)[:, None]
+    cells = chances * (total * start.shares).astype(np.float32) + np.float32(TUNING.word_prior)
+    return WordTopics(padded(cells), cells.sum(axis=0), np.full(len(start), prior / len(start)))
 
 
-def _with_background(table: Table, word_counts: Floats) -> Table:
+def _with_background(topics: WordTopics, word_counts: Floats) -> WordTopics:
     """One more topic, of the corpus's word frequencies. It draws common words away from the others."""
-    kept, background = np.float32(1 - _BACKGROUND), (_BACKGROUND * word_counts).astype(np.float32)
-    cells = np.column_stack([kept * table.cells[:, : len(table)], background + np.float32(WORD_PRIOR)])
-    return Table(padded(cells), cells.sum(axis=0), np.append(kept * table.alpha, _BACKGROUND * table.alpha.sum()))
+    kept, background = (
+        np.float32(1 - TUNING.background_share),
+        (TUNING.background_share * word_counts).astype(np.float32),
+    )
+    cells = np.column_stack([kept * topics.cells[:, : len(topics)], background + np.float32(TUNING.word_prior)])
+    return WordTopics(
+        padded(cells), cells.sum(axis=0), np.append(kept * topics.alpha, TUNING.background_share * topics.alpha.sum())
+    )
 
 
-def _finished_topics(last_pass: tuple[Table, Floats], anchors: Integers, n_pinned: int) -> Topics:
-    table, moments = last_pass
-    counts = np.ascontiguousarray(table.cells[:, : len(table)].T)
+def _finished_topics(outcome: tuple[WordTopics, Floats], anchors: Integers, n_pinned: int) -> Topics:
+    topics, moments = outcome
+    counts = np.ascontiguousarray(topics.cells[:, : len(topics)].T)
     anchors = np.concatenate([anchors[:n_pinned], _true_anchors(counts, anchors)[n_pinned:]])
     counts /= counts.sum(axis=1, keepdims=True)
-    return Topics(counts, table.alpha, moments, anchors)
+    return Topics(counts, topics.alpha, moments, anchors)
 
 
 def _true_anchors(counts: Floats, anchors: Integers) -> Integers:
     """A topic that has moved away from its anchor, and holds under half its tokens, takes the word most its own."""
     totals = counts.sum(axis=0)
     drifted = (anchors >= 0) & (counts[np.arange(len(counts)), anchors] < totals[anchors] / 2)
-    return np.where(drifted, (counts / (totals + _ANCHOR_DOUBT)).argmax(axis=1), anchors)
+    return np.where(drifted, (counts / (totals + TUNING.anchor_prior)).argmax(axis=1), anchors)
+
+
+@dataclass(frozen=True)
+class Schedule:
+    """How a pass goes over a sample. A partition's first rows are held out, and the rest make equal minibatches."""
+
+    held_out_share: float
+    n_minibatches: int
+    largest_prior: float
+
+    @classmethod
+    def of(cls, sample: Sample) -> "Schedule":
+        held_out_share = min(TUNING.held_out_share, TUNING.most_held_out_entries / sample.partitions.n_entries)
+        largest_prior = min(TUNING.alpha_share * sample.n_tokens / sample.partitions.n_rows, TUNING.most_alpha)
+        return cls(held_out_share, sample.n_minibatches, largest_prior)
+
+    def held_out(self, partition: csr_array) -> csr_array:
+        return rows_between(partition, 0, self._edge(partition, 0))
+
+    def minibatch(self, partition: csr_array, minibatch: int) -> csr_array:
+        return rows_between(partition, self._edge(partition, minibatch), self._edge(partition, minibatch + 1))
+
+    def _edge(self, partition: csr_array, minibatch: int) -> int:
+        held_out = int(partition.shape[0] * self.held_out_share)
+        return int(held_out + (partition.shape[0] - held_out) * minibatch // self.n_minibatches)
+
+
+def online_pass(topics: Delayed, sample: Sample, iterations: int = TUNING.iterations) -> Delayed:
+    """The topics after an update for each minibatch. The held-out documents stay out."""
+    schedule = Schedule.of(sample)
+    for minibatch in range(schedule.n_minibatches):
+        sums = tree_top(add, sample.partitions.map(minibatch_e_step, schedule, minibatch, topics, iterations))
+        topics = task(minibatch_m_step, topics, sums, schedule)
+    return topics
+
+
+def minibatch_e_step(
+    partition: csr_array, schedule: Schedule, minibatch: int, topics: WordTopics, iterations: int
+) -> tuple[Floats, Floats]:
+    """The expected counts, each divided by its cell. The last minibatch also gives evidence on alpha."""
+    gains = padded_zeros(*topics.cells.shape)
+    evidence: Floats = np.zeros(len(topics) + 1)
+    for chunk in topics.e_step(schedule.minibatch(partition, minibatch), iterations):
+        chunk.add_to(gains)
+        if minibatch == schedule.n_minibatches - 1 and not evidence.any():
+            evidence = _prior_evidence(chunk.counts[: TUNING.alpha_values // len(topics) + 1], topics.alpha)
+    return gains, evidence
+
+
+def minibatch_m_step(topics: WordTopics, sums: list[tuple[Floats, Floats]], schedule: Schedule) -> WordTopics:
+    gains, evidence = add(sums)
+    alpha = _improved_prior(topics.alpha, evidence, schedule.largest_prior) if evidence.any() else topics.alpha
+    return _moved(
+        topics, gains, TUNING.learning_rate if schedule.n_minibatches > 1 else 1.0, schedule.n_minibatches, alpha
+    )
+
+
+def _moved(topics: WordTopics, gains: Floats, size: float, n_minibatches: int, alpha: Floats) -> WordTopics:
+    """Move the word-topic counts by `size` of the way to those that one minibatch stands for."""
+    cells, sums = padded_zeros(*topics.cells.shape), padded_zeros(1, len(topics))
+    # Arrays that crossed the network may be read-only, which Numba would compile for again.
+    inputs = np.require(topics.cells, requirements="W"), np.require(gains, requirements="W")
+    m_step(*inputs, 1 - size, size * n_minibatches, size * TUNING.word_prior, cells, sums)
+    return WordTopics(cells, sums[0, : len(topics)], alpha)
+
+
+def _prior_evidence(counts: Floats, alpha: Floats) -> Floats:
+    """The sums of Minka's fixed point: one for each topic, and last the one for all topics together.
+
+    An expected count of 0.1 stands for one token in a tenth of the cases. Taken as it is, it would inflate alpha.
+    """
+    counts = np.maximum(counts, 1e-9, dtype=np.float64)
+    is_used = -np.expm1(-counts)
+    each = is_used * (digamma(counts / is_used + alpha) - digamma(alpha))
+    together = digamma(counts.sum(axis=1) + alpha.sum()) - digamma(alpha.sum())
+    return np.append(each.sum(axis=0), together.sum())
+
+
+def _improved_prior(alpha: Floats, evidence: Floats, largest: float) -> Floats:
+    """One round of Minka's fixed point, kept within bounds."""
+    alpha = alpha * evidence[:-1] / evidence[-1]
+    alpha = np.maximum(alpha, TUNING.least_alpha_share * alpha.mean() + 1e-6)
+    capped: Floats = alpha * min(1, largest / alpha.sum())
+    return capped
+
+
+def held_out_halves(sample: Sample) -> list[Delayed]:
+    return persist(sample.partitions.map(_split_held_out, Schedule.of(sample)))
+
+
+def _split_held_out(partition: csr_array, schedule: Schedule) -> tuple[csr_array, csr_array]:
+    return halves(schedule.held_out(partition))
+
+
+def held_out_loss(topics: Delayed, held_out: list[Delayed]) -> Delayed:
+    """The negative log likelihood, and the number of tokens that it is over."""
+    return tree_sum([task(_held_out_loss, part, topics) for part in held_out])
+
+
+def _held_out_loss(part: tuple[csr_array, csr_array], topics: WordTopics) -> tuple[float, float]:
+    return topics.completion_loss(*part, TUNING.iterations)
+
+
+def last_pass(topics: Delayed, sample: Sample) -> Delayed:
+    """The topics that all documents give together, the held-out ones too, and their mixes' second moment."""
+    return task(_finish, topics, sample.partitions.sum(last_e_step, topics))
+
+
+def last_e_step(partition: csr_array, topics: WordTopics) -> tuple[Floats, Floats]:
+    gains, moments = padded_zeros(*topics.cells.shape), np.zeros((len(topics), len(topics)))
+    for chunk in topics.e_step(partition, TUNING.last_pass_iterations):
+        chunk.add_to(gains)
+        mixes = np.maximum(chunk.counts / chunk.counts.sum(axis=1, keepdims=True), np.float32(1e-9))
+        moments += mixes.T @ mixes
+    return gains, moments
+
+
+def _finish(topics: WordTopics, sums: tuple[Floats, Floats]) -> tuple[WordTopics, Floats]:
+    gains, moments = sums
+    return _moved(topics, gains, 1.0, 1, topics.alpha), moments / moments.sum()

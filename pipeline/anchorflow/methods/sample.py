@@ -1,11 +1,12 @@
-"""The documents that a fit learns from: a capped sample, shuffled into lanes that stay in the workers' memory.
+"""The documents that a fit learns from: a capped sample, shuffled into partitions that the workers hold in memory.
 
-Lane and place follow from a hash of the document, so any run of a lane's rows is a fair sample of the corpus, however
-the corpus is sharded or sorted.
+A hash of the document gives its partition and its place there. So any run of a partition's rows is a fair sample of the
+corpus, however the corpus is sharded or sorted.
 """
 
 from dataclasses import dataclass, replace
 from functools import cached_property
+from operator import getitem
 
 import numpy as np
 from dask.delayed import Delayed
@@ -13,93 +14,85 @@ from scipy.sparse import csr_array, vstack
 
 from anchorflow.arrays import Floats, Integers
 from anchorflow.kernels.row_hashes import row_hashes
+from anchorflow.methods.tuning import TUNING
 from anchorflow.runtime.sharded import Documents, ShardedMatrix
 from anchorflow.runtime.tasks import compute, evenly, persist, task
 
-# A model needs a few entries for each of its numbers; more buy little, and cost time and memory in proportion.
-_ENTRIES_PER_PARAMETER = 3
-_CAP_RANGE = (16_000_000, 64_000_000)
-# A task returns a words x topics sum, so it should read many entries for each word.
-_ENTRIES_PER_WORD = 24
-_FEWEST_TASK_ENTRIES = 100_000
-_LANE_RANGE = (2, 32)
-_MOST_STEPS = 8
-_MOST_DEALERS = 64
+# The shuffle has a task for each partition and each group of blocks, so the groups are few.
+_MOST_GROUPS = 64
 
 
 @dataclass(frozen=True)
 class Sample:
-    lanes: ShardedMatrix
-    n_steps: int
-    """The number of model updates that one pass over the lanes can afford."""
+    partitions: ShardedMatrix
+    n_minibatches: int
+    """The number of model updates that one pass over the partitions can afford."""
     n_tokens: float
 
     @cached_property
     def word_counts(self) -> Delayed:
-        return self.lanes.sum(_word_counts)
+        return self.partitions.sum(_word_counts)
 
 
 def sample_share(n_entries: int, n_words: int, n_topics: int) -> float:
-    cap = np.clip(_ENTRIES_PER_PARAMETER * n_words * n_topics, *_CAP_RANGE)
+    cap = np.clip(TUNING.sample_entries_per_parameter * n_words * n_topics, *TUNING.sample_entries)
     return min(1.0, float(cap / max(n_entries, 1)))
 
 
 def draw_sample(documents: Documents, n_topics: int) -> Sample:
     n_entries, n_words = int(documents.document_frequency.sum()), len(documents.document_frequency)
     share = sample_share(n_entries, n_words, n_topics)
-    n_tasks = max(1, share * n_entries / max(_ENTRIES_PER_WORD * n_words, _FEWEST_TASK_ENTRIES))
-    n_lanes = int(np.clip(2 ** np.floor(np.log2(max(np.sqrt(n_tasks), n_tasks / _MOST_STEPS))), *_LANE_RANGE))
-    n_steps = int(np.clip(n_tasks // n_lanes, 1, _MOST_STEPS))
+    task_entries = max(TUNING.task_entries_per_word * n_words, TUNING.fewest_task_entries)
+    n_tasks = max(1, share * n_entries / task_entries)
+    wanted = max(np.sqrt(n_tasks), n_tasks / TUNING.most_minibatches)
+    n_partitions = int(np.clip(2 ** np.floor(np.log2(wanted)), *TUNING.partitions))
+    n_minibatches = int(np.clip(n_tasks // n_partitions, 1, TUNING.most_minibatches))
 
-    dealt = documents.matrix(share).map(_deal, n_lanes)
-    hands = [task(_gather_hands, list(run)) for run in evenly(dealt, _MOST_DEALERS)]
-    lanes = persist([task(_shuffle, [task(_hand, hand, lane) for hand in hands]) for lane in range(n_lanes)])
-    n_rows, n_entries, n_tokens = compute(ShardedMatrix(lanes, 0, n_words, 0).sum(_sizes))
-    return Sample(ShardedMatrix(lanes, n_rows, n_words, n_entries), n_steps, n_tokens)
+    splits = documents.matrix(share).map(_split_by_hash, n_partitions)
+    groups = [task(_by_partition, list(run)) for run in evenly(splits, _MOST_GROUPS)]
+    partitions = persist([task(_shuffle, [task(getitem, group, at) for group in groups]) for at in range(n_partitions)])
+    n_rows, n_entries, n_tokens = compute(ShardedMatrix(partitions, 0, n_words, 0).sum(_sizes))
+    return Sample(ShardedMatrix(partitions, n_rows, n_words, n_entries), n_minibatches, n_tokens)
 
 
-def rows_between(lane: csr_array, start: int, stop: int) -> csr_array:
-    """A run of rows that shares the lane's memory."""
-    first, last = lane.indptr[start], lane.indptr[stop]
-    rows = csr_array((stop - start, lane.shape[1]), dtype=np.float32)
+def rows_between(partition: csr_array, start: int, stop: int) -> csr_array:
+    """A run of rows that shares the partition's memory."""
+    first, last = partition.indptr[start], partition.indptr[stop]
+    rows = csr_array((stop - start, partition.shape[1]), dtype=np.float32)
     rows.data, rows.indices, rows.indptr = (
-        lane.data[first:last],
-        lane.indices[first:last],
-        lane.indptr[start : stop + 1] - first,
+        partition.data[first:last],
+        partition.indices[first:last],
+        partition.indptr[start : stop + 1] - first,
     )
     return rows
 
 
-Hand = list[tuple[csr_array, Integers]]
-"""Pieces of one lane, each with the hashes of its rows."""
+_Bucket = tuple[csr_array, Integers]
+"""The rows of one block that go to one partition, and their hashes."""
 
 
-def _deal(block: csr_array, n_lanes: int) -> list[Hand]:
+def _split_by_hash(block: csr_array, n_partitions: int) -> list[_Bucket]:
     hashes, used = row_hashes(block), np.diff(block.indptr) > 0
-    chosen = [np.flatnonzero(used & (hashes % np.uint64(n_lanes) == lane)) for lane in range(n_lanes)]
-    return [[(block[rows], hashes[rows])] for rows in chosen]
+    chosen = [np.flatnonzero(used & (hashes % np.uint64(n_partitions) == place)) for place in range(n_partitions)]
+    return [(block[rows], hashes[rows]) for rows in chosen]
 
 
-def _gather_hands(dealt: list[list[Hand]]) -> list[Hand]:
-    return [[piece for hand in hands for piece in hand] for hands in zip(*dealt, strict=True)]
+def _by_partition(splits: list[list[_Bucket]]) -> list[tuple[_Bucket, ...]]:
+    return list(zip(*splits, strict=True))
 
 
-def _hand(hands: list[Hand], lane: int) -> Hand:
-    return hands[lane]
-
-
-def _shuffle(hands: list[Hand]) -> csr_array:
-    blocks, hashes = zip(*(piece for hand in hands for piece in hand), strict=True)
+def _shuffle(groups: list[tuple[_Bucket, ...]]) -> csr_array:
+    blocks, hashes = zip(*(bucket for group in groups for bucket in group), strict=True)
     return vstack(blocks, format="csr")[np.argsort(np.concatenate(hashes), kind="stable")]
 
 
-def _word_counts(lane: csr_array) -> Floats:
-    counts: Floats = lane.sum(axis=0)
+def _word_counts(partition: csr_array) -> Floats:
+    counts: Floats = partition.sum(axis=0)
     return counts
 
 
-def _sizes(lane: csr_array) -> tuple[int, int, float]:
-    return lane.shape[0], lane.nnz, float(lane.data.sum(dtype=np.float64))
+def _sizes(partition: csr_array) -> tuple[int, int, float]:
+    return partition.shape[0], partition.nnz, float(partition.data.sum(dtype=np.float64))
 
 
 @dataclass(frozen=True)
@@ -109,17 +102,17 @@ class MatrixDocuments:
     counts: ShardedMatrix
 
     @cached_property
-    def _totals(self) -> tuple[int, Integers]:
-        totals: tuple[int, Integers] = compute(self.counts.sum(_frequencies))
+    def _totals(self) -> tuple[Integers, int]:
+        totals: tuple[Integers, int] = compute(self.counts.sum(document_frequency))
         return totals
 
     @property
     def n_documents(self) -> int:
-        return self._totals[0]
+        return self._totals[1]
 
     @property
     def document_frequency(self) -> Integers:
-        return self._totals[1]
+        return self._totals[0]
 
     def matrix(self, share: float = 1.0) -> ShardedMatrix:
         n_rows, n_entries = round(share * self.n_documents), round(share * self.document_frequency.sum())
@@ -127,8 +120,9 @@ class MatrixDocuments:
         return replace(self.counts, blocks=blocks, n_rows=n_rows, n_entries=n_entries)
 
 
-def _frequencies(block: csr_array) -> tuple[int, Integers]:
-    return block.shape[0], np.bincount(block.indices, minlength=block.shape[1])
+def document_frequency(block: csr_array) -> tuple[Integers, int]:
+    """The number of rows that hold each column, and the number of rows."""
+    return np.bincount(block.indices, minlength=block.shape[1]), block.shape[0]
 
 
 def _thin(block: csr_array, share: float) -> csr_array:

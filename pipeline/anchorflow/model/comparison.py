@@ -34,20 +34,21 @@ class Trial:
 
 
 def split_in_two(sample: Sample) -> tuple[Sample, Sample]:
-    """Lanes are in the order of a content hash, so their halves are fair, and copies stay together."""
-    lanes, n_steps = sample.lanes, max(1, sample.n_steps // 2)
-    sizes = lanes.n_rows // 2, lanes.n_columns, lanes.n_entries // 2
-    first, second = (ShardedMatrix(lanes.map(_rows, start, start + 0.5), *sizes) for start in (0, 0.5))
-    return Sample(first, n_steps, sample.n_tokens / 2), Sample(second, n_steps, sample.n_tokens / 2)
+    """Partitions are in the order of a content hash, so their halves are fair, and copies stay together."""
+    partitions, n_minibatches = sample.partitions, max(1, sample.n_minibatches // 2)
+    sizes = partitions.n_rows // 2, partitions.n_columns, partitions.n_entries // 2
+    first, second = (ShardedMatrix(partitions.map(_rows, start, start + 0.5), *sizes) for start in (0, 0.5))
+    return Sample(first, n_minibatches, sample.n_tokens / 2), Sample(second, n_minibatches, sample.n_tokens / 2)
 
 
 def try_count(documents: Documents, halves: tuple[Sample, Sample], n_topics: int, options: MethodOptions) -> Trial:
     models = [learn_from_sample(documents, half, n_topics, options, most_passes=_MOST_PASSES).topics for half in halves]
     words = [likeliest_words(model.components, TOP_WORDS) for model in models]
-    share = min(1, _MOST_COMPLETED_ENTRIES / halves[0].lanes.n_entries)
+    share = min(1, _MOST_COMPLETED_ENTRIES / halves[0].partitions.n_entries)
     tests = zip(reversed(halves), models, words, strict=True)
     losses, tokens, pairs = zip(
-        *compute([half.lanes.sum(_test, shared(model), shared(top), share) for half, model, top in tests]), strict=True
+        *compute([half.partitions.sum(_test, shared(model), shared(top), share) for half, model, top in tests]),
+        strict=True,
     )
     if not sum(tokens):
         raise InputError("The documents are too few and too short to test a model on. Add documents.")
@@ -66,9 +67,9 @@ def stability(first: Floats, second: Floats) -> float:
     return min(1.0, float(cosines[linear_sum_assignment(cosines, maximize=True)].mean()))
 
 
-def _rows(lane: csr_array, start: float, stop: float) -> csr_array:
-    return rows_between(lane, math.ceil(start * lane.shape[0]), math.ceil(stop * lane.shape[0]))
+def _rows(partition: csr_array, start: float, stop: float) -> csr_array:
+    return rows_between(partition, math.ceil(start * partition.shape[0]), math.ceil(stop * partition.shape[0]))
 
 
-def _test(lane: csr_array, topics: Topics, words: Integers, share: float) -> tuple[float, float, Integers]:
-    return *completion_loss(topics, _rows(lane, 0, share)), pair_counts(lane, words)
+def _test(partition: csr_array, topics: Topics, words: Integers, share: float) -> tuple[float, float, Integers]:
+    return *completion_loss(topics, _rows(partition, 0, share)), pair_counts(partition, words)

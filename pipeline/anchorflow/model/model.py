@@ -155,9 +155,9 @@ def inference_for(fitted: Topics | Causes) -> Callable[["csr_array"], Floats]:
     """From counts to rows x topics, float32. It lays the model out once, so keep it for many calls."""
     if isinstance(fitted, Causes):
         return fitted.posteriors
-    from anchorflow.methods.inference import Table
+    from anchorflow.methods.inference import WordTopics
 
-    return Table.of(fitted).mixes
+    return WordTopics.of(fitted).mixes
 
 
 def _text_column(texts: Iterable[Any]) -> "pa.Array":

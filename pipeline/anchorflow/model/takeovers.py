@@ -7,7 +7,7 @@ import numpy as np
 
 from anchorflow.arrays import Integers
 from anchorflow.methods.learn import Learned
-from anchorflow.methods.steering.themes import Theme, with_themes
+from anchorflow.methods.themes import Theme, with_themes
 from anchorflow.methods.topics import Topics
 from anchorflow.model.alignment import strangers
 

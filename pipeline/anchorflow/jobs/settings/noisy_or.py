@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal
 from pydantic import Field
 
 from anchorflow.jobs.settings.base import NewRunSettings
-from anchorflow.methods.networks.options import NetworkOptions
+from anchorflow.methods.options import NetworkOptions
 
 
 class NoisyOrSettings(NewRunSettings, NetworkOptions):

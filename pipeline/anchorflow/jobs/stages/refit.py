@@ -14,7 +14,7 @@ from anchorflow.jobs.stages.outcome import learning_facts
 from anchorflow.methods.learn import relearn_topics
 from anchorflow.methods.options import MethodOptions
 from anchorflow.methods.sample import MatrixDocuments
-from anchorflow.methods.steering.themes import Theme, find_themes, with_themes
+from anchorflow.methods.themes import Theme, find_themes, with_themes
 from anchorflow.methods.topics import Topics
 from anchorflow.model.alignment import RETIRING_DRIFT, carry_ids, distances, in_vocabulary
 from anchorflow.model.model import Model

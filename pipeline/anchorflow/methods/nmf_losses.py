@@ -21,10 +21,10 @@ Sums: TypeAlias = tuple[Any, ...]
 LossName: TypeAlias = Literal["frobenius", "kullback-leibler"]
 SolverName: TypeAlias = Literal["auto", "hals", "mu"]
 
-# A product with the matrix costs more than a sweep over a factor, so each product serves several sweeps.
-_ROW_SWEEPS = 2
-_BASIS_SWEEPS = 3
-_SWEEPS_PER_CHECK = 10
+# A product with the matrix costs more than an update of a factor, so each product serves several updates.
+_ROW_UPDATES = 2
+_BASIS_UPDATES = 3
+_UPDATES_PER_CHECK = 10
 _MOST_CHECKS = 200
 
 
@@ -73,26 +73,26 @@ class SquaredError:
 
     def step_rows(self, block: Block, rows: Floats, basis: Floats) -> tuple[Floats, Sums]:
         basis = basis.astype(block.dtype, copy=False)
-        rows = self._improve(rows, right_product(block, basis), basis.T @ basis, _ROW_SWEEPS)
+        rows = self._improve(rows, right_product(block, basis), basis.T @ basis, _ROW_UPDATES)
         return rows, (left_product(block, rows), rows.T @ rows, _sum_of_squares(block))
 
     def step_basis(self, sums: Sums, basis: Floats) -> tuple[Floats, float]:
         products, gram, squares = sums
-        basis = self._improve(basis, products, gram, _BASIS_SWEEPS)
+        basis = self._improve(basis, products, gram, _BASIS_UPDATES)
         return basis, _squared_error(squares, basis, products, gram)
 
     def best_rows(self, block: csr_array, basis: Floats) -> Floats:
         basis = basis.astype(np.float64)
         products, gram = block @ basis, basis.T @ basis
         start = np.maximum(products @ np.linalg.pinv(gram, rcond=1e-10, hermitian=True), 0)
-        return _settle(start, lambda rows, which: hals(rows, products[which], gram, _SWEEPS_PER_CHECK), 1e-7)
+        return _settle(start, lambda rows, which: hals(rows, products[which], gram, _UPDATES_PER_CHECK), 1e-7)
 
     def measure(self, block: csr_array, rows: Floats, basis: Floats) -> float:
         precise = block.astype(np.float64)
         return _squared_error(_sum_of_squares(precise), basis.astype(np.float64), precise.T @ rows, rows.T @ rows)
 
-    def _improve(self, factor: Floats, products: Floats, gram: Floats, sweeps: int) -> Floats:
-        return (multiplicative if self.multiplicative else hals)(factor, products, gram, sweeps)
+    def _improve(self, factor: Floats, products: Floats, gram: Floats, updates: int) -> Floats:
+        return (multiplicative if self.multiplicative else hals)(factor, products, gram, updates)
 
 
 @dataclass(frozen=True)
@@ -103,7 +103,7 @@ class Divergence:
     tolerance = 1e-5
 
     def step_rows(self, block: csr_array, rows: Floats, basis: Floats) -> tuple[Floats, Sums]:
-        return _divergence_sums(block, rows, basis, _ROW_SWEEPS)
+        return _divergence_sums(block, rows, basis, _ROW_UPDATES)
 
     def step_basis(self, sums: Sums, basis: Floats) -> tuple[Floats, float]:
         pulls, row_totals, loss = sums
@@ -117,7 +117,7 @@ class Divergence:
         shares.data /= np.repeat(totals, np.diff(block.indptr))
         start = np.ones((len(totals), basis.shape[1]), np.float32)
         rows = _settle(
-            start, lambda rows, which: divergence_steps(shares[which], rows, basis, _SWEEPS_PER_CHECK)[0], 1e-4
+            start, lambda rows, which: divergence_steps(shares[which], rows, basis, _UPDATES_PER_CHECK)[0], 1e-4
         )
         scaled: Floats = rows * totals[:, None]
         return scaled

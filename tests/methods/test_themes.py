@@ -6,7 +6,7 @@ from scipy.sparse import csr_array, vstack
 
 from anchorflow.methods.learn import learn_topics, relearn_topics
 from anchorflow.methods.options import MethodOptions
-from anchorflow.methods.steering.themes import find_themes, with_themes
+from anchorflow.methods.themes import find_themes, with_themes
 from anchorflow.synthetic import plant
 from tests.support.corpora import match_topics
 from tests.support.documents import documents_of

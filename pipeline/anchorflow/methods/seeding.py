@@ -9,10 +9,10 @@ from scipy.sparse import csr_array
 from anchorflow.arrays import Floats, Integers
 from anchorflow.errors import InputError
 from anchorflow.methods.options import MethodOptions
-from anchorflow.methods.passes import Plan
-from anchorflow.methods.refine import Refined, refine
+from anchorflow.methods.refine import Refined, Schedule, refine
 from anchorflow.methods.sample import Sample, rows_between
 from anchorflow.methods.topics import Topics
+from anchorflow.methods.tuning import TUNING
 from anchorflow.runtime.sharded import Documents, ShardedMatrix
 from anchorflow.runtime.tasks import compute, shared
 
@@ -24,7 +24,6 @@ Seeds = Sequence[Sequence[int]]
 _SEED_MASS = 2
 _MOST_SEED_WEIGHT = 20
 _STEERED_PASSES = 12
-_STEERED_TRUST = 0.99
 # Given longer, the likelihood would put a small seeded topic to other use.
 _MOST_PLAIN_PASSES = 5
 _MOST_LIFT = 30
@@ -41,19 +40,19 @@ def check_seeds(seeds: Seeds, n_topics: int | str, options: MethodOptions, docum
 
 
 def refine_with_seeds(
-    found: Topics, sample: Sample, n_topics: int, passes: int | None, seeds: Seeds, *, trust: float
+    found: Topics, sample: Sample, n_topics: int, passes: int | None, seeds: Seeds, *, start_weight: float
 ) -> Refined:
     """Like `refine`. The later passes read the true counts, so the seeds' weight is not in the result."""
-    topics = _with_seeds(found, seeds, sample.lanes)
+    topics = _with_seeds(found, seeds, sample.partitions)
     n_steered = _STEERED_PASSES if passes is None else max(2 * passes // 3, passes - _MOST_PLAIN_PASSES)
     if n_steered:
         stressed = _stressing_seeds(sample, seeds, topics)
-        topics, trust = (
-            refine(topics, stressed, n_topics, n_steered, trust=trust, n_pinned=len(seeds)).topics,
-            _STEERED_TRUST,
-        )
+        topics = refine(topics, stressed, n_topics, n_steered, start_weight=start_weight, n_pinned=len(seeds)).topics
+        start_weight = TUNING.warm_start_weight
     plain = None if passes is None else passes - n_steered
-    refined = refine(topics, sample, n_topics, plain, trust=trust, n_pinned=len(seeds), most_passes=_MOST_PLAIN_PASSES)
+    refined = refine(
+        topics, sample, n_topics, plain, start_weight=start_weight, n_pinned=len(seeds), most_passes=_MOST_PLAIN_PASSES
+    )
     return replace(refined, passes=n_steered + refined.passes)
 
 
@@ -72,16 +71,16 @@ def _with_seeds(found: Topics, seeds: Seeds, matrix: ShardedMatrix) -> Topics:
 
 def _stressing_seeds(sample: Sample, seeds: Seeds, topics: Topics) -> Sample:
     """The documents with their seeds repeated, which draws those that hold one to its topic."""
-    weights = np.ones(sample.lanes.n_columns, np.float32)
+    weights = np.ones(sample.partitions.n_columns, np.float32)
     for group, topic in zip(map(list, seeds), topics.components, strict=False):
         weights[group] = np.clip(_SEED_MASS / topic[group].sum(), 1, _MOST_SEED_WEIGHT).round()
-    blocks = sample.lanes.map(_stressed, Plan.of(sample), shared(weights))
-    return replace(sample, lanes=replace(sample.lanes, blocks=blocks).persisted())
+    blocks = sample.partitions.map(_stressed, Schedule.of(sample), shared(weights))
+    return replace(sample, partitions=replace(sample.partitions, blocks=blocks).persisted())
 
 
-def _stressed(lane: csr_array, plan: Plan, weights: Floats) -> csr_array:
+def _stressed(partition: csr_array, schedule: Schedule, weights: Floats) -> csr_array:
     """Held-out documents are dropped, so that they are still unseen when the plain passes begin."""
-    rows = rows_between(lane, plan.held_out(lane).shape[0], lane.shape[0])
+    rows = rows_between(partition, schedule.held_out(partition).shape[0], partition.shape[0])
     return csr_array((rows.data * weights[rows.indices], rows.indices, rows.indptr), rows.shape)
 
 

@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 from scipy.sparse import csr_array
 
+from anchorflow.methods.choosing import choose_count, find_cliff
 from anchorflow.methods.learn import learn_topics
 from anchorflow.methods.options import MethodOptions
-from anchorflow.methods.steering.choosing import choose_count, find_cliff
 from anchorflow.synthetic import plant
 from tests.support.documents import documents_of
 

@@ -1,1 +1,0 @@
-"""The parts of nonnegative matrix factorization: its start, losses, descent and merging."""

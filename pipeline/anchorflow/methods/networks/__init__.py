@@ -1,1 +1,0 @@
-"""The parts of noisy-OR learning: moments of absences, their decomposition, and likelihood passes."""

@@ -1,1 +1,0 @@
-"""Decide what to look for: the number of topics, seeded topics, and new themes."""
