@@ -6,17 +6,19 @@ import numpy as np
 import pytest
 from sklearn.feature_extraction.text import CountVectorizer
 
-from anchorflow.corpus.text_options import EVERYTHING
-from anchorflow.corpus.tokenizing import duplicates
-from anchorflow.corpus.tokenizing.block_cache import BlockCache
+from anchorflow.corpus import duplicates
+from anchorflow.corpus.options import ReadOptions
+from anchorflow.corpus.reading.pieces import plan_pieces
+from anchorflow.corpus.text_options import EVERYTHING, TextOptions
+from anchorflow.corpus.tokenizing.cache import CachedPiece, TokenCache
+from anchorflow.corpus.tokenizing.tokens import token_blocks
 from anchorflow.corpus.tokenizing.words import Words
-from anchorflow.corpus.vocabulary import tally
+from anchorflow.corpus.vocabulary import frequencies
 from anchorflow.corpus.vocabulary.lexicon import Lexicon
 from anchorflow.errors import InputError
-from anchorflow.runtime import backend
 from anchorflow.runtime.tasks import compute
 from tests.support.corpora import write_shard
-from tests.support.texts import bag, count, count_folder, dense, random_texts
+from tests.support.texts import as_lists, bag, count, count_folder, dense, random_texts
 
 WORDS = [f"word{number}" for number in range(1500)]
 TEXTS = random_texts(WORDS, 600, 30)
@@ -56,11 +58,10 @@ def test_a_given_vocabulary_is_exact(tmp_path):
     assert dense(corpus).tolist() == lexicon.count_texts(texts).toarray().tolist() == expected
 
 
-def test_sharding_order_buckets_and_bundles_change_nothing(tmp_path, monkeypatch):
+def test_sharding_order_and_buckets_change_nothing(tmp_path, monkeypatch):
     texts = [*TEXTS, *TEXTS[:50], "", None]
     whole = count(tmp_path, texts, max_words=300)
-    monkeypatch.setattr(tally, "WORDS_PER_BUCKET", 400)
-    monkeypatch.setattr(tally, "_MOST_BUNDLES", 1)
+    monkeypatch.setattr(frequencies, "WORDS_PER_BUCKET", 400)
     monkeypatch.setattr(duplicates, "ROWS_PER_BUCKET", 200)
     cut = count(tmp_path, random.Random(0).sample(texts, len(texts)), pieces=11, max_words=300)
     assert len(cut.pieces) == 11
@@ -104,7 +105,7 @@ def test_copies_count_once_and_keep_their_rows(tmp_path):
     corpus = count(tmp_path, texts, pieces=2, ids=["a", "b", "a", None, None, "c", "a"])
     assert (corpus.n_documents, corpus.n_duplicates, corpus.n_repeated_ids) == (3, 2, 2)
     assert corpus.document_frequency.tolist() == [3, 3]
-    blocks = compute([corpus.block(piece) for piece in corpus.pieces])
+    blocks = compute(corpus.blocks(corpus.pieces))
     assert [total for block in blocks for total in corpus.lexicon.count(block).sum(axis=1)] == [2, 2, 2, 2, 0, 0, 2]
     assert np.concatenate([block.is_null for block in blocks]).tolist() == [text is None for text in texts]
     assert count(tmp_path, texts, keep_duplicates=True).document_frequency.tolist() == [5, 5]
@@ -131,28 +132,48 @@ def test_an_update_reads_only_new_text_and_takes_in_new_words(tmp_path, monkeypa
     write_shard(tmp_path / "corpus/day=1/a.parquet", text=["apple pear plum", "apple pear", "the pear"])
     first = count_folder(tmp_path / "corpus", tmp_path / "cache", extra_stop_words=["plum"])
     write_shard(tmp_path / "corpus/day=2/a.parquet", text=["kiwi plum", "kiwi apple", "kiwi pear"])
-    read, store = [], BlockCache.store
-    monkeypatch.setattr(BlockCache, "store", lambda *given: read.append(given[1]) or store(*given))
-    monkeypatch.setattr(BlockCache, "block", lambda *_: pytest.fail("Word lists and hashes should be enough."))
+    read, store = [], TokenCache.store
+    monkeypatch.setattr(TokenCache, "store", lambda *given: read.append(given[1].key) or store(*given))
+    monkeypatch.setattr(CachedPiece, "block", lambda *_: pytest.fail("Word lists and hashes should be enough."))
     second = count_folder(tmp_path / "corpus", tmp_path / "cache", Lexicon.from_bytes(first.lexicon.to_bytes()))
     assert read == [piece.key for piece in second.pieces if piece.partition == "day=2"] != []
     assert second.lexicon.words == ["pear", "apple", "kiwi"]
     assert second.unseen_share == pytest.approx(3 / 10)
 
 
-def test_each_piece_is_tokenized_once_and_no_task_hands_text_to_another(tmp_path, monkeypatch):
-    results, stored, store = [], [], BlockCache.store
-    monkeypatch.setattr(BlockCache, "store", lambda *given: stored.append(given[1]) or store(*given))
-    monkeypatch.setattr(backend, "_show_progress", lambda key, value, *_: results.append(value))
-    pieces = count(tmp_path, TEXTS).pieces
-    assert sorted(stored) == sorted(piece.key for piece in pieces)
-    assert results
-    assert "RecordBatch" not in repr(results)
+def test_each_piece_is_tokenized_once(tmp_path, monkeypatch):
+    stored, store = [], TokenCache.store
+    monkeypatch.setattr(TokenCache, "store", lambda *given: stored.append(given[1].key) or store(*given))
+    corpus = count(tmp_path, TEXTS, pieces=3)
+    compute(corpus.cache.blocks(corpus.pieces))
+    assert sorted(stored) == sorted(piece.key for piece in corpus.pieces)
+
+
+def test_blocks_carry_their_piece_ids_and_side_columns(tmp_path):
+    write_shard(tmp_path / "c/day=1/a.parquet", id=[7, 8], text=["one two", None], size=[1.5, 2.5])
+    write_shard(tmp_path / "c/day=2/a.parquet", id=[9], text=["three"], size=[3.5])
+    pieces = plan_pieces(str(tmp_path / "c"), ReadOptions(), str(tmp_path / "staged")).pieces
+    blocks = token_blocks(pieces, ReadOptions(), TextOptions(), side=["size"])
+    assert blocks.npartitions == 2
+    found = [
+        (each.piece, each.ids.to_pylist(), as_lists(each.tokens), each.side.to_pydict()) for each in compute(blocks)
+    ]
+    assert found == [
+        (pieces[0], [7, 8], [["one", "two"], []], {"size": [1.5, 2.5]}),
+        (pieces[1], [9], [["three"]], {"size": [3.5]}),
+    ]
+
+
+def test_sampled_counts_know_their_piece_and_row(tmp_path):
+    corpus = count(tmp_path, ["", *TEXTS[:9], *TEXTS], pieces=3)
+    whole, rows = compute(corpus.blocks(corpus.pieces)), compute(corpus.rows(0.3))
+    expected = [corpus.lexicon.count(block)[chosen].toarray() for block, chosen in zip(whole, rows, strict=True)]
+    np.testing.assert_array_equal(dense(corpus, 0.3), np.vstack(expected))
 
 
 def test_frequencies_past_32_bits_are_exact():
-    part = tally.Tally(Words.of(["common", "rare"]), np.array([2**31 - 1, 1], np.int32))
-    assert tally.merge_tallies([part] * 3).frequency.tolist() == [3 * (2**31 - 1), 3]
+    part = frequencies.WordCounts(Words.of(["common", "rare"]), np.array([2**31 - 1, 1], np.int32))
+    assert frequencies.merge_counts([part] * 3).frequency.tolist() == [3 * (2**31 - 1), 3]
 
 
 def test_a_tokenizer_function_is_used_and_never_saved(tmp_path):

@@ -4,7 +4,7 @@ import random
 
 import numpy as np
 
-from anchorflow.corpus.vocabulary.templates import learn_templates, remove_templates
+from anchorflow.corpus.vocabulary.ngrams import learn_templates, remove_templates
 from tests.support.texts import as_tokens
 
 SCRAPS = [
@@ -25,6 +25,6 @@ if __name__ == "__main__":
     for texts in corpora:
         tokens = as_tokens(texts)
         tokens = remove_templates(tokens, learn_templates(tokens))
-        tokens.hashes(), tokens.word_frequency()
+        tokens.hashes(), tokens.document_frequency(np.arange(len(texts)))
         columns = np.arange(len(tokens.words), dtype=np.int32)
         assert tokens.count(columns, len(columns), np.arange(len(texts))).sum() == len(tokens.ids)

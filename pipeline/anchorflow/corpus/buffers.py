@@ -3,7 +3,7 @@
 import numpy as np
 import pyarrow as pa
 
-from anchorflow.arrays import Array, Flags
+from anchorflow.arrays import Array, Flags, Integers
 
 
 def to_arrow(values: Array, valid: Flags | None = None) -> pa.Array:
@@ -15,3 +15,17 @@ def to_numpy(values: pa.Array) -> Array:
     """For an array of whole numbers that has no nulls and is not a slice."""
     dtype = np.dtype(str(values.type))
     return np.frombuffer(values.buffers()[1] or b"", dtype, len(values))
+
+
+def arrow_offsets(array: pa.Array) -> Integers:
+    """The offsets of a large string or large list array."""
+    if len(array) == 0:
+        return np.zeros(1, np.int64)
+    return np.frombuffer(array.buffers()[1], np.int64, len(array) + 1, 8 * array.offset)
+
+
+def arrow_nulls(array: pa.Array) -> Flags:
+    if array.null_count in (0, len(array)):
+        return np.full(len(array), array.null_count > 0)
+    valid = np.unpackbits(np.frombuffer(array.buffers()[0], np.uint8), bitorder="little")
+    return np.logical_not(valid[array.offset : array.offset + len(array)])

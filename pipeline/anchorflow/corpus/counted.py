@@ -1,35 +1,31 @@
 """From pieces of text to a count matrix: tokenize, find duplicates, learn the rules, choose the words."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
+import dask.bag
 import numpy as np
+import pyarrow as pa
 from dask.delayed import Delayed
 from scipy.sparse import csr_array
 
 from anchorflow.arrays import Integers
+from anchorflow.corpus.duplicates import Hashed, find_repeats
 from anchorflow.corpus.options import ReadOptions
 from anchorflow.corpus.reading.pieces import Piece
-from anchorflow.corpus.text_options import TextOptions
-from anchorflow.corpus.tokenizing.block_cache import BlockCache
-from anchorflow.corpus.tokenizing.blocks import Tokens
-from anchorflow.corpus.tokenizing.cached_corpus import CachedCorpus, cache_corpus, chosen_rows
-from anchorflow.corpus.tokenizing.word_files import with_files_read
-from anchorflow.corpus.vocabulary.choice import (
-    candidate_lexicon,
-    choose_columns,
-    given_lexicon,
-    learn_rules,
-    least_documents,
-)
+from anchorflow.corpus.text_options import TextOptions, with_files_read
+from anchorflow.corpus.tokenizing.blocks import TokenBlock, Tokens
+from anchorflow.corpus.tokenizing.cache import CachedPiece, TokenCache
+from anchorflow.corpus.vocabulary import choice
+from anchorflow.corpus.vocabulary.frequencies import common_words, estimate_distinct, sketch
 from anchorflow.corpus.vocabulary.lexicon import Lexicon
-from anchorflow.corpus.vocabulary.tally import common_words
 from anchorflow.errors import InputError
 from anchorflow.runtime.progress import stage
 from anchorflow.runtime.sharded import ShardedMatrix
-from anchorflow.runtime.tasks import compute, shared, task, tree_sum
+from anchorflow.runtime.tasks import add, compute, persist, shared, task, tree_sum
 
 _SAMPLE_TOKENS = 1_000_000
 _PHRASE_SAMPLE_TOKENS = 8_000_000
@@ -39,43 +35,66 @@ _MOST_NOMINATING_PIECES = 1000
 
 
 @dataclass(frozen=True, eq=False)
-class CountedCorpus:
+class _Tokenized:
+    """A corpus in the token cache. Each partition computes to a list of one CachedPiece, as a bag's does.
+
+    `skipped` has each piece's rows that are not learnt from; `n_documents` and `n_tokens` count the others.
+    """
+
+    cache: TokenCache
+    pieces: Sequence[Piece]
+    partitions: Sequence[Delayed]
+    skipped: Sequence[Delayed]
+    n_rows: int
+    n_documents: int
+    n_tokens: int
+    n_duplicates: int
+    n_repeated_ids: int
+    n_distinct_words: int
+
+    @property
+    def is_ready(self) -> bool:
+        """Whether the input is lists of tokens."""
+        return bool(pa.types.is_large_list(self.pieces[0].types.field("text").type))
+
+    def map(self, function: Callable[..., Any], *arguments: Any) -> list[Delayed]:
+        """`function(partition, skipped, *arguments)` for each piece."""
+        return [task(function, *each, *arguments) for each in zip(self.partitions, self.skipped, strict=True)]
+
+
+@dataclass(frozen=True, eq=False)
+class CountedCorpus(_Tokenized):
     """The `Documents` of a corpus. `unseen_share` is the share of its entries in words new to an update."""
 
-    cached: CachedCorpus
-    pieces: Sequence[Piece]
     lexicon: Lexicon
     document_frequency: Integers
     unseen_share: float
 
-    @property
-    def n_rows(self) -> int:
-        return self.cached.n_rows
-
-    @property
-    def n_documents(self) -> int:
-        return self.cached.n_documents
-
-    @property
-    def n_duplicates(self) -> int:
-        return self.cached.n_duplicates
-
-    @property
-    def n_repeated_ids(self) -> int:
-        return self.cached.n_repeated_ids
-
     def cached_names(self, piece: Piece) -> Sequence[str]:
         """The piece's files within the cache folder."""
-        return self.cached.cache.files(piece.key)
+        return self.cache.files(piece.key)
+
+    def blocks(self, pieces: Sequence[Piece]) -> dask.bag.Bag:
+        """A bag with one TokenBlock a partition."""
+        return dask.bag.from_delayed([self._by_key[piece.key] for piece in pieces]).map(CachedPiece.block)
 
     def block(self, piece: Piece) -> Delayed:
-        return task(self.cached.cache.block, piece.key)
+        return task(_read_block, self._by_key[piece.key])
 
     def matrix(self, share: float = 1.0) -> ShardedMatrix:
+        """Block i holds rows of piece i."""
         share = min(share, 1.0)
-        blocks = self.cached.map(_count_block, self._shared_lexicon, share)
+        blocks = self.map(_count_block, self._shared_lexicon, share)
         n_entries = int(self.document_frequency.sum())
         return ShardedMatrix(blocks, round(share * self.n_documents), len(self.lexicon), round(share * n_entries))
+
+    def rows(self, share: float = 1.0) -> list[Delayed]:
+        """For each block of `matrix(share)`, the numbers of its rows within their piece."""
+        return self.map(_chosen_rows, share)
+
+    @cached_property
+    def _by_key(self) -> dict[str, Delayed]:
+        return {piece.key: partition for piece, partition in zip(self.pieces, self.partitions, strict=True)}
 
     @cached_property
     def _shared_lexicon(self) -> Delayed:
@@ -91,82 +110,140 @@ def count_corpus(
 ) -> CountedCorpus:
     """With `previous`, its settings and rules stay, and new words follow its own."""
     options = previous.options if previous else with_files_read(text_options)
+    if not pieces:
+        raise InputError("The corpus has no rows. Check the path and --filter.")
     if any(piece.is_count_matrix for piece in pieces):
         if options.phrases:
             raise InputError("A count matrix has no word order, so it has no phrases. Drop --phrases.")
         options = options.model_copy(update={"keep_duplicates": True})
     with stage("Tokenizing"):
-        cached = cache_corpus(pieces, read_options, options, cache_url)
-    if not cached.n_tokens:
+        corpus = _tokenize(pieces, TokenCache(cache_url, read_options, options))
+    if not corpus.n_tokens:
         raise InputError(
-            f"The vocabulary is empty: none of the {cached.n_rows:,} rows holds a word. "
+            f"The vocabulary is empty: none of the {corpus.n_rows:,} rows holds a word. "
             "Check --text-column and --filter."
         )
     with stage("Choosing words"):
-        candidates = _candidates(cached, options, previous)
-        frequency = compute(tree_sum(cached.map(_count_documents, shared(candidates))))
+        candidates = _candidates(corpus, options, previous)
+        frequencies = dask.bag.from_delayed(corpus.map(_document_frequency, shared(candidates)))
+        frequency = compute(frequencies.reduction(_total, _total, name="document-frequency"))
         if options.vocabulary:
             if not frequency.any():
                 raise InputError("No word of --vocabulary occurs in the corpus. Check the file and --text-column.")
-            return CountedCorpus(cached, pieces, candidates, frequency, 0.0)
+            return CountedCorpus(**vars(corpus), lexicon=candidates, document_frequency=frequency, unseen_share=0.0)
         n_known = len(previous) if previous else 0
-        columns = choose_columns(candidates, frequency, cached.n_documents, n_known, cached.is_ready)
+        columns = choice.choose_columns(candidates, frequency, corpus.n_documents, n_known, corpus.is_ready)
     if not len(columns):
         raise InputError(
-            f"The vocabulary is empty: no word of the {cached.n_documents:,} documents is left after stop words and "
+            f"The vocabulary is empty: no word of the {corpus.n_documents:,} documents is left after stop words and "
             "frequency bounds. Try --min-df 1, --max-df 1 or --stop-words none."
         )
-    lexicon, kept = (
-        replace(candidates, words=[candidates.words[column] for column in columns.tolist()]),
-        frequency[columns],
-    )
+    lexicon = replace(candidates, words=[candidates.words[column] for column in columns.tolist()])
+    kept = frequency[columns]
     unseen_share = float(kept[columns >= n_known].sum() / kept.sum()) if previous else 0.0
-    return CountedCorpus(cached, pieces, lexicon, kept, unseen_share)
+    return CountedCorpus(**vars(corpus), lexicon=lexicon, document_frequency=kept, unseen_share=unseen_share)
 
 
-def _candidates(cached: CachedCorpus, options: TextOptions, previous: Lexicon | None) -> Lexicon:
+def _tokenize(pieces: Sequence[Piece], cache: TokenCache) -> _Tokenized:
+    """Fill the cache, and find the copies and the repeated ids."""
+    partitions = persist(cache.fill(pieces).to_delayed())
+    n_rows = sum(piece.n_rows for piece in pieces)
+    if cache.options.keep_duplicates:
+        skipped = [shared(np.empty(0, np.int64))] * len(pieces)
+    else:
+        copies = find_repeats(_content_hashes, partitions, n_rows)
+        skipped = persist([task(_with_empty_rows, *each) for each in zip(partitions, copies, strict=True)])
+    each_piece = zip(partitions, skipped, find_repeats(_id_hashes, partitions, n_rows), strict=True)
+    words = dask.bag.from_delayed(partitions).reduction(_sketch_words, sketch)
+    sizes, smallest = compute((tree_sum([task(_sizes, *each) for each in each_piece]), words.to_delayed()))
+    n_documents, n_tokens, n_copies, n_same_ids = sizes
+    n_words = estimate_distinct(smallest)
+    return _Tokenized(cache, pieces, partitions, skipped, n_rows, n_documents, n_tokens, n_copies, n_same_ids, n_words)
+
+
+def _candidates(corpus: _Tokenized, options: TextOptions, previous: Lexicon | None) -> Lexicon:
     """A lexicon with the final rules, and every word that might be chosen."""
     if options.vocabulary:
-        return previous or given_lexicon(options, cached.is_ready)
-    rules = shared(previous.rules) if previous else _learn_rules(cached, options)
+        return previous or choice.given_lexicon(options, corpus.is_ready)
+    rules = shared(previous.rules) if previous else _learn_rules(corpus, options)
     # Rare forms of one stem can add up; and numbers and stop words take places among the leaders.
-    least = 1 if options.stem else least_documents(options, cached.n_documents)
+    least = 1 if options.stem else choice.least_documents(options, corpus.n_documents)
     most = (4 if options.stem else 3) * options.max_words // 2 + 5000
     # Part of a huge corpus is enough to nominate words, with a margin. The whole of it counts them afterwards.
-    stride = math.ceil(len(cached.keys) / _MOST_NOMINATING_PIECES)
-    least = max(1, least // (2 * stride - 1))
-    common = common_words(cached.cache, cached.keys[::stride], cached.n_distinct, least, most)
-    candidates: Lexicon = compute(
-        task(candidate_lexicon, common, rules, shared(options), shared(previous.words if previous else ()))
-    )
+    stride = math.ceil(len(corpus.pieces) / _MOST_NOMINATING_PIECES)
+    nominating = dask.bag.from_delayed(corpus.partitions[::stride])
+    common = common_words(nominating, corpus.n_distinct_words, max(1, least // (2 * stride - 1)), most)
+    known = shared(previous.words if previous else ())
+    candidates: Lexicon = compute(task(choice.candidate_lexicon, common, rules, shared(options), known))
     return candidates
 
 
-def _learn_rules(cached: CachedCorpus, options: TextOptions) -> Delayed:
+def _learn_rules(corpus: _Tokenized, options: TextOptions) -> Delayed:
     n_tokens = _PHRASE_SAMPLE_TOKENS if options.phrases else _SAMPLE_TOKENS
-    share = max(n_tokens / cached.n_tokens, _SAMPLE_DOCUMENTS / cached.n_documents)
-    return task(learn_rules, cached.map(_sample_block, share), shared(options), cached.is_ready)
+    share = max(n_tokens / corpus.n_tokens, _SAMPLE_DOCUMENTS / corpus.n_documents)
+    return task(choice.learn_rules, corpus.map(_sample_block, share), shared(options), corpus.is_ready)
 
 
-def _sample_block(cache: BlockCache, key: str, skipped: Integers, share: float) -> Tokens:
-    hashes = cache.outline(key).hashes
-    rows = chosen_rows(hashes, skipped, share)
-    distinct = rows[np.unique(hashes[rows], return_index=True)[1]]
-    return cache.block(key).tokens.take(distinct, _LONGEST_SAMPLED)
+def _read_block(partition: Sequence[CachedPiece]) -> TokenBlock:
+    return partition[0].block()
 
 
-def _count_documents(cache: BlockCache, key: str, skipped: Integers, lexicon: Lexicon) -> Integers:
-    outline = cache.outline(key)
+def _content_hashes(piece: CachedPiece) -> Hashed:
+    summary = piece.summary()
+    rows = np.flatnonzero(summary.lengths)
+    return summary.hashes[rows], rows
+
+
+def _id_hashes(piece: CachedPiece) -> Hashed:
+    hashes = piece.summary().id_hashes
+    return hashes, np.arange(len(hashes))
+
+
+def _with_empty_rows(partition: Sequence[CachedPiece], copies: Integers) -> Integers:
+    return np.concatenate([copies, np.flatnonzero(partition[0].summary().lengths == 0)])
+
+
+def _sketch_words(partition: Iterable[CachedPiece]) -> Integers:
+    return sketch(piece.summary().words.hashes for piece in partition)
+
+
+def _sizes(partition: Sequence[CachedPiece], skipped: Integers, same_ids: Integers) -> tuple[int, int, int, int]:
+    """The numbers of documents, of their tokens, of copies and of repeated ids."""
+    lengths = partition[0].summary().lengths
+    kept = np.delete(lengths, skipped)
+    return len(kept), int(kept.sum(dtype=np.int64)), int(np.count_nonzero(lengths[skipped])), len(same_ids)
+
+
+def _chosen_rows(partition: Sequence[CachedPiece], skipped: Integers, share: float) -> Integers:
+    """About this share of the rows to learn from. A smaller share's rows are among a larger one's."""
+    is_chosen = partition[0].summary().hashes <= np.uint64(min(int(share * 2**64), 2**64 - 1))
+    is_chosen[skipped] = False
+    return np.flatnonzero(is_chosen)
+
+
+def _sample_block(partition: Sequence[CachedPiece], skipped: Integers, share: float) -> Tokens:
+    rows = _chosen_rows(partition, skipped, share)
+    distinct = rows[np.unique(partition[0].summary().hashes[rows], return_index=True)[1]]
+    return partition[0].block().tokens.take(distinct, _LONGEST_SAMPLED)
+
+
+def _count_block(partition: Sequence[CachedPiece], skipped: Integers, lexicon: Lexicon, share: float) -> csr_array:
+    return lexicon.count_rows(partition[0].block().tokens, _chosen_rows(partition, skipped, share))
+
+
+def _document_frequency(partition: Sequence[CachedPiece], skipped: Integers, lexicon: Lexicon) -> list[Integers]:
+    (piece,) = partition
     if lexicon.rules.changes_frequencies:
-        return lexicon.document_frequency(cache.block(key).tokens, chosen_rows(outline.hashes, skipped, 1.0))
-    # The tokenizer's own counts serve, though a document with both straße and strasse is in them twice.
-    held = outline.frequency
-    if outline.lengths[skipped].any():
-        own_columns = np.arange(len(held), dtype=np.int32)
-        held = held - cache.block(key).tokens.document_frequency(own_columns, len(held), skipped)
-    frequency = np.bincount(lexicon.columns(outline.words), held, len(lexicon) + 1)[:-1].astype(np.int64)
-    return np.minimum(frequency, len(outline.hashes) - len(skipped))
+        return [lexicon.document_frequency(piece.block().tokens, _chosen_rows(partition, skipped, 1.0))]
+    # The cached frequencies serve, though a document with both straße and strasse is in them twice.
+    summary = piece.summary()
+    held = summary.frequency
+    if summary.lengths[skipped].any():
+        held = held - piece.block().tokens.document_frequency(skipped)
+    frequency = np.bincount(lexicon.columns(summary.words), held, len(lexicon) + 1)[:-1].astype(np.int64)
+    return [np.minimum(frequency, len(summary.lengths) - len(skipped))]
 
 
-def _count_block(cache: BlockCache, key: str, skipped: Integers, lexicon: Lexicon, share: float) -> csr_array:
-    return lexicon.count_rows(cache.block(key).tokens, chosen_rows(cache.outline(key).hashes, skipped, share))
+def _total(parts: Iterable[Integers]) -> Integers:
+    total: Integers = add(list(parts))
+    return total

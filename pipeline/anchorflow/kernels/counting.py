@@ -56,30 +56,30 @@ def count_words(
     offsets: Integers,
     rows: Integers,
     columns: Integers,
-    tally: Integers,
+    seen: Integers,
     indptr: Integers,
     indices: Integers,
     counts: Floats,
 ) -> None:
     """Fill a CSR matrix, each row's columns in order of first use. `indices` needs one spare place.
 
-    `tally` is zeroed scratch with a place for each column and a last one for the words to leave out.
+    `seen` is zeroed scratch with a place for each column and a last one for the words to leave out.
     """
-    left_out = len(tally) - 1
+    left_out = len(seen) - 1
     filled = 0
     for index, row in enumerate(rows):
         before = filled
         # Never zero, so that it never looks like a first use. No branch depends on the word.
-        tally[left_out] = 1
+        seen[left_out] = 1
         for position in range(offsets[row], offsets[row + 1]):
             column = np.uint32(columns[np.uint32(tokens[np.uint64(position)])])
             indices[np.uint64(filled)] = column
-            filled += tally[column] == 0
-            tally[column] += 1
+            filled += seen[column] == 0
+            seen[column] += 1
         for entry in range(before, filled):
             column = np.uint32(indices[np.uint64(entry)])
-            counts[np.uint64(entry)] = tally[column]
-            tally[column] = 0
+            counts[np.uint64(entry)] = seen[column]
+            seen[column] = 0
         indptr[index + 1] = filled
 
 

@@ -1,11 +1,22 @@
-"""The only loop that sees every byte of the text: it cuts at white space and steps over HTML and encoded blobs."""
+"""The tokenizer's two loops.
+
+`split_chunks` sees every byte of the text: it cuts at white space and steps over HTML and encoded blobs.
+`find_words` sees each distinct chunk once, and cuts it into words.
+"""
+
+from collections.abc import Callable
+from typing import Any
 
 import numpy as np
+from llvmlite import ir
+from numba import types
 
 from anchorflow.arrays import Integers
-from anchorflow.kernels.byte_masks import MASK_BYTES, bytes_above, bytes_equal, lowest_bit
-from anchorflow.kernels.compiler import kernel
+from anchorflow.kernels.compiler import instruction, kernel
 
+LETTER, DIGIT, MARK, PICTURE, FLAG_HALF = 1, 2, 4, 8, 16
+PADDING = 3
+MASK_BYTES = 64
 LONGEST_TAG = 4096
 SHORTEST_BLOB = 40
 
@@ -14,12 +25,46 @@ TRIMMED = "!\"$%'()*,-./:<=>?[\\]^_`{|}~"
 
 _IS_TRIMMED = np.array([chr(byte) in TRIMMED for byte in range(256)])
 _SPACE, _OPEN, _CLOSE, _SLASH, _BANG, _QUERY, _EQUALS, _BACKTICK, _NEWLINE, _UU_LINE = b" <>/!?=`\nM"
+_HASH, _APOSTROPHE, _PLUS, _HYPHEN, _UNDERSCORE, _JOINER = map(ord, "#'+-_\u200d")
+_IN_WORD = LETTER | DIGIT | MARK
+_BYTES = ir.VectorType(ir.IntType(8), MASK_BYTES)
 _LOWER_CASE_BIT = 32
 _ONE, _ALL = np.uint64(1), ~np.uint64(0)
 
 # Elements whose content is not prose. A byte of the opening matches in either case.
 _HIDDEN_OPENINGS = np.array([list(text.ljust(9, b"\0")) for text in (b"<script", b"<style", b"<!--")], np.uint8)
 _HIDDEN_CLOSINGS = np.array([list(text.ljust(9, b"\0")) for text in (b"</script>", b"</style>", b"-->")], np.uint8)
+
+
+def _comparison(sign: str) -> Callable[..., Any]:
+    """A call `(data, start, byte)` that tests MASK_BYTES bytes at once, unchecked, and gives a bit for each."""
+
+    def compare(_: Any, data: Any, start: Any, byte: Any) -> Any:
+        def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+            first = builder.gep(context.make_array(data)(context, builder, arguments[0]).data, [arguments[1]])
+            stretch = builder.load(builder.bitcast(first, _BYTES.as_pointer()), align=1)
+            one = builder.insert_element(ir.Constant(_BYTES, None), arguments[2], ir.IntType(32)(0))
+            everywhere = builder.shuffle_vector(one, one, ir.Constant(ir.VectorType(ir.IntType(32), MASK_BYTES), None))
+            return builder.bitcast(builder.icmp_unsigned(sign, stretch, everywhere), ir.IntType(MASK_BYTES))
+
+        is_bytes = (data.dtype, data.layout) == (types.uint8, "C")
+        return (types.uint64(data, types.intp, types.uint8), emit) if is_bytes else None
+
+    return instruction(compare)
+
+
+_bytes_above = _comparison(">")
+_bytes_equal = _comparison("==")
+
+
+@instruction
+def _lowest_bit(_: Any, mask: Any) -> Any:
+    """The place of the lowest bit that is set, or 64 if none is."""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.cttz(arguments[0], ir.IntType(1)(0))
+
+    return types.int64(types.uint64), emit
 
 
 @kernel
@@ -121,12 +166,12 @@ def _cut(data: Integers, position: int, stop: int, edges: Integers) -> int:
             position, n_edges, was_text = skip_to, n_edges + was_text, np.uint64(0)
             continue
         # Take all the bytes up to the next that could open markup, with no branch on where each word ends.
-        suspects = bytes_equal(data, position, _OPEN) | bytes_equal(data, position, _NEWLINE)
-        size = min(lowest_bit(suspects & ~_ONE), stop - position)
-        is_text = bytes_above(data, position, _SPACE)
+        suspects = _bytes_equal(data, position, _OPEN) | _bytes_equal(data, position, _NEWLINE)
+        size = min(_lowest_bit(suspects & ~_ONE), stop - position)
+        is_text = _bytes_above(data, position, _SPACE)
         changes = (is_text ^ (is_text << _ONE | was_text)) & _ALL >> np.uint64(MASK_BYTES - size)
         while changes:
-            edges[n_edges] = position + lowest_bit(changes)
+            edges[n_edges] = position + _lowest_bit(changes)
             n_edges, changes = n_edges + _ONE, changes & changes - _ONE
         position, was_text = position + size, is_text >> np.uint64(size - 1) & _ONE
     edges[n_edges] = stop
@@ -157,4 +202,59 @@ def split_chunks(data: Integers, offsets: Integers, starts: Integers, ends: Inte
                 starts[np.uint64(count)], ends[np.uint64(count)] = start, end
                 count += 1
         lengths[document] = count - before
+    return count
+
+
+@kernel
+def _word_end(codes: Integers, kinds: Integers, end: int) -> int:
+    """A word runs on over mod_rewrite, don't and covid-19, and may end as c++ and c# do.
+
+    `end` is just past its first character.
+    """
+    start = end - 1
+    while True:
+        while kinds[end] & _IN_WORD:
+            end += 1
+        after = end + 1
+        if codes[end] == _UNDERSCORE:
+            while codes[after] == _UNDERSCORE:
+                after += 1
+            goes_on = kinds[after] & _IN_WORD != 0
+        elif codes[end] == _HYPHEN:
+            goes_on = kinds[end - 1] == LETTER and kinds[after] == DIGIT
+        else:
+            goes_on = codes[end] == _APOSTROPHE and kinds[after] == LETTER
+        if not goes_on:
+            break
+        end = after
+    if codes[end] == _PLUS and codes[end + 1] == _PLUS and codes[end + 2] != _PLUS and kinds[end + 2] != LETTER:
+        return end + 2
+    is_ascii_letter = end == start + 1 and kinds[start] == LETTER and codes[start] < 128
+    return end + 1 if is_ascii_letter and codes[end] == _HASH and kinds[end + 1] != LETTER else end
+
+
+@kernel
+def find_words(codes: Integers, kinds: Integers, starts: Integers, ends: Integers, lines: Integers) -> int:
+    """Write the span and the line of each word, hashtag, number and emoji, and return how many there are.
+
+    `codes` are code points with PADDING spaces at each end, and `kinds` their classes.
+    """
+    count = line = 0
+    start = PADDING
+    while start < len(codes) - PADDING:
+        end = start
+        is_hashtag = codes[start] == _HASH and kinds[start + 1] == LETTER and not kinds[start - 1] & _IN_WORD
+        if kinds[start] & (LETTER | DIGIT) or is_hashtag:
+            end = _word_end(codes, kinds, start + 1)
+        elif kinds[start] == FLAG_HALF and kinds[start + 1] == FLAG_HALF:
+            end = start + 2
+        elif kinds[start] == PICTURE:
+            end = start + 1
+            while codes[end] == _JOINER and kinds[end + 1] == PICTURE:
+                end += 2
+        if end > start:
+            starts[count], ends[count], lines[count] = start, end, line
+            count += 1
+        line += codes[start] == _NEWLINE
+        start = max(end, start + 1)
     return count

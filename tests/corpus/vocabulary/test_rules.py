@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from anchorflow.corpus.vocabulary.lexicon import Lexicon
-from anchorflow.corpus.vocabulary.phrases import join_phrases
+from anchorflow.corpus.vocabulary.ngrams import join_phrases
 from tests.support.texts import as_lists, as_tokens, bag, count, dense, random_texts
 
 WORDS = [f"word{number}" for number in range(400)]

@@ -1,1 +1,1 @@
-"""From Arrow batches to cached blocks of word ids. Nothing here depends on the rest of the corpus but duplicates."""
+"""From pieces of text to blocks of word ids, and their cache. Nothing here depends on the rest of the corpus."""

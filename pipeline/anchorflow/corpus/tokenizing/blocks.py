@@ -8,6 +8,7 @@ import pyarrow as pa
 from scipy.sparse import csr_array
 
 from anchorflow.arrays import Flags, Integers
+from anchorflow.corpus.reading.pieces import Piece
 from anchorflow.corpus.tokenizing.words import Words, WordTable, frozen, offsets_of
 from anchorflow.kernels.counting import count_documents, count_words, hash_documents
 
@@ -58,19 +59,16 @@ class Tokens:
         hash_documents(frozen(self.ids), frozen(self.offsets), self.words.hashes, hashes)
         return hashes
 
-    def document_frequency(self, columns: Integers, n_columns: int, rows: Integers) -> Integers:
-        """How many of these rows hold each column. `columns` maps the words, to `n_columns` for none."""
+    def document_frequency(self, rows: Integers, columns: Integers | None = None, n_columns: int = 0) -> Integers:
+        """How many of these rows hold each word, or each column if `columns` maps the words as in `count`."""
+        if columns is None:
+            columns, n_columns = np.arange(len(self.words), dtype=np.int32), len(self.words)
         frequency, seen_in = np.zeros(n_columns + 1, np.int64), np.full(n_columns + 1, -1, np.int32)
         count_documents(frozen(self.ids), frozen(self.offsets), frozen(rows), frozen(columns), seen_in, frequency)
         return frequency[:-1]
 
-    def word_frequency(self) -> Integers:
-        """How many documents hold each of the block's own words."""
-        n_words = len(self.words)
-        return self.document_frequency(np.arange(n_words, dtype=np.int32), n_words, np.arange(len(self)))
-
     def count(self, columns: Integers, n_columns: int, rows: Integers) -> csr_array:
-        """The counts of these rows, with `columns` as in `document_frequency`."""
+        """The counts of these rows. `columns` maps the words, to `n_columns` for those that are not counted."""
         room = int(self.lengths[rows].sum()) + 1
         indptr, indices, counts = (
             np.zeros(len(rows) + 1, np.int32),
@@ -87,11 +85,13 @@ class Tokens:
 
 @dataclass(frozen=True, eq=False)
 class TokenBlock:
-    """The rows of one piece. `ids` is its id column."""
+    """The rows of one piece, in order. `ids` is its id column, and `side` holds any other columns asked for."""
 
+    piece: Piece
     tokens: Tokens
     ids: pa.Array
     is_null: Flags
+    side: pa.Table | None = None
 
     @property
     def lengths(self) -> Integers:

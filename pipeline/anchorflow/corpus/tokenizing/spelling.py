@@ -6,17 +6,33 @@ These run once for each distinct chunk of a block, on all of them at once, one t
 import html
 import re
 import unicodedata
-from functools import partial
+from functools import cache, partial
 
 import numpy as np
 import regex
 
 from anchorflow.arrays import Integers
-from anchorflow.corpus.tokenizing.characters import EMOJI, HAN, UNSPACED, kinds_of
 from anchorflow.corpus.tokenizing.words import Words
-from anchorflow.kernels.word_grammar import PADDING, find_words
+from anchorflow.kernels.tokenizer import DIGIT, FLAG_HALF, LETTER, MARK, PADDING, PICTURE, find_words
 
 LONGEST_WORD = 100
+
+HAN = "\u3005\u3007\u3400-\u4dbf\u4e00-\u9fff\uf900-\ufaff\U00020000-\U000323af"
+_KANA = "\u3041-\u309a\u309d-\u309f\u30a1-\u30fa\u30fc-\u30ff"
+_THAI_LAO_MYANMAR_KHMER = "\u0e01-\u0eff\u1000-\u109f\u1780-\u17ff"
+UNSPACED = HAN + _KANA + _THAI_LAO_MYANMAR_KHMER
+
+_PATTERNS = {
+    LETTER: r"\p{L}",
+    DIGIT: r"\p{Nd}",
+    MARK: r"[\p{M}\u200c\u200d]",
+    PICTURE: r"[[\p{Emoji_Presentation}\u2600-\u27bf\U0001f300-\U0001faff]&&\p{Extended_Pictographic}]",
+    FLAG_HALF: r"\p{Regional_Indicator}",
+}
+EMOJI = f"{_PATTERNS[FLAG_HALF]}|{_PATTERNS[PICTURE]}"
+
+# Past this come only tags, variation selectors and private use.
+_LAST_CLASSIFIED = 0x33FFF
 
 _ENTITY = re.compile(r"&(?:amp;){0,3}(#?\w{1,31};)", re.ASCII)
 # Ligatures, Arabic presentation forms, full- and half-width forms, and mathematical letters.
@@ -90,10 +106,20 @@ def split_words(lines: str) -> tuple[Words, Integers]:
     text = padding + _space_out(_ENDING.sub("", _ELISION.sub(" ", lines))) + padding
     codes = np.frombuffer(text.encode("utf-32-le", "replace"), np.uint32)
     starts, ends, line_of = np.empty((3, len(codes)), np.int64)
-    count = find_words(codes, kinds_of(codes), starts, ends, line_of)
+    count = find_words(codes, _character_kinds().take(codes, mode="clip"), starts, ends, line_of)
     data = np.frombuffer(text.encode(errors="replace"), np.uint8)
     first_bytes = np.flatnonzero(data & 0xC0 != 0x80)
     return Words.from_spans(data, first_bytes[starts[:count]], first_bytes[ends[:count]]), line_of[:count]
+
+
+@cache
+def _character_kinds() -> Integers:
+    every_character = np.arange(_LAST_CLASSIFIED + 1, dtype="<u4").tobytes().decode("utf-32-le", "surrogatepass")
+    table = np.zeros(len(every_character), np.uint8)
+    for kind, pattern in _PATTERNS.items():
+        for run in regex.finditer(f"{pattern}+", every_character, regex.V1):
+            table[run.start() : run.end()] = kind
+    return table
 
 
 def _space_out(text: str) -> str:

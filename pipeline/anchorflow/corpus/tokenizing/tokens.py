@@ -4,23 +4,24 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import pairwise, product
 from string import ascii_letters, digits
 
+import dask.bag
 import numpy as np
 import pyarrow as pa
 
 from anchorflow.arrays import Flags, Integers
+from anchorflow.corpus.buffers import arrow_nulls, arrow_offsets
 from anchorflow.corpus.limits import check_document_size
 from anchorflow.corpus.options import ReadOptions
 from anchorflow.corpus.reading.batches import read_piece
 from anchorflow.corpus.reading.pieces import Piece
-from anchorflow.corpus.text_options import TextOptions
+from anchorflow.corpus.text_options import TextOptions, read_words
 from anchorflow.corpus.tokenizing.blocks import TokenBlock, Tokens
 from anchorflow.corpus.tokenizing.spelling import normalize, remove_addresses, split_words
-from anchorflow.corpus.tokenizing.word_files import read_words
-from anchorflow.corpus.tokenizing.words import Words, WordTable, arrow_nulls, arrow_offsets, frozen, offsets_of
+from anchorflow.corpus.tokenizing.words import Words, WordTable, frozen, offsets_of
 from anchorflow.errors import InputError
-from anchorflow.kernels.byte_masks import MASK_BYTES
 from anchorflow.kernels.counting import expand_chunks
-from anchorflow.kernels.tokenizer import split_chunks
+from anchorflow.kernels.tokenizer import MASK_BYTES, split_chunks
+from anchorflow.runtime.tasks import shared
 
 LONGEST_READY_TOKEN = 10_000
 MOST_DISTINCT_CHUNKS = 16_000_000
@@ -42,17 +43,21 @@ _KINDS = {
 _KIND_OF_BYTE = bytes(_KINDS.get(chr(byte), _OTHER) if byte < 128 else _OTHER | _BEYOND_ASCII for byte in range(256))
 
 
-def tokenize_piece(piece: Piece, read_options: ReadOptions, text_options: TextOptions) -> TokenBlock:
-    return tokenize_batches(read_piece(piece, read_options), text_options)
+def token_blocks(
+    pieces: Sequence[Piece], reading: ReadOptions, options: TextOptions, side: Sequence[str] = ()
+) -> dask.bag.Bag:
+    """A bag with one TokenBlock a partition. One task reads and tokenizes, so text never leaves its worker."""
+    return dask.bag.from_sequence(pieces, partition_size=1).map(tokenize_piece, reading, shared(options), tuple(side))
 
 
-def tokenize_batches(batches: Sequence[pa.RecordBatch], options: TextOptions) -> TokenBlock:
-    """The block of one piece's batches."""
+def tokenize_piece(piece: Piece, reading: ReadOptions, options: TextOptions, side: Sequence[str] = ()) -> TokenBlock:
+    batches = read_piece(piece, reading, side)
     tokens = tokenize([batch["text"] for batch in batches], options)
     if not batches:
-        return TokenBlock(tokens, pa.nulls(0), np.zeros(0, bool))
+        return TokenBlock(piece, tokens, pa.nulls(0), np.zeros(0, bool))
+    ids = pa.concat_arrays([batch["id"] for batch in batches])
     is_null = np.concatenate([arrow_nulls(batch["text"]) for batch in batches])
-    return TokenBlock(tokens, pa.concat_arrays([batch["id"] for batch in batches]), is_null)
+    return TokenBlock(piece, tokens, ids, is_null, pa.Table.from_batches(batches).select(side) if side else None)
 
 
 def tokenize(columns: Sequence[pa.Array], options: TextOptions) -> Tokens:

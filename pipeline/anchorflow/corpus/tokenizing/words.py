@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from anchorflow.arrays import Array, Flags, Integers
+from anchorflow.corpus.buffers import arrow_offsets
 from anchorflow.kernels.interning import copy_spans, hash_spans, intern_spans
 
 _SPANS_AT_ONCE = 1 << 15
@@ -24,20 +25,6 @@ def offsets_of(lengths: Array) -> Integers:
     offsets = np.zeros(len(lengths) + 1, np.int64)
     np.cumsum(lengths, out=offsets[1:])
     return offsets
-
-
-def arrow_offsets(array: pa.Array) -> Integers:
-    """The offsets of a large string or large list array."""
-    if len(array) == 0:
-        return np.zeros(1, np.int64)
-    return np.frombuffer(array.buffers()[1], np.int64, len(array) + 1, 8 * array.offset)
-
-
-def arrow_nulls(array: pa.Array) -> Flags:
-    if array.null_count in (0, len(array)):
-        return np.full(len(array), array.null_count > 0)
-    valid = np.unpackbits(np.frombuffer(array.buffers()[0], np.uint8), bitorder="little")
-    return np.logical_not(valid[array.offset : array.offset + len(array)])
 
 
 @dataclass(frozen=True, eq=False)

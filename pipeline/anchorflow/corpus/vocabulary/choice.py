@@ -6,23 +6,22 @@ from dataclasses import replace
 import numpy as np
 
 from anchorflow.arrays import Flags, Integers
-from anchorflow.corpus.text_options import TextOptions
+from anchorflow.corpus.text_options import TextOptions, names_languages, read_words
 from anchorflow.corpus.tokenizing.blocks import Tokens
 from anchorflow.corpus.tokenizing.spelling import is_han_character, is_word, normalize
-from anchorflow.corpus.tokenizing.word_files import names_languages, read_words
 from anchorflow.corpus.tokenizing.words import Words
+from anchorflow.corpus.vocabulary.frequencies import WordCounts, by_frequency
 from anchorflow.corpus.vocabulary.lexicon import Lexicon, Rules
-from anchorflow.corpus.vocabulary.phrases import (
+from anchorflow.corpus.vocabulary.ngrams import (
     CHARACTER_PAIR_NPMI,
     PHRASE_NPMI,
     Phrase,
     learn_phrases,
+    learn_templates,
     listed_phrases,
     spelled,
 )
 from anchorflow.corpus.vocabulary.stopwords import choose_stop_words, detect_languages, parse_languages
-from anchorflow.corpus.vocabulary.tally import Tally, by_frequency
-from anchorflow.corpus.vocabulary.templates import learn_templates
 from anchorflow.errors import InputError
 
 # In an update, a known word stays until it falls this far past the size cap.
@@ -99,7 +98,7 @@ def given_lexicon(options: TextOptions, is_ready: bool) -> Lexicon:
     return Lexicon(words, options, Rules(is_verbatim, phrases=phrases))
 
 
-def candidate_lexicon(common: Tally, rules: Rules, options: TextOptions, known: Sequence[str]) -> Lexicon:
+def candidate_lexicon(common: WordCounts, rules: Rules, options: TextOptions, known: Sequence[str]) -> Lexicon:
     """The known words and then every candidate, each key under its most common spelling."""
     spellings = [*common.words.to_list(), *map(spelled, rules.phrases)]
     candidates = [*known, *(word for word, keep in zip(spellings, _are_content(spellings, rules), strict=True) if keep)]

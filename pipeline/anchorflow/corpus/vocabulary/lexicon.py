@@ -16,9 +16,8 @@ from anchorflow.corpus.tokenizing.blocks import TokenBlock, Tokens
 from anchorflow.corpus.tokenizing.spelling import fold, normalize, split_words
 from anchorflow.corpus.tokenizing.tokens import tokenize
 from anchorflow.corpus.tokenizing.words import WordMap, Words
-from anchorflow.corpus.vocabulary.phrases import Phrase, join_phrases
+from anchorflow.corpus.vocabulary.ngrams import Phrase, join_phrases, remove_templates
 from anchorflow.corpus.vocabulary.stopwords import StopWords
-from anchorflow.corpus.vocabulary.templates import remove_templates
 from anchorflow.errors import InputError
 
 _FORMAT = 1
@@ -115,7 +114,7 @@ class Lexicon:
 
     def document_frequency(self, tokens: Tokens, rows: Integers) -> Integers:
         tokens, rows = self._rewritten(tokens, rows)
-        return tokens.document_frequency(self.columns(tokens.words), len(self), rows)
+        return tokens.document_frequency(rows, self.columns(tokens.words), len(self))
 
     def to_bytes(self) -> bytes:
         saved = {
