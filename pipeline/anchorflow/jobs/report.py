@@ -2,7 +2,7 @@
 
 from anchorflow.corpus.options import ReadOptions
 from anchorflow.corpus.reading.pieces import Piece
-from anchorflow.corpus.tokenizing.block_cache import BlockCache
+from anchorflow.corpus.tokenizing.cache import TokenCache
 from anchorflow.errors import InputError
 from anchorflow.jobs.settings.base import restored
 from anchorflow.jobs.settings.report import ReportSettings
@@ -83,14 +83,13 @@ def _digest_again(model: Model, options: ReportOptions) -> Digest:
     pieces, reading = readable_again(model), restored(ReadOptions, model.record.settings)
     context = shared(digest_context(model, reading, check_columns(pieces, reading, options)))
     scorer = shared(Scorer.of(model, model.lexicon, min_weight=1))
-    cache = BlockCache.at(model.run.path(TOKENS), model.lexicon.options)
+    cache = TokenCache(model.run.path(TOKENS), reading, model.lexicon.options)
     digests = [task(_digest, piece, scorer, cache, context) for piece in pieces]
     with stage("Scoring"):
         digest: Digest = compute(tree_reduce(merge_digests, digests))
     return digest
 
 
-def _digest(piece: Piece, scorer: Scorer, cache: BlockCache, context: DigestContext) -> Digest:
-    cache.fill(piece, context.reading, scorer.lexicon.options)
-    block = cache.block(piece.key)
+def _digest(piece: Piece, scorer: Scorer, cache: TokenCache, context: DigestContext) -> Digest:
+    block = cache.block(piece)
     return digest_block(piece, ((scored.counts, scored.mixes) for scored in scorer.slices(block)), context)

@@ -8,7 +8,7 @@ import numpy as np
 from anchorflow.arrays import Array
 from anchorflow.corpus.counted import CountedCorpus
 from anchorflow.corpus.reading.pieces import Piece
-from anchorflow.corpus.tokenizing.block_cache import BlockCache
+from anchorflow.corpus.tokenizing.cache import TokenCache
 from anchorflow.errors import InputError
 from anchorflow.model.model import Model
 from anchorflow.model.words import word_frequencies
@@ -27,7 +27,7 @@ def check_vanished(previous: Model, gone: Sequence[Piece], fresh: Sequence[Piece
     before, n_gone = previous.record.facts["documents"], sum(piece.n_rows for piece in gone)
     if n_gone <= MOST_VANISHED * before:
         return
-    cache, every = corpus.cached.cache, math.ceil(n_gone / SAMPLED_DOCUMENTS)
+    cache, every = corpus.cache, math.ceil(n_gone / SAMPLED_DOCUMENTS)
     old, new = compute([[task(sampled_hashes, cache, piece.key, every) for piece in side] for side in (gone, fresh)])
     vanished = n_gone - every * np.count_nonzero(np.isin(_joined(old), _joined(new)))
     if vanished > MOST_VANISHED * before:
@@ -37,13 +37,10 @@ def check_vanished(previous: Model, gone: Sequence[Piece], fresh: Sequence[Piece
         )
 
 
-def sampled_hashes(cache: BlockCache, key: str, every: int) -> Array | None:
+def sampled_hashes(cache: TokenCache, key: str, every: int) -> Array | None:
     """The content hashes of a piece that `every` divides; None if the cache was cleared."""
-    try:
-        hashes = cache.outline(key).hashes
-    except FileNotFoundError:
-        return None
-    return np.compress(hashes % every == 0, hashes)
+    hashes = cache.hashes(key)
+    return None if hashes is None else np.compress(hashes % every == 0, hashes)
 
 
 def _joined(samples: Sequence[Array | None]) -> Array:

@@ -12,7 +12,7 @@ from anchorflow.arrays import Array, Integers
 from anchorflow.corpus.options import ReadOptions
 from anchorflow.corpus.reading.batches import read_piece
 from anchorflow.corpus.reading.pieces import Piece
-from anchorflow.corpus.tokenizing.block_cache import BlockCache
+from anchorflow.corpus.tokenizing.cache import TokenCache
 from anchorflow.corpus.tokenizing.tokens import tokenize_piece
 from anchorflow.errors import InputError
 from anchorflow.jobs.stages.guards import SAMPLED_DOCUMENTS, sampled_hashes
@@ -54,7 +54,7 @@ class FittedDocuments:
     @classmethod
     def of(cls, model: Model) -> "FittedDocuments | None":
         """None if the run's token cache is gone."""
-        cache = BlockCache.at(model.run.path(TOKENS), model.lexicon.options)
+        cache = TokenCache(model.run.path(TOKENS), ReadOptions(), model.lexicon.options)
         every = math.ceil(model.record.facts["documents"] / SAMPLED_DOCUMENTS)
         found = compute([task(sampled_hashes, cache, part.key, every) for part in model.run.parts(model.record.folder)])
         return None if any(hashes is None for hashes in found) else cls(np.concatenate(found), every)

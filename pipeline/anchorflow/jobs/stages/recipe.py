@@ -1,11 +1,9 @@
 """The settings that shape a model, in the form that a run saves and compares."""
 
-from types import CodeType
 from typing import Any, NamedTuple
 
 from anchorflow.corpus.reading.shards import fingerprint_of
-from anchorflow.corpus.text_options import TextOptions
-from anchorflow.corpus.tokenizing.word_files import with_files_read
+from anchorflow.corpus.text_options import TextOptions, with_files_read
 from anchorflow.jobs.settings.base import NewRunSettings
 from anchorflow.model.seeds import read_seed_file
 from anchorflow.runtime.options import ClusterOptions
@@ -32,17 +30,4 @@ def recipe_of(settings: NewRunSettings, text: TextOptions) -> Recipe:
         contents["seeds"] = read_seed_file(seeds)
     paths = {name: redact(values[name]) for name in contents}
     digests = {name: fingerprint_of(content) for name, content in contents.items()}
-    return Recipe(values | paths, digests | {"tokenizer": _tokenizer_identity(text)})
-
-
-def _tokenizer_identity(text: TextOptions) -> str:
-    """Unlike the token cache's key, it must not change with the process or the file's path, or retries would fail."""
-    code = getattr(text.tokenizer, "__code__", None)
-    return f"{text.tokenizer_name}:{_code_digest(code)}" if code else text.tokenizer_name or ""
-
-
-def _code_digest(value: object) -> str:
-    if isinstance(value, CodeType):
-        return fingerprint_of(value.co_code, value.co_names, [*map(_code_digest, value.co_consts)])
-    # A set's order differs between processes.
-    return fingerprint_of(sorted(map(repr, value)) if isinstance(value, frozenset) else value)
+    return Recipe(values | paths, digests | {"tokenizer": text.tokenizer_identity})
