@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from anchorflow.kernels.mixes import pack_table
-from anchorflow.kernels.padding import WIDTH, padded, padded_zeros
+from anchorflow.kernels.vectors import WIDTH, padded, padded_zeros
 
 
 @pytest.mark.parametrize("n_topics", [1, 16, 17, 33, 100])

@@ -10,8 +10,7 @@ from sklearn.feature_extraction.text import TfidfTransformer
 from anchorflow.errors import ConvergenceWarning, InputError
 from anchorflow.estimators.matrices import as_block, as_sharded
 from anchorflow.methods.nmf import factorize, nmf_topics, separable_basis
-from anchorflow.methods.nmf_descent import DIRECTLY, Factors, merge_by_mass, merge_by_squares
-from anchorflow.methods.nmf_losses import choose_loss
+from anchorflow.methods.nmf_descent import DIRECTLY, Factors, choose_loss, merge_by_mass, merge_by_squares
 from anchorflow.methods.options import MethodOptions
 from anchorflow.runtime.cluster import open_cluster
 from anchorflow.runtime.options import ClusterOptions

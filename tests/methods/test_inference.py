@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.sparse import csr_array
 
-from anchorflow.kernels.padding import padded_zeros
+from anchorflow.kernels.vectors import padded_zeros
 from anchorflow.methods.inference import WordTopics, completion_loss, halves, infer_mixes
 from anchorflow.methods.topics import Topics
 from anchorflow.synthetic import plant

@@ -3,18 +3,21 @@ import pytest
 from scipy.sparse import csr_array, vstack
 from sklearn.decomposition import LatentDirichletAllocation
 
+import anchorflow
 from anchorflow.errors import InputError
 from anchorflow.methods import sample
 from anchorflow.methods.inference import completion_loss
 from anchorflow.methods.learn import learn_topics, relearn_topics
 from anchorflow.methods.merging import cheapest_merges
 from anchorflow.methods.options import MethodOptions
+from anchorflow.methods.refine import Schedule
 from anchorflow.methods.sample import MatrixDocuments, draw_sample
 from anchorflow.methods.topics import Topics
 from anchorflow.methods.tuning import Tuning
-from anchorflow.runtime.tasks import compute
+from anchorflow.runtime.tasks import compute, shared
 from anchorflow.synthetic import plant
 from tests.support.corpora import match_topics
+from tests.support.documents import documents_of
 from tests.support.moments import in_blocks
 
 MODEL = plant(400, 8, anchors=0)
@@ -133,3 +136,53 @@ def test_the_prior_is_learnt_to_within_a_factor_of_one_and_a_half(concentration,
     model = plant(3000, 30, concentration=concentration)
     topics = learn(model.counts(400_000 // length, length)[0], 30).topics
     assert 1 / 1.5 < topics.alpha.sum() / concentration < 1.5
+
+
+@pytest.fixture
+def small_tasks(monkeypatch):
+    """The cut of a large sample, at a small size."""
+    monkeypatch.setattr(sample, "TUNING", Tuning(task_entries_per_word=1, fewest_task_entries=4000))
+
+
+def test_refinement_over_several_minibatches_and_partitions_recovers_the_topics(small_tasks):
+    drawn = draw_sample(MatrixDocuments(in_blocks(COUNTS)), 8)
+    assert min(drawn.n_minibatches, len(drawn.partitions.blocks)) >= 4
+    topics = learn(COUNTS).topics
+    order, cosines = match_topics(topics.components, MODEL.components)
+    assert cosines.min() > 0.99
+    np.testing.assert_allclose(topics.shares[order], MIXES.mean(axis=0), atol=0.02)
+    np.testing.assert_array_equal(learn(COUNTS[::-1], n_blocks=7).topics.components, topics.components)
+
+
+def test_the_held_out_rows_and_the_minibatches_cover_each_partition_once(small_tasks):
+    drawn = draw_sample(MatrixDocuments(in_blocks(COUNTS)), 8)
+    schedule = Schedule.of(drawn)
+    for partition in compute(drawn.partitions.blocks):
+        minibatches = [schedule.minibatch(partition, number) for number in range(drawn.n_minibatches)]
+        assert np.ptp([rows.shape[0] for rows in minibatches]) <= 1
+        assert (vstack([schedule.held_out(partition), *minibatches]) != partition).nnz == 0
+
+
+def test_side_values_follow_their_rows_through_the_sample(small_tasks):
+    counts = vstack([csr_array((3, 400), dtype=np.float32), COUNTS], format="csr")
+    numbers = [shared(rows) for rows in np.array_split(np.arange(counts.shape[0]), 5)]
+    drawn = draw_sample(documents_of(counts, 5), 8, lambda share: numbers)
+    rows = np.concatenate(compute(drawn.side))
+    assert sorted(rows) == list(range(3, counts.shape[0]))
+    assert (vstack(compute(drawn.partitions.blocks)) != counts[rows]).nnz == 0
+
+
+@pytest.mark.parametrize(
+    ("given", "message"),
+    [
+        ({"loss": "kullback-leibler"}, "--loss does nothing with --method anchors. Leave it out, or use --method nmf"),
+        ({"tfidf": True}, "--tfidf does nothing"),
+        ({"method": "tensor", "anchor_search": "lp"}, "--anchor-search does nothing with --method tensor"),
+        ({"method": "nmf", "weighting": "presence"}, "use --method anchors or tensor or jennrich"),
+    ],
+)
+def test_a_setting_that_the_method_does_not_read_is_refused_unless_a_run_saved_it(given, message):
+    with pytest.raises(InputError, match=message):
+        anchorflow.fit(["never read"], out="never-written", **given)
+    saved = MethodOptions.applicable(given | {"seed": 3, "topics": 5})
+    assert saved == MethodOptions(method=given.get("method", "anchors"), seed=3)

@@ -113,25 +113,26 @@ def _working() -> Iterator[None]:
         yield
 
 
-class _ChunkTransformer(BaseEstimator):  # type: ignore[misc]
-    """A fitted estimator as dask-ml applies it to one chunk, which may be empty and has no column names."""
+class _ChunkScorer(BaseEstimator):  # type: ignore[misc]
+    """A fitted estimator as dask-ml applies it to one chunk, which may be empty and has no column names.
+
+    `ParallelPostFit.transform` assumes that the output is as wide as the input, whereas `predict_proba` takes the
+    width from `classes_`. So the components stand as classes here.
+    """
 
     def __init__(self, estimator: BlockTransformer, dtype: type) -> None:
         self.estimator = estimator
         self.dtype = dtype
+        self.classes_ = np.arange(estimator._n_features_out)
 
-    def transform(self, X: Any) -> Floats:
+    def predict_proba(self, X: Any) -> Floats:
         return self.estimator._transform_block(self.estimator._block(X)).astype(self.dtype)
 
 
 def _transform_lazily(estimator: BlockTransformer, array: Any, dtype: type) -> Any:
     # dask-ml takes seconds to import.
-    import dask.array as da
     from dask_ml.wrappers import ParallelPostFit
 
-    width = estimator._n_features_out
-    meta: Floats = np.empty((0, width), dtype)
     # The copy keeps the lazy result as it is if the estimator is fitted again.
-    lazy = ParallelPostFit(_ChunkTransformer(copy.copy(estimator), dtype), transform_meta=meta).transform(array)
-    # ParallelPostFit declares the input's width for its output.
-    return da.Array(lazy.dask, lazy.name, (lazy.chunks[0], (width,)), meta=meta)
+    scorer = _ChunkScorer(copy.copy(estimator), dtype)
+    return ParallelPostFit(scorer, predict_proba_meta=np.empty((0, 0), dtype)).predict_proba(array)

@@ -13,7 +13,7 @@ from anchorflow.arrays import Floats
 from anchorflow.errors import InputError
 from anchorflow.estimators.base import BlockTransformer, check_choice, whole_number
 from anchorflow.methods.nmf import MOST_ITERATIONS, factorize
-from anchorflow.methods.nmf_losses import LossName, SolverName, choose_loss
+from anchorflow.methods.nmf_descent import LossName, SolverName, choose_loss
 from anchorflow.runtime.sharded import ShardedMatrix
 
 _SCORE_FOLDS = 4

@@ -14,7 +14,7 @@ from anchorflow.errors import InputError
 from anchorflow.estimators.base import BlockTransformer, check_choice, whole_number
 from anchorflow.methods.inference import completion_loss, infer_mixes
 from anchorflow.methods.learn import learn_topics
-from anchorflow.methods.options import MethodOptions
+from anchorflow.methods.options import METHODS, MethodName, MethodOptions
 from anchorflow.methods.sample import MatrixDocuments
 from anchorflow.methods.seeding import Seeds
 from anchorflow.methods.topics import Topics
@@ -53,7 +53,7 @@ class TopicModel(BlockTransformer):
         self,
         n_components: int | Literal["auto"] = "auto",
         *,
-        method: Literal["anchors", "tensor", "jennrich", "nmf"] = "anchors",
+        method: MethodName = "anchors",
         refine: int | None = None,
         weighting: Literal["presence", "counts"] = "counts",
         seeds: Seeds | None = None,
@@ -95,11 +95,13 @@ class TopicModel(BlockTransformer):
     def _options(self, matrix: ShardedMatrix) -> MethodOptions:
         for name in "method", "weighting":
             check_choice(name, getattr(self, name), get_args(MethodOptions.model_fields[name].annotation))
+        if self.weighting != "counts" and "weighting" not in METHODS[self.method].settings:
+            raise InputError(f"weighting does nothing with method={self.method!r}. Leave it out.")
         passes = None if self.refine is None else whole_number("refine", self.refine, 0)
         # Weights such as tf-idf have no pairs of tokens to count.
         weighting = "presence" if compute(matrix.sum(_count_fractions)) else self.weighting
         chosen = {"method": self.method, "refine": passes, "weighting": weighting, "seed": self._seed()}
-        return MethodOptions.model_validate(chosen)
+        return MethodOptions.applicable(chosen)
 
     def _checked_seeds(self, n_columns: int) -> Seeds:
         groups = [] if self.seeds is None else [np.ravel(group).tolist() for group in self.seeds]

@@ -5,9 +5,8 @@ from scipy.sparse import csr_array
 
 from anchorflow.arrays import Floats, Integers
 from anchorflow.kernels.compiler import kernel
-from anchorflow.kernels.padding import WIDTH, padded, padded_zeros
 from anchorflow.kernels.products import csr_parts
-from anchorflow.kernels.vectors import larger, load, spread, store, total
+from anchorflow.kernels.vectors import WIDTH, larger, load, padded, padded_zeros, spread, store, total
 
 # Multiplicative updates cannot revive a zero. Products of two values this small are still normal in float32.
 FLOOR = 1e-12

@@ -6,8 +6,7 @@ import numpy as np
 
 from anchorflow.arrays import Array, Floats, Integers
 from anchorflow.kernels.compiler import inlined, kernel
-from anchorflow.kernels.padding import WIDTH
-from anchorflow.kernels.vectors import larger, load, pack, prefetch, spread, store, total, totals, unpack
+from anchorflow.kernels.vectors import WIDTH, larger, load, pack, prefetch, spread, store, total, totals, unpack
 
 # Far below any count that matters, and far enough above zero that products never turn denormal and slow.
 _TINY = 1e-9

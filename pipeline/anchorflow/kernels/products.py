@@ -5,8 +5,7 @@ from scipy.sparse import csr_array
 
 from anchorflow.arrays import Floats, Integers
 from anchorflow.kernels.compiler import kernel
-from anchorflow.kernels.padding import WIDTH, padded, padded_zeros
-from anchorflow.kernels.vectors import LOOK_AHEAD, load, prefetch, spread, store, total
+from anchorflow.kernels.vectors import LOOK_AHEAD, WIDTH, load, padded, padded_zeros, prefetch, spread, store, total
 
 # Rows of the block taken at a time, so that what lies between two products stays in cache.
 CHUNK_ROWS = 1024

@@ -4,8 +4,7 @@ import numpy as np
 
 from anchorflow.arrays import Floats, Integers
 from anchorflow.kernels.compiler import kernel
-from anchorflow.kernels.padding import WIDTH, padded, padded_zeros
-from anchorflow.kernels.vectors import load, spread, store
+from anchorflow.kernels.vectors import WIDTH, load, padded, padded_zeros, spread, store
 
 _MOST_SWEEPS = 200
 _TOLERANCE = 1e-4

@@ -1,7 +1,7 @@
-"""Sixteen float32 values as one Numba value.
+"""Sixteen float32 values as one Numba value, and matrices padded to hold whole ones.
 
 Rows of a topic matrix are short, and the compiler's own vectorizer spends most of such a loop in its scalar tail.
-Kernels therefore work on matrices padded to whole vectors (see `padding`), and step through a row by `WIDTH`.
+Kernels therefore work on matrices padded to whole vectors, and step through a row by `WIDTH`.
 LLVM maps a vector onto the registers that the CPU has.
 """
 
@@ -9,19 +9,45 @@ import operator
 from collections.abc import Callable, Iterable
 from typing import Any
 
+import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 from numba.extending import lower_builtin, models, register_model, type_callable
 
+from anchorflow.arrays import Floats
 from anchorflow.kernels.compiler import instruction
-from anchorflow.kernels.padding import WIDTH
+
+WIDTH = 16
+_LINE_BYTES = 64
 
 LOOK_AHEAD = 12
 """Entries between a prefetch and its use."""
 
 _LLVM_VECTOR = ir.VectorType(ir.FloatType(), WIDTH)
 _LLVM_BITS = ir.VectorType(ir.IntType(32), WIDTH)
+
+
+def padded_width(n_columns: int) -> int:
+    return -(-n_columns // WIDTH) * WIDTH
+
+
+def padded_zeros(n_rows: int, n_columns: int) -> Floats:
+    """A float32 matrix whose rows are whole vectors and start on a cache line."""
+    width = padded_width(n_columns)
+    spare = np.zeros(n_rows * width + WIDTH, np.float32)
+    start = -spare.ctypes.data % _LINE_BYTES // spare.itemsize
+    return spare[start : start + n_rows * width].reshape(n_rows, width)
+
+
+def padded(matrix: Floats) -> Floats:
+    """The matrix with columns of zeros added, or the matrix itself if it needs no change."""
+    fits = matrix.dtype == np.float32 and matrix.shape[1] % WIDTH == 0 and matrix.ctypes.data % _LINE_BYTES == 0
+    if fits and matrix.flags.c_contiguous and matrix.flags.writeable:
+        return matrix
+    copy = padded_zeros(*matrix.shape)
+    copy[:, : matrix.shape[1]] = matrix
+    return copy
 
 
 class _VectorType(types.Type):  # type: ignore[misc]

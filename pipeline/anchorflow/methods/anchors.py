@@ -14,25 +14,13 @@ from anchorflow.arrays import Floats, Integers
 from anchorflow.kernels.simplex import challengers, furthest_rows, nonnegative_mixes
 from anchorflow.methods.options import MethodOptions
 from anchorflow.methods.rectify import rectified
+from anchorflow.methods.sample import is_short
 from anchorflow.methods.topics import Topics, dirichlet_prior
+from anchorflow.methods.tuning import TUNING
 from anchorflow.moments.interface import Moments
 from anchorflow.moments.spectrum import Spectrum, inverse_root, leading_spectrum
 from anchorflow.runtime.sharded import Documents, mean_entries
 from anchorflow.runtime.tasks import compute, evenly, persist, shared, task
-
-# A rare word's row is noisy, and noise lies far from everything. Candidates occur in this share of the documents,
-# or in this many, whichever is less, and each topic gets at least this many candidates.
-_CANDIDATE_SHARE = 0.005
-_CANDIDATE_DOCUMENTS = 500
-_CANDIDATES_PER_TOPIC = 10
-
-# A start for refinement leans to common words: by damping the spectrum, the more so where documents are short, and by
-# stretching each point by this power of its word's probability. It can also be rougher.
-_DAMPING = 3
-_SHORT_DAMPING = 40
-_FAVOUR = 0.25
-_START_PRODUCTS = 4
-_START_SPARE = 8
 
 _CHUNK_VALUES = 500_000
 _FEWEST_CHUNKS = 4
@@ -49,16 +37,28 @@ class Rows:
         return Rows(self.words[places], self.points[places])
 
 
+def anchor_starts(moments: Moments, documents: Documents, n_topics: int, options: MethodOptions) -> list[Topics]:
+    """In short texts a word's pairs with itself bring out keywords, or else drown the topics, so both are tried."""
+    trials = (True, False) if options.refine != 0 and is_short(documents) else (True,)
+    return [anchor_topics(moments, documents, n_topics, options, self_pairs=kept) for kept in trials]
+
+
 def anchor_topics(
     moments: Moments, documents: Documents, n_topics: int, options: MethodOptions, *, self_pairs: bool = True
 ) -> Topics:
     """The unbiased estimate if it is the answer; one that leans to common words if refinement starts from it."""
     row_sums = shared(moments.row_sums)
-    leaning = options.refine != 0 and not options.rectify
-    if leaning:
-        damping = _DAMPING + _SHORT_DAMPING / mean_entries(documents)
+    is_start = options.refine != 0 and not options.rectify
+    if is_start:
+        damping = TUNING.anchor_damping + TUNING.anchor_short_damping / mean_entries(documents)
         spectrum = leading_spectrum(
-            moments, n_topics, options.seed, _START_PRODUCTS, damping=damping, spare=_START_SPARE, self_pairs=self_pairs
+            moments,
+            n_topics,
+            options.seed,
+            TUNING.anchor_products,
+            damping=damping,
+            spare=TUNING.anchor_spare_vectors,
+            self_pairs=self_pairs,
         )
     else:
         spectrum = leading_spectrum(moments, n_topics, options.seed)
@@ -70,7 +70,9 @@ def anchor_topics(
     if options.anchor_search == "lp":
         anchors = _test_anchors(contenders, n_topics)
     else:
-        anchors = select_anchors(contenders, n_topics, moments.row_sums**_FAVOUR if leaning else None)
+        anchors = select_anchors(
+            contenders, n_topics, moments.row_sums**TUNING.anchor_frequency_power if is_start else None
+        )
     corners = shared(anchors.points)
     mixes = [task(recover_rows, chunk, corners) for chunk in chunks]
     topics: Topics = compute(task(_assemble, mixes, row_sums, shared(anchors)))
@@ -81,8 +83,10 @@ def candidate_words(documents: Documents, moments: Moments, n_topics: int) -> In
     frequency = documents.document_frequency
     present = np.flatnonzero(moments.row_sums)
     by_frequency = present[np.argsort(-frequency[present], kind="stable")]
-    enough = np.count_nonzero(frequency >= min(_CANDIDATE_SHARE * documents.n_documents, _CANDIDATE_DOCUMENTS))
-    return np.sort(by_frequency[: max(int(enough), _CANDIDATES_PER_TOPIC * n_topics)])
+    enough = np.count_nonzero(
+        frequency >= min(TUNING.anchor_candidate_share * documents.n_documents, TUNING.anchor_candidate_documents)
+    )
+    return np.sort(by_frequency[: max(int(enough), TUNING.anchor_candidates_per_topic * n_topics)])
 
 
 def _spans(moments: Moments, n_topics: int) -> list[range]:

@@ -9,9 +9,9 @@ from scipy.sparse import csr_array
 
 from anchorflow.arrays import Floats, Integers
 from anchorflow.kernels.mixes import e_step, pack_table
-from anchorflow.kernels.padding import padded, padded_zeros
 from anchorflow.kernels.products import CHUNK_ROWS, csr_parts, entry_products, scatter
 from anchorflow.kernels.row_hashes import entry_coins
+from anchorflow.kernels.vectors import padded, padded_zeros
 from anchorflow.methods.topics import Topics
 from anchorflow.methods.tuning import TUNING
 

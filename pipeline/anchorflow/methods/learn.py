@@ -1,23 +1,23 @@
 """From counted documents to topics: sample, moments, method, refinement."""
 
 from dataclasses import dataclass, replace
+from pkgutil import resolve_name
 from typing import Literal
 
 import numpy as np
 
 from anchorflow.errors import InputError
-from anchorflow.methods.anchors import anchor_topics
 from anchorflow.methods.choosing import choose_count, count_by_size
-from anchorflow.methods.options import MethodOptions
+from anchorflow.methods.options import METHODS, MethodOptions
 from anchorflow.methods.refine import Refined, most_promising, refine
-from anchorflow.methods.sample import Sample, draw_sample
+from anchorflow.methods.sample import Sample, draw_sample, is_short
 from anchorflow.methods.seeding import Seeds, check_seeds, refine_with_seeds
 from anchorflow.methods.topics import Topics
 from anchorflow.methods.tuning import TUNING
 from anchorflow.moments.interface import Form
 from anchorflow.moments.planner import plan_moments
 from anchorflow.runtime.progress import note, stage
-from anchorflow.runtime.sharded import Documents, ShardedMatrix, mean_entries
+from anchorflow.runtime.sharded import Documents, ShardedMatrix
 
 
 @dataclass(frozen=True)
@@ -33,7 +33,7 @@ def learn_topics(
     check_seeds(seeds, n_topics, options, documents)
     planned = count_by_size(documents) if n_topics == "auto" else n_topics
     _require_support(planned, documents.n_documents, "documents")
-    if n_topics != "auto" and options.refine == 0 and options.method != "nmf":
+    if n_topics != "auto" and options.refine == 0 and METHODS[options.method].order:
         (topics,), form = _estimate(documents, documents.matrix(), n_topics, options)
         return Learned(topics, None, 0, form)
     with stage("Sampling"):
@@ -54,9 +54,9 @@ def learn_from_sample(
     most_passes: int = TUNING.most_passes,
 ) -> Learned:
     starts, form = _estimate(documents, sample.partitions, n_topics, options)
-    if not seeds and (options.refine == 0 or (options.refine is None and options.method == "nmf")):
+    if not seeds and (options.refine == 0 or (options.refine is None and not METHODS[options.method].order)):
         return Learned(starts[0], None, 0, form)
-    start_weight = TUNING.short_text_start_weight if _is_short(documents) else TUNING.start_weight
+    start_weight = TUNING.short_text_start_weight if is_short(documents) else TUNING.start_weight
     with stage("Refining"):
         start = most_promising(starts, sample, start_weight=start_weight)
         if seeds:
@@ -81,43 +81,24 @@ def _estimate(
     documents: Documents, matrix: ShardedMatrix, n_topics: int, options: MethodOptions
 ) -> tuple[list[Topics], Form | None]:
     """The method's topics: one set, or two for refinement to choose from."""
-    # The other methods are loaded late, so that the default fit starts sooner.
-    if options.method == "nmf":
-        from anchorflow.methods.nmf import nmf_topics
-
+    method = METHODS[options.method]
+    solve = resolve_name(method.solve)
+    if method.order is None:
         _require_support(n_topics, int(np.count_nonzero(documents.document_frequency)), "words")
         with stage("Factorizing"):
-            return [nmf_topics(matrix, n_topics, options)], None
-    n_sought = _with_surplus(n_topics, documents, options)
+            return solve(matrix, documents, n_topics, options), None
+    # Refinement merges surplus topics, which gets it out of most poor optima. Short texts would overfit first.
+    surplus = TUNING.surplus if method.order == 2 else TUNING.tensor_surplus
+    n_sought = n_topics if options.refine == 0 or is_short(documents) else int(n_topics * surplus)
     with stage("Moments"):
         # Surplus anchors take the place of the eigen-solver's spare columns, so they need no more room.
-        order, rank = (2, n_topics) if options.method == "anchors" else (3, n_sought)
-        moments = plan_moments(matrix, options.weighting, options.moments, order, rank)
+        rank = n_topics if method.order == 2 else n_sought
+        moments = plan_moments(matrix, options.weighting, options.moments, method.order, rank)
         note(f"Using {moments.form} moments")
     n_words = int(np.count_nonzero(moments.row_sums))
     _require_support(n_topics, n_words, "words that occur with others")
-    n_found = min(n_sought, n_words)
     with stage("Solving"):
-        if options.method == "anchors":
-            # In short texts a word's pairs with itself bring out keywords, or else drown the topics. Try both.
-            trials = (True, False) if options.refine != 0 and _is_short(documents) else (True,)
-            starts = [anchor_topics(moments, documents, n_found, options, self_pairs=kept) for kept in trials]
-            return starts, moments.form
-        from anchorflow.methods.tensor import jennrich_topics, tensor_topics
-
-        method = tensor_topics if options.method == "tensor" else jennrich_topics
-        return [method(moments, n_found, options)], moments.form
-
-
-def _with_surplus(n_topics: int, documents: Documents, options: MethodOptions) -> int:
-    """Refinement merges surplus topics, which gets it out of most poor optima. Short texts would overfit first."""
-    if options.refine == 0 or _is_short(documents):
-        return n_topics
-    return int(n_topics * (TUNING.surplus if options.method == "anchors" else TUNING.tensor_surplus))
-
-
-def _is_short(documents: Documents) -> bool:
-    return mean_entries(documents) < TUNING.short_text_words
+        return solve(moments, documents, min(n_sought, n_words), options), moments.form
 
 
 def _require_support(n_topics: int, available: int, what: str) -> None:

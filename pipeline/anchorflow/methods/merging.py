@@ -5,7 +5,7 @@ from dask.delayed import Delayed
 from scipy.sparse import csr_array
 
 from anchorflow.arrays import Floats, Integers
-from anchorflow.kernels.padding import padded
+from anchorflow.kernels.vectors import padded
 from anchorflow.methods.inference import WordTopics
 from anchorflow.methods.sample import Sample, rows_between
 from anchorflow.methods.tuning import TUNING

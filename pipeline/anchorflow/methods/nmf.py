@@ -12,21 +12,27 @@ from anchorflow.arrays import Floats
 from anchorflow.errors import ConvergenceWarning, InputError
 from anchorflow.kernels.alternation import FLOOR
 from anchorflow.kernels.simplex import furthest_rows, nonnegative_mixes
-from anchorflow.methods.nmf_descent import AS_TASKS, DIRECTLY, Engine, Factors, descend, merge_by_mass, merge_by_squares
-from anchorflow.methods.nmf_losses import (
+from anchorflow.methods.nmf_descent import (
+    AS_TASKS,
+    DIRECTLY,
     Block,
     Divergence,
+    Engine,
+    Factors,
     Loss,
     SquaredError,
     choose_loss,
+    descend,
     left_product,
+    merge_by_mass,
+    merge_by_squares,
     right_product,
 )
 from anchorflow.methods.options import MethodOptions
 from anchorflow.methods.sample import document_frequency
 from anchorflow.methods.topics import Topics, dirichlet_prior
 from anchorflow.moments.spectrum import Spectrum, leading_spectrum
-from anchorflow.runtime.sharded import ShardedMatrix
+from anchorflow.runtime.sharded import Documents, ShardedMatrix
 from anchorflow.runtime.tasks import compute, shared, task
 
 # NMF leaves most weights at exactly zero, where one stray word would rule a topic out of a document.
@@ -52,6 +58,10 @@ _SMALL_CELLS = 20_000
 _PRODUCTS = 4
 # Light columns are mostly noise once normalized, so only the heaviest compete to be anchors.
 _CANDIDATES_PER_ANCHOR = 3
+
+
+def nmf_starts(matrix: ShardedMatrix, documents: Documents, n_topics: int, options: MethodOptions) -> list[Topics]:
+    return [nmf_topics(matrix, n_topics, options)]
 
 
 def nmf_topics(matrix: ShardedMatrix, n_topics: int, options: MethodOptions) -> Topics:

@@ -14,7 +14,7 @@ from scipy.special import digamma
 
 from anchorflow.arrays import Floats, Integers
 from anchorflow.kernels.mixes import m_step
-from anchorflow.kernels.padding import padded, padded_zeros
+from anchorflow.kernels.vectors import padded, padded_zeros
 from anchorflow.methods.inference import WordTopics, halves
 from anchorflow.methods.merging import merge_topics
 from anchorflow.methods.sample import Sample, rows_between

@@ -4,6 +4,7 @@ A hash of the document gives its partition and its place there. So any run of a 
 corpus, however the corpus is sharded or sorted.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from operator import getitem
@@ -12,14 +13,17 @@ import numpy as np
 from dask.delayed import Delayed
 from scipy.sparse import csr_array, vstack
 
-from anchorflow.arrays import Floats, Integers
+from anchorflow.arrays import Array, Floats, Integers
 from anchorflow.kernels.row_hashes import row_hashes
 from anchorflow.methods.tuning import TUNING
-from anchorflow.runtime.sharded import Documents, ShardedMatrix
+from anchorflow.runtime.sharded import Documents, ShardedMatrix, mean_entries
 from anchorflow.runtime.tasks import compute, evenly, persist, task
 
 # The shuffle has a task for each partition and each group of blocks, so the groups are few.
 _MOST_GROUPS = 64
+
+Side = Callable[[float], list[Delayed]]
+"""Given a share, an array for each block of `Documents.matrix(share)` with a row for each row: ids or vectors, say."""
 
 
 @dataclass(frozen=True)
@@ -28,6 +32,8 @@ class Sample:
     n_minibatches: int
     """The number of model updates that one pass over the partitions can afford."""
     n_tokens: float
+    side: list[Delayed] | None = None
+    """For each partition, the side values of its rows, in the same order."""
 
     @cached_property
     def word_counts(self) -> Delayed:
@@ -39,7 +45,11 @@ def sample_share(n_entries: int, n_words: int, n_topics: int) -> float:
     return min(1.0, float(cap / max(n_entries, 1)))
 
 
-def draw_sample(documents: Documents, n_topics: int) -> Sample:
+def is_short(documents: Documents) -> bool:
+    return mean_entries(documents) < TUNING.short_text_words
+
+
+def draw_sample(documents: Documents, n_topics: int, side: Side | None = None) -> Sample:
     n_entries, n_words = int(documents.document_frequency.sum()), len(documents.document_frequency)
     share = sample_share(n_entries, n_words, n_topics)
     task_entries = max(TUNING.task_entries_per_word * n_words, TUNING.fewest_task_entries)
@@ -48,11 +58,16 @@ def draw_sample(documents: Documents, n_topics: int) -> Sample:
     n_partitions = int(np.clip(2 ** np.floor(np.log2(wanted)), *TUNING.partitions))
     n_minibatches = int(np.clip(n_tasks // n_partitions, 1, TUNING.most_minibatches))
 
-    splits = documents.matrix(share).map(_split_by_hash, n_partitions)
+    blocks = documents.matrix(share).blocks
+    sides = side(share) if side else [None] * len(blocks)
+    splits = [task(_split_by_hash, *pair, n_partitions) for pair in zip(blocks, sides, strict=True)]
     groups = [task(_by_partition, list(run)) for run in evenly(splits, _MOST_GROUPS)]
-    partitions = persist([task(_shuffle, [task(getitem, group, at) for group in groups]) for at in range(n_partitions)])
+    buckets = [[task(getitem, group, at) for group in groups] for at in range(n_partitions)]
+    partitions, carried = persist(
+        ([task(_shuffle, each) for each in buckets], [task(_shuffle_side, each) for each in buckets if side])
+    )
     n_rows, n_entries, n_tokens = compute(ShardedMatrix(partitions, 0, n_words, 0).sum(_sizes))
-    return Sample(ShardedMatrix(partitions, n_rows, n_words, n_entries), n_minibatches, n_tokens)
+    return Sample(ShardedMatrix(partitions, n_rows, n_words, n_entries), n_minibatches, n_tokens, carried or None)
 
 
 def rows_between(partition: csr_array, start: int, stop: int) -> csr_array:
@@ -67,14 +82,14 @@ def rows_between(partition: csr_array, start: int, stop: int) -> csr_array:
     return rows
 
 
-_Bucket = tuple[csr_array, Integers]
-"""The rows of one block that go to one partition, and their hashes."""
+_Bucket = tuple[csr_array, Integers, Array | None]
+"""The rows of one block that go to one partition, their hashes and their side values."""
 
 
-def _split_by_hash(block: csr_array, n_partitions: int) -> list[_Bucket]:
+def _split_by_hash(block: csr_array, side: Array | None, n_partitions: int) -> list[_Bucket]:
     hashes, used = row_hashes(block), np.diff(block.indptr) > 0
     chosen = [np.flatnonzero(used & (hashes % np.uint64(n_partitions) == place)) for place in range(n_partitions)]
-    return [(block[rows], hashes[rows]) for rows in chosen]
+    return [(block[rows], hashes[rows], None if side is None else side[rows]) for rows in chosen]
 
 
 def _by_partition(splits: list[list[_Bucket]]) -> list[tuple[_Bucket, ...]]:
@@ -82,8 +97,14 @@ def _by_partition(splits: list[list[_Bucket]]) -> list[tuple[_Bucket, ...]]:
 
 
 def _shuffle(groups: list[tuple[_Bucket, ...]]) -> csr_array:
-    blocks, hashes = zip(*(bucket for group in groups for bucket in group), strict=True)
+    blocks, hashes, _ = zip(*(bucket for group in groups for bucket in group), strict=True)
     return vstack(blocks, format="csr")[np.argsort(np.concatenate(hashes), kind="stable")]
+
+
+def _shuffle_side(groups: list[tuple[_Bucket, ...]]) -> Array:
+    _, hashes, sides = zip(*(bucket for group in groups for bucket in group), strict=True)
+    shuffled: Array = np.concatenate(sides)[np.argsort(np.concatenate(hashes), kind="stable")]
+    return shuffled
 
 
 def _word_counts(partition: csr_array) -> Floats:

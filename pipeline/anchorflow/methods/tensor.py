@@ -13,7 +13,7 @@ import numpy as np
 from dask.delayed import Delayed
 
 from anchorflow.arrays import Floats
-from anchorflow.kernels.padding import padded
+from anchorflow.kernels.vectors import padded
 from anchorflow.methods.decomposition.solvers import JENNRICH_ROUNDS, Components, power_components, robust_components
 from anchorflow.methods.decomposition.tensors import (
     ChunkedTensor,
@@ -30,6 +30,7 @@ from anchorflow.moments.interface import MOST_FORMED_RANK, Moments
 from anchorflow.moments.spectrum import Spectrum, damped_scale, exact_spectrum, leading_spectrum
 from anchorflow.runtime.memory import cluster_bytes
 from anchorflow.runtime.progress import note
+from anchorflow.runtime.sharded import Documents
 from anchorflow.runtime.tasks import compute, persist, shared, task
 
 _CONCENTRATIONS = np.geomspace(0.02, 100, 600)
@@ -42,6 +43,10 @@ _POLISH_STEPS = 6
 _START_DAMPING = 3
 # A round of Jennrich's trials takes 22 contractions, which is dear when each is a pass over the documents.
 _UNFORMED_ROUNDS = 1
+
+
+def tensor_starts(moments: Moments, documents: Documents, n_topics: int, options: MethodOptions) -> list[Topics]:
+    return [(jennrich_topics if options.method == "jennrich" else tensor_topics)(moments, n_topics, options)]
 
 
 def tensor_topics(moments: Moments, n_topics: int, options: MethodOptions) -> Topics:

@@ -6,7 +6,7 @@ import numpy as np
 from dask.delayed import Delayed
 
 from anchorflow.arrays import Floats
-from anchorflow.kernels.padding import padded, padded_width
+from anchorflow.kernels.vectors import padded, padded_width
 from anchorflow.moments.interface import SecondMoment
 from anchorflow.runtime.tasks import shared, task
 

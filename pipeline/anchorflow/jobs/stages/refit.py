@@ -9,7 +9,6 @@ import numpy as np
 from anchorflow.arrays import Floats
 from anchorflow.corpus.counted import CountedCorpus
 from anchorflow.corpus.reading.pieces import Piece
-from anchorflow.jobs.settings.base import restored
 from anchorflow.jobs.stages.outcome import learning_facts
 from anchorflow.methods.learn import relearn_topics
 from anchorflow.methods.options import MethodOptions
@@ -30,7 +29,7 @@ def refitted(
     child: Model, start: Model, corpus: CountedCorpus, fresh: Sequence[Piece], next_id: int, grow: bool
 ) -> Model:
     """`child` still has its parent's topics. It comes back with new ones, learnt from those of `start`."""
-    words, options = corpus.lexicon.words, restored(MethodOptions, child.record.settings)
+    words, options = corpus.lexicon.words, MethodOptions.applicable(child.record.settings)
     topics = _in_words(start, words)
     themes = _themes_of(fresh, corpus, topics)
     learned, held_back = relearn_without_takeovers(
