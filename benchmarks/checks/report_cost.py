@@ -16,11 +16,10 @@ from anchorflow.jobs.settings.base import restored
 from anchorflow.jobs.stages.provenance import provenance
 from anchorflow.jobs.stages.sources import read_by
 from anchorflow.model.model import infer
-from anchorflow.report.digest import digest_block, digest_context, merge_digests
-from anchorflow.report.examples import fetch_examples
+from anchorflow.report.aggregates import ReportContext, aggregate_piece, merge_aggregates
+from anchorflow.report.examples import worth_fetching
 from anchorflow.report.options import ReportOptions
 from anchorflow.report.page import render_report
-from anchorflow.report.shortlist import worth_fetching
 from anchorflow.runtime.cluster import open_cluster
 from anchorflow.runtime.options import ClusterOptions
 
@@ -42,19 +41,19 @@ def measure(run):
     )
     pieces = read_by(model)
     with timed("context"):
-        context = digest_context(model, reading, options)
+        context = ReportContext.of(model, reading, options)
     digests = []
     for piece in pieces:
         counts = model.lexicon.count(tokenize_piece(piece, reading, model.lexicon.options))
         with timed("baseline_inference"):
             mixes = infer(model.fitted, counts)
         with timed("digests"):
-            digests.append(digest_block(piece, [(counts, mixes)], context))
+            digests.append(aggregate_piece(piece, [(counts, mixes)], context))
             saved = digests[-1].to_bytes()
     with timed("merge"):
-        digest = merge_digests(digests)
+        digest = merge_aggregates(digests)
     with timed("excerpts"):
-        examples = fetch_examples(digest, pieces, reading)
+        examples = digest.examples(pieces, reading)
     with timed("page"):
         page = render_report(model, digest, examples, options, provenance(model))
     return {

@@ -5,7 +5,7 @@ import pytest
 
 from anchorflow.corpus.options import ReadOptions
 from anchorflow.errors import InputError
-from anchorflow.report.columns import check_columns, read_columns
+from anchorflow.report.columns import check_columns, read_labels
 from anchorflow.report.options import ReportOptions
 from tests.support.reports import pieces_of
 
@@ -18,12 +18,12 @@ def checked(folder, values, **options):
 @pytest.mark.parametrize(("other", "day"), [("25.04.2020", date(2020, 4, 3)), ("04/25/2020", date(2020, 3, 4))])
 def test_one_value_settles_day_and_month_for_every_piece(tmp_path, other, day):
     pieces, options = checked(tmp_path, ["03/04/2020", other], time_column="tag")
-    assert read_columns(pieces[0], ReadOptions(), options).days.tolist() == [day]
+    assert read_labels(pieces[0], ReadOptions(), options).days.tolist() == [day]
 
 
 def test_a_given_format_settles_it_too(tmp_path):
     pieces, options = checked(tmp_path, ["03/04/2020", "05/04/2020"], time_column="tag", date_format="%m/%d/%Y")
-    assert read_columns(pieces[1], ReadOptions(), options).days.tolist() == [date(2020, 5, 4)]
+    assert read_labels(pieces[1], ReadOptions(), options).days.tolist() == [date(2020, 5, 4)]
 
 
 @pytest.mark.parametrize(
@@ -34,6 +34,8 @@ def test_a_given_format_settles_it_too(tmp_path):
         (["2020-01-01", "soon"], {"time_column": "tag"}, "'tag' in part=01/rows.parquet: 'soon' is not a date"),
         (["03/04/2020", "04/25/2020"], {"time_column": "tag", "date_format": "%d/%m/%Y"}, "'04/25/2020' is not"),
         ([None, "NA"], {"time_column": "tag"}, "holds no values"),
+        (["3/4/20", "5/4/20"], {"time_column": "tag"}, "ambiguous.*%d/%m/%y or"),
+        (["2020", "2021"], {"time_column": "tag", "date_format": "%Q"}, "not made of strptime codes"),
         ([None, ""], {"by": "tag"}, "holds no values"),
         ([1, 2], {"time_column": "tga"}, "tga"),
         ([1, 2], {"period": "year"}, "Name it with --time-column"),
@@ -58,4 +60,4 @@ def test_a_bad_column_is_refused_with_its_cause(tmp_path, values, options, messa
 )
 def test_groups_of_any_simple_type_become_labels(tmp_path, values, groups):
     pieces, options = checked(tmp_path, values, by="tag")
-    assert [read_columns(piece, ReadOptions(), options).groups.item() for piece in pieces] == groups
+    assert [read_labels(piece, ReadOptions(), options).groups.item() for piece in pieces] == groups

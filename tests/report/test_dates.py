@@ -4,7 +4,7 @@ import pyarrow as pa
 import pytest
 
 from anchorflow.errors import InputError
-from anchorflow.report.dates import open_dates, read_days
+from anchorflow.report.dates import read_days, rival_readings
 
 DAY = date(1987, 2, 26)
 
@@ -28,7 +28,7 @@ DAY = date(1987, 2, 26)
     ],
 )
 def test_plain_dates_need_no_format(text):
-    assert open_dates(pa.array([text])) == []
+    assert rival_readings(pa.array([text]))[0] is None
     assert read_days(pa.array([text]), None).tolist() == [DAY]
 
 
@@ -49,6 +49,9 @@ def test_plain_dates_need_no_format(text):
         (pa.array(["2/26/87 10:00 PM", None]), "%m/%d/%y %I:%M %p", DAY),
         (pa.array(["26/02/1987 10:00 -0500", None]), "%d/%m/%Y %H:%M %z", DAY),
         (pa.array([541_350_061, None]), "unix", DAY),
+        (pa.array(["26/Feb/1987:23:00:01 -0500", None]), "%d/%b/%Y:%H:%M:%S %z", DAY),
+        (pa.array(["19870226 235959.25", None]), "%Y%m%d %H%M%S.%f", DAY),
+        (pa.array(["1987-W09-4", None]), "%G-W%V-%u", DAY),
         (pa.array(["541350061000", None]), "unix-ms", DAY),
     ],
 )

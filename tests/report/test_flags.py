@@ -16,8 +16,8 @@ def test_only_spoilt_topics_are_flagged(tmp_path):
     mixes = scene.mixes.copy()
     mixes[:, 4] = 0
     model = model_of(replace(scene.model.fitted, components=components), scene.model.words, scene.model.topic_ids)
-    digest, *_ = replace(scene, model=model, mixes=mixes).digested(tmp_path)
-    flags = {topic["id"]: dict(topic["flags"]) for topic in page_content(model, digest, [])["topics"]}
+    aggregates, *_ = replace(scene, model=model, mixes=mixes).aggregated(tmp_path)
+    flags = {topic["id"]: dict(topic["flags"]) for topic in page_content(model, aggregates, [])["topics"]}
     assert "topic 11" in flags[10]["duplicate"]
     assert "topic 10" in flags[11]["duplicate"]
     assert "general" in flags[12]

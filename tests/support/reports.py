@@ -13,11 +13,10 @@ from anchorflow.methods.topics import Topics
 from anchorflow.model.model import Model
 from anchorflow.model.records import Version
 from anchorflow.model.run import REPORT_FILE, RunFolder
+from anchorflow.report.aggregates import ReportContext, aggregate_piece, merge_aggregates
 from anchorflow.report.columns import check_columns
-from anchorflow.report.digest import digest_block, digest_context, merge_digests
-from anchorflow.report.files import report_files
 from anchorflow.report.options import ReportOptions
-from anchorflow.report.page import Provenance
+from anchorflow.report.page import Provenance, report_files
 from anchorflow.synthetic import plant
 from tests.support.corpora import planted_table, write_shard
 
@@ -47,21 +46,23 @@ class Scene:
     def with_columns(self, **columns) -> "Scene":
         return replace(self, table=pa.table({name: self.table[name] for name in self.table.column_names} | columns))
 
-    def digested(self, folder: Path, n_pieces: int = 3, slice_rows: int = 10**6, **options):
-        """The whole digest, with the pieces and the context that made it."""
+    def aggregated(self, folder: Path, n_pieces: int = 3, slice_rows: int = 10**6, **options):
+        """The whole aggregates, with the pieces and the context that made it."""
         pieces = pieces_of(folder, self.table, n_pieces)
         checked = check_columns(pieces, ReadOptions(), ReportOptions(**options))
-        context = digest_context(self.model, ReadOptions(), checked)
-        digests, start = [], 0
+        context = ReportContext.of(self.model, ReadOptions(), checked)
+        parts, start = [], 0
         for piece in pieces:
             stop = start + piece.n_rows
             slices = [slice(row, min(row + slice_rows, stop)) for row in range(start, stop, slice_rows)]
-            digests.append(digest_block(piece, [(self.counts[rows], self.mixes[rows]) for rows in slices], context))
+            parts.append(aggregate_piece(piece, [(self.counts[rows], self.mixes[rows]) for rows in slices], context))
             start = stop
-        return merge_digests(digests), pieces, context
+        return merge_aggregates(parts), pieces, context
 
     def write_page(self, folder: Path, provenance: Provenance | None = None, **options) -> Path:
-        files = report_files(self.model, *self.digested(folder / "corpus", **options), provenance or Provenance("a/b"))
+        files = report_files(
+            self.model, *self.aggregated(folder / "corpus", **options), provenance or Provenance("a/b")
+        )
         (folder / REPORT_FILE).write_bytes(files[REPORT_FILE])
         return folder / REPORT_FILE
 

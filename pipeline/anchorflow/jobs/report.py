@@ -13,13 +13,18 @@ from anchorflow.jobs.stages.sources import readable_again
 from anchorflow.jobs.summary import Summary
 from anchorflow.model.model import Model, load
 from anchorflow.model.run import PREVALENCE_FILE, REPORT_FILE, TOKENS
+from anchorflow.report.aggregates import Aggregates, ReportContext, aggregate_piece, merge_aggregates
 from anchorflow.report.columns import check_columns
-from anchorflow.report.digest import Digest, DigestContext, digest_block, digest_context, merge_digests
-from anchorflow.report.examples import Example, fetch_examples
-from anchorflow.report.files import DIGEST, EXAMPLES, EXCERPTS_NOTICE, read_examples
+from anchorflow.report.examples import Example
 from anchorflow.report.options import ReportOptions
-from anchorflow.report.page import render_report
-from anchorflow.report.table import prevalence_parquet
+from anchorflow.report.page import (
+    AGGREGATES_FILE,
+    EXAMPLES_FILE,
+    EXCERPTS_NOTICE,
+    prevalence_parquet,
+    read_examples,
+    render_report,
+)
 from anchorflow.runtime import storage
 from anchorflow.runtime.cluster import open_cluster
 from anchorflow.runtime.progress import stage
@@ -38,8 +43,8 @@ def run(settings: ReportSettings) -> Summary:
     has_table = bool(options.time_column or options.by)
     if has_table:
         check_outside(model.record.corpus, table_url)
-    digest = Digest.from_bytes(model.run.read(model.record.folder, DIGEST))
-    examples = read_examples(model.run.read(model.record.folder, EXAMPLES)) if options.excerpts else []
+    digest = Aggregates.from_bytes(model.run.read(model.record.folder, AGGREGATES_FILE))
+    examples = read_examples(model.run.read(model.record.folder, EXAMPLES_FILE)) if options.excerpts else []
     needs_sums = options.model_dump(exclude=_LOOKS) != saved.model_dump(exclude=_LOOKS)
     needs_examples = options.excerpts and not saved.excerpts
     if needs_sums or needs_examples:
@@ -74,22 +79,22 @@ def _changed(saved: ReportOptions, settings: ReportSettings) -> ReportOptions:
     return saved.model_copy(update=given)
 
 
-def _examples(model: Model, digest: Digest) -> list[Example]:
+def _examples(model: Model, digest: Aggregates) -> list[Example]:
     with stage("Fetching excerpts"):
-        return fetch_examples(digest, readable_again(model), restored(ReadOptions, model.record.settings))
+        return digest.examples(readable_again(model), restored(ReadOptions, model.record.settings))
 
 
-def _digest_again(model: Model, options: ReportOptions) -> Digest:
+def _digest_again(model: Model, options: ReportOptions) -> Aggregates:
     pieces, reading = readable_again(model), restored(ReadOptions, model.record.settings)
-    context = shared(digest_context(model, reading, check_columns(pieces, reading, options)))
+    context = shared(ReportContext.of(model, reading, check_columns(pieces, reading, options)))
     scorer = shared(Scorer.of(model, model.lexicon, min_weight=1))
     cache = TokenCache(model.run.path(TOKENS), reading, model.lexicon.options)
     digests = [task(_digest, piece, scorer, cache, context) for piece in pieces]
     with stage("Scoring"):
-        digest: Digest = compute(tree_reduce(merge_digests, digests))
+        digest: Aggregates = compute(tree_reduce(merge_aggregates, digests))
     return digest
 
 
-def _digest(piece: Piece, scorer: Scorer, cache: TokenCache, context: DigestContext) -> Digest:
+def _digest(piece: Piece, scorer: Scorer, cache: TokenCache, context: ReportContext) -> Aggregates:
     block = cache.block(piece)
-    return digest_block(piece, ((scored.counts, scored.mixes) for scored in scorer.slices(block)), context)
+    return aggregate_piece(piece, ((scored.counts, scored.mixes) for scored in scorer.slices(block)), context)

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -14,8 +13,7 @@ from anchorflow.corpus.options import ReadOptions
 from anchorflow.corpus.reading.batches import read_piece
 from anchorflow.corpus.reading.pieces import Piece
 from anchorflow.errors import InputError
-from anchorflow.model.periods import NESTED_UNITS, period_starts
-from anchorflow.report.dates import RIVAL_FORMATS, fitting_formats, open_dates, read_days, unreadable
+from anchorflow.report.dates import NESTED_UNITS, RIVAL_FORMATS, period_starts, read_days, rival_readings
 from anchorflow.report.options import ReportOptions
 from anchorflow.runtime.progress import stage
 from anchorflow.runtime.tasks import compute, shared, task, tree_reduce
@@ -25,7 +23,7 @@ MOST_PERIODS = 4000
 LONGEST_GROUP_NAME = 300
 
 
-class Columns(NamedTuple):
+class RowLabels(NamedTuple):
     """A value for each row of a piece, or None for a column that was not asked for."""
 
     days: Array | None
@@ -47,7 +45,9 @@ def check_columns(
         return options
     with stage("Checking columns"):
         if options.time_column and not options.date_format:
-            options = options.model_copy(update={"date_format": _find_date_format(pieces, reading, options)})
+            options = options.model_copy(
+                update={"date_format": _find_date_format(pieces, reading, options.time_column)}
+            )
         settings = shared(reading), shared(options)
         seen = [task(_distinct_values, piece, *settings) for piece in pieces]
         periods, groups = compute(tree_reduce(_merge_distinct, seen))
@@ -62,7 +62,7 @@ def check_columns(
     return options
 
 
-def read_columns(piece: Piece, reading: ReadOptions, options: ReportOptions) -> Columns:
+def read_labels(piece: Piece, reading: ReadOptions, options: ReportOptions) -> RowLabels:
     days = groups = None
     if options.time_column:
         with _column(piece, reading, options.time_column, "--time-column") as values:
@@ -70,7 +70,7 @@ def read_columns(piece: Piece, reading: ReadOptions, options: ReportOptions) -> 
     if options.by:
         with _column(piece, reading, options.by, "--by") as values:
             groups = _group_names(values)
-    return Columns(days, groups)
+    return RowLabels(days, groups)
 
 
 @contextmanager
@@ -104,7 +104,7 @@ def _require_few_groups(count: int) -> None:
 
 
 def _distinct_values(piece: Piece, reading: ReadOptions, options: ReportOptions) -> tuple[Array, Array]:
-    days, groups = read_columns(piece, reading, options)
+    days, groups = read_labels(piece, reading, options)
     days = np.empty(0, "datetime64[D]") if days is None else days[~np.isnat(days)]
     groups = np.empty(0, np.str_) if groups is None else groups[groups != ""]
     # An automatic period may grow as long as it has to.
@@ -118,44 +118,30 @@ def _merge_distinct(parts: list[tuple[Array, Array]]) -> tuple[Array, Array]:
     return periods, groups
 
 
-@dataclass(frozen=True)
-class _Evidence:
-    formats: frozenset[str]
-    """The rival formats that read every value so far."""
-    example: str | None
-    """A value that needs one of them."""
-
-
-def _find_date_format(pieces: Sequence[Piece], reading: ReadOptions, options: ReportOptions) -> str | None:
-    column = options.time_column
-    found: _Evidence = compute(
-        tree_reduce(_merge_evidence, [task(_evidence, p, shared(reading), column) for p in pieces])
-    )
-    if found.example is None:
+def _find_date_format(pieces: Sequence[Piece], reading: ReadOptions, column: str) -> str | None:
+    settings = shared(reading)
+    example, formats = compute(tree_reduce(_merge_readings, [task(_readings, p, settings, column) for p in pieces]))
+    if example is None:
         return None
-    if not found.formats:
+    if not formats:
         raise InputError(
-            f"--time-column {column!r} writes dates such as {found.example!r} in more than one order of day, month "
+            f"--time-column {column!r} writes dates such as {example!r} in more than one order of day, month "
             "and year, or holds one that does not exist. Give --date-format to see the first value that breaks it."
         )
-    if len(found.formats) > 1:
-        choices = " or ".join(f"--date-format {rival}" for rival in RIVAL_FORMATS if rival in found.formats)
+    if len(formats) > 1:
+        choices = " or ".join(f"--date-format {rival}" for rival in RIVAL_FORMATS if rival in formats)
         raise InputError(
-            f"--time-column {column!r} is ambiguous: nothing in it shows which part of {found.example!r} is the day "
+            f"--time-column {column!r} is ambiguous: nothing in it shows which part of {example!r} is the day "
             f"and which the month. Give {choices}."
         )
-    return min(found.formats)
+    return str(min(formats))
 
 
-def _evidence(piece: Piece, reading: ReadOptions, column: str) -> _Evidence:
+def _readings(piece: Piece, reading: ReadOptions, column: str) -> tuple[str | None, set[str]]:
     with _column(piece, reading, column, "--time-column") as values:
-        texts = open_dates(values)
-        formats = fitting_formats(texts)
-        if not formats and (stray := next((text for text in texts if not fitting_formats([text])), None)):
-            raise unreadable(stray, None)
-    return _Evidence(frozenset(formats), texts[0] if texts else None)
+        return rival_readings(values)
 
 
-def _merge_evidence(parts: list[_Evidence]) -> _Evidence:
-    example = next((part.example for part in parts if part.example), None)
-    return _Evidence(frozenset.intersection(*(part.formats for part in parts)), example)
+def _merge_readings(parts: list[tuple[str | None, set[str]]]) -> tuple[str | None, set[str]]:
+    examples, formats = zip(*parts, strict=True)
+    return next(filter(None, examples), None), set.intersection(*formats)

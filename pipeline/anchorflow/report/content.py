@@ -9,13 +9,12 @@ from anchorflow.arrays import Array, Floats, Integers
 from anchorflow.methods.topics import Topics
 from anchorflow.model.metrics import TOP_WORDS, diversity, npmi, pair_lift
 from anchorflow.model.model import Model
-from anchorflow.model.periods import fitting_unit, period_label, period_starts
-from anchorflow.model.prevalence import WeightSums, prevalence
 from anchorflow.model.words import DEFAULT_RELEVANCE, POOL_SIZE, likeliest_words, relevance_order, word_frequencies
 from anchorflow.report import layout
-from anchorflow.report.digest import Digest
+from anchorflow.report.aggregates import Aggregates
+from anchorflow.report.dates import fitting_unit, period_label, period_starts
 from anchorflow.report.examples import Example, clipped
-from anchorflow.report.flags import Signs, flags
+from anchorflow.report.prevalence import WeightSums, prevalence
 
 MOST_PERIODS_SHOWN = 300
 MOST_GROUPS_SHOWN = 60
@@ -25,28 +24,38 @@ _WORDS_SHOWN = 16
 _RELATED_SHOWN = 4
 _LABEL_LENGTH = 80
 
+_DUPLICATE_COSINE = 0.85
+# In short texts many pairs never meet, which puts even a good topic's NPMI below 0.
+_INCOHERENT_LIFT = 1.5
+_GENERAL_COSINE = 0.9
+# Among fewer topics, a large one resembles the corpus because it is much of the corpus.
+_FEWEST_FOR_GENERAL = 8
+_MINOR_PART_OF_EVEN_SHARE = 0.02
 
-def page_content(model: Model, digest: Digest, examples: Sequence[Example]) -> dict[str, Any]:
+
+def page_content(model: Model, aggregates: Aggregates, examples: Sequence[Example]) -> dict[str, Any]:
     order = np.argsort(-model.shares, kind="stable")
     pool = likeliest_words(model.components, POOL_SIZE)
     frequencies = word_frequencies(model.components, model.shares)
-    signs = _signs(model, digest, np.unique(pool), frequencies)
+    rows = np.vstack([model.components[:, np.unique(pool)], frequencies[np.unique(pool)]])
+    cosines = layout.cosines((rows @ rows.T).astype(np.float64))
+    coherence = npmi(aggregates.pairs)
     are_topics = isinstance(model.fitted, Topics)
     # Causes are independent by assumption, so only their symptoms can relate them.
-    similarity = layout.correlations(model.fitted.moments) if isinstance(model.fitted, Topics) else signs.word_cosines
+    similarity = layout.correlations(model.fitted.moments) if isinstance(model.fitted, Topics) else cosines[:-1, :-1]
     noun = "topic" if are_topics else "cause"
-    identities = _identities(model)
+    identities, flags = _identities(model), _flags(aggregates, cosines, noun)
     spellings, words = _words(model, pool, frequencies)
     topics = [
         {
             **identities[topic],
             **words[topic],
-            "coherence": round(float(signs.coherence[topic]), 3),
-            "leading": int(digest.leading[topic]),
-            "unscored": digest.n_scored - int(digest.offered[topic]),
-            "flags": list(flags(signs, topic, noun)),
-            "related": _related(similarity, topic, digest.topic_ids),
-            "examples": [example._asdict() for example in examples if example.topic == digest.topic_ids[topic]],
+            "coherence": round(float(coherence[topic]), 3),
+            "leading": int(aggregates.leading[topic]),
+            "unscored": aggregates.n_scored - int(aggregates.offered[topic]),
+            "flags": flags[topic],
+            "related": _related(similarity, topic, aggregates.topic_ids),
+            "examples": [example._asdict() for example in examples if example.topic == aggregates.topic_ids[topic]],
         }
         for topic in order
     ]
@@ -55,17 +64,17 @@ def page_content(model: Model, digest: Digest, examples: Sequence[Example]) -> d
         "noun": noun,
         "row": "document" if are_topics else "record",
         "term": "word" if are_topics else "symptom",
-        "rows": digest.n_rows,
-        "scored": digest.n_scored,
-        "coherence": float(signs.coherence.mean()),
+        "rows": aggregates.n_rows,
+        "scored": aggregates.n_scored,
+        "coherence": float(coherence.mean()),
         "diversity": diversity(pool[:, :TOP_WORDS]),
         "slider": {"steps": _SLIDER_STEPS, "start": round((1 - DEFAULT_RELEVANCE) * _SLIDER_STEPS)},
         "spellings": spellings,
         "topics": topics,
         "circles": _rounded(layout.circles(similarity, model.shares[order])),
         "tree": layout.tree(similarity),
-        "trends": _trends(digest, order),
-        "groups": _groups(digest, order),
+        "trends": _trends(aggregates, order),
+        "groups": _groups(aggregates, order),
     }
 
 
@@ -76,18 +85,22 @@ def _identities(model: Model) -> list[dict[str, Any]]:
     ]
 
 
-def _signs(model: Model, digest: Digest, top_words: Integers, frequencies: Floats) -> Signs:
-    rows = np.vstack([model.components[:, top_words], frequencies[top_words]])
-    cosines = layout.cosines((rows @ rows.T).astype(np.float64))
-    return Signs(
-        ids=digest.topic_ids,
-        word_cosines=cosines[:-1, :-1],
-        corpus_cosines=cosines[-1, :-1],
-        coherence=npmi(digest.pairs),
-        pair_lift=pair_lift(digest.pairs),
-        leading=digest.leading,
-        offered=digest.offered,
-    )
+def _flags(aggregates: Aggregates, cosines: Floats, noun: str) -> list[list[tuple[str, str]]]:
+    """For each topic, a label and a reason for each warning. The last row of `cosines` is the whole corpus's."""
+    count, leading, offered = len(aggregates.topic_ids), aggregates.leading, aggregates.offered
+    others = cosines[:-1, :-1] * (1 - np.eye(count))
+    flags: list[list[tuple[str, str]]] = [[] for _ in range(count)]
+    for topic in np.flatnonzero(others.max(axis=1) >= _DUPLICATE_COSINE):
+        twin, cosine = aggregates.topic_ids[others[topic].argmax()], others[topic].max()
+        flags[topic].append(("duplicate", f"Nearly the same as {noun} {twin} (cosine {cosine:.2f})."))
+    for topic in np.flatnonzero((npmi(aggregates.pairs) < 0) & (pair_lift(aggregates.pairs) < _INCOHERENT_LIFT)):
+        reason = "Its likeliest words appear together little more often than by chance, if at all."
+        flags[topic].append(("incoherent", reason))
+    for topic in np.flatnonzero((cosines[-1, :-1] >= _GENERAL_COSINE) & (count >= _FEWEST_FOR_GENERAL)):
+        flags[topic].append(("general", "Its words are much the same as those of the whole corpus."))
+    for topic in np.flatnonzero(leading < _MINOR_PART_OF_EVEN_SHARE * offered / count):
+        flags[topic].append(("minor", f"It is the main {noun} of only {leading[topic]:,} of {offered[topic]:,} rows."))
+    return flags
 
 
 def _words(model: Model, pool: Integers, frequencies: Floats) -> tuple[list[str], list[dict[str, Any]]]:
@@ -116,11 +129,11 @@ def _related(similarity: Floats, topic: int, ids: Integers) -> list[tuple[int, f
     return [(other, value) for other, value in pairs if value > 0]
 
 
-def _trends(digest: Digest, order: Integers) -> dict[str, Any] | None:
-    sums = digest.by_period
+def _trends(aggregates: Aggregates, order: Integers) -> dict[str, Any] | None:
+    sums = aggregates.by_period
     if not len(sums.keys):
         return None
-    unit = fitting_unit(sums.keys, digest.shown_unit, MOST_PERIODS_SHOWN)
+    unit = fitting_unit(sums.keys, aggregates.shown_unit, MOST_PERIODS_SHOWN)
     sums = sums.regrouped(period_starts(sums.keys, unit))
     return {
         "unit": unit,
@@ -130,8 +143,8 @@ def _trends(digest: Digest, order: Integers) -> dict[str, Any] | None:
     }
 
 
-def _groups(digest: Digest, order: Integers) -> dict[str, Any] | None:
-    sums = digest.by_group
+def _groups(aggregates: Aggregates, order: Integers) -> dict[str, Any] | None:
+    sums = aggregates.by_group
     if not len(sums.keys):
         return None
     largest = np.sort(np.argsort(-sums.documents, kind="stable")[:MOST_GROUPS_SHOWN])

@@ -1,6 +1,7 @@
 """Arrange topics by how alike they are: a tree, and places on a map."""
 
 import numpy as np
+from scipy.linalg import eigh
 
 from anchorflow.arrays import Floats
 
@@ -25,23 +26,11 @@ def cosines(products: Floats) -> Floats:
 
 
 def tree(similarity: Floats) -> list[tuple[int, int]]:
-    """Average linkage: the two nodes of each join, most alike first. Join j makes node `topics + j`.
+    """Average linkage: the two nodes of each join, most alike first. Join j makes node `topics + j`."""
+    from scipy.cluster.hierarchy import linkage
 
-    SciPy's would do, but takes longer to import than the whole report takes to make.
-    """
-    count = len(similarity)
-    between = np.array(similarity, np.float64)
-    np.fill_diagonal(between, -np.inf)
-    nodes, sizes = list(range(count)), np.ones(count)
-    joins = []
-    for node in range(count, 2 * count - 1):
-        kept, gone = divmod(int(between.argmax()), count)
-        joins.append((nodes[kept], nodes[gone]))
-        joined = np.average(between[[kept, gone]], axis=0, weights=sizes[[kept, gone]])
-        between[kept], between[:, kept] = joined, joined
-        between[gone], between[:, gone] = -np.inf, -np.inf
-        nodes[kept], sizes[kept] = node, sizes[kept] + sizes[gone]
-    return joins
+    distances = 1 - similarity[np.triu_indices(len(similarity), 1)]
+    return [(int(first), int(second)) for first, second, *_ in linkage(distances, "average")] if len(distances) else []
 
 
 def circles(similarity: Floats, shares: Floats) -> Floats:
@@ -53,23 +42,23 @@ def circles(similarity: Floats, shares: Floats) -> Floats:
 
 def _path_lengths(similarity: Floats) -> Floats:
     """Distances by way of near neighbours. Directly, nearly all pairs of topics are equally unrelated."""
+    from scipy.sparse.csgraph import shortest_path
+
     count = len(similarity)
     ranks = np.argsort(np.argsort(-similarity - 2 * np.eye(count), kind="stable"))
     mutual = np.sqrt(ranks * ranks.T)
     near = np.minimum(ranks, ranks.T) <= _NEIGHBOURS
-    lengths = np.where(near, np.sqrt(mutual), 2 + np.sqrt(count)).astype(np.float32)
-    for via in range(count):
-        np.minimum(lengths, lengths[:, via, None] + lengths[via], out=lengths)
-    return np.asarray(lengths, np.float64)
+    lengths: Floats = np.minimum(shortest_path(np.sqrt(mutual) * near), 2 + np.sqrt(count))
+    return lengths
 
 
 def _embed(lengths: Floats) -> Floats:
     """Classical scaling, then stress majorization that cares most for the short distances."""
     count = len(lengths)
     centring = np.eye(count) - 1 / count
-    values, vectors = np.linalg.eigh(-centring @ lengths**2 @ centring)
+    values, vectors = eigh(-centring @ lengths**2 @ centring, subset_by_index=(max(count - 2, 0), count - 1))
     points = np.random.default_rng(0).normal(0, 0.01, (count, 2))
-    points += vectors[:, -2:] * np.sqrt(np.maximum(values[-2:], 0) / 2)
+    points += vectors * np.sqrt(np.maximum(values, 0) / 2)
     weights = (1 - np.eye(count)) / np.maximum(lengths, 1) ** 2
     solver = np.linalg.inv(np.diag(weights.sum(axis=1)) - weights + 1 / count)
     for _ in range(_STRESS_STEPS):

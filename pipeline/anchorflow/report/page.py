@@ -1,16 +1,26 @@
-"""Fill in the template: one HTML file that needs nothing else."""
+"""The report's files in a version's folder. The page is one HTML file that needs nothing else."""
 
 import base64
 import hashlib
+import io
+import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
 
+import pyarrow.parquet as pq
+
+from anchorflow.corpus.reading.pieces import Piece
 from anchorflow.model.model import Model
+from anchorflow.model.run import PREVALENCE_FILE, REPORT_FILE
+from anchorflow.report.aggregates import Aggregates, ReportContext
 from anchorflow.report.content import page_content
-from anchorflow.report.digest import Digest
 from anchorflow.report.examples import Example
 from anchorflow.report.options import ReportOptions
+
+AGGREGATES_FILE = "digest.bin"
+EXAMPLES_FILE = "examples.json"
+EXCERPTS_NOTICE = "The report holds excerpts of your documents. --no-excerpts leaves them out."
 
 _ASSETS = Path(__file__).with_name("assets")
 _STYLES = ("page.css", "charts.css")
@@ -43,8 +53,34 @@ class Provenance:
         return bool(self.drift or self.added or self.retired or self.themes)
 
 
+def report_files(
+    model: Model, aggregates: Aggregates, pieces: Sequence[Piece], context: ReportContext, provenance: Provenance
+) -> dict[str, bytes]:
+    """The page, the prevalence table if one was asked for, and all that it takes to make the page again."""
+    options = context.options
+    examples = aggregates.examples(pieces, context.reading) if options.excerpts else []
+    files = {
+        REPORT_FILE: render_report(model, aggregates, examples, options, provenance).encode(),
+        AGGREGATES_FILE: aggregates.to_bytes(),
+        EXAMPLES_FILE: json.dumps([example._asdict() for example in examples]).encode(),
+    }
+    if options.time_column or options.by:
+        files[PREVALENCE_FILE] = prevalence_parquet(aggregates)
+    return files
+
+
+def read_examples(data: bytes) -> list[Example]:
+    return [Example(**fields) for fields in json.loads(data)]
+
+
+def prevalence_parquet(aggregates: Aggregates) -> bytes:
+    file = io.BytesIO()
+    pq.write_table(aggregates.prevalence_table(), file)
+    return file.getvalue()
+
+
 def render_report(
-    model: Model, digest: Digest, examples: Sequence[Example], options: ReportOptions, provenance: Provenance
+    model: Model, aggregates: Aggregates, examples: Sequence[Example], options: ReportOptions, provenance: Provenance
 ) -> str:
     # Workers import this package too, and never render.
     from jinja2 import Environment, FileSystemLoader, StrictUndefined
@@ -54,7 +90,7 @@ def render_report(
     )
     environment.policies["json.dumps_kwargs"] = {"separators": (",", ":"), "ensure_ascii": False, "allow_nan": False}
     environment.filters.update(number="{:,}".format, percent="{:.1%}".format)
-    content = page_content(model, digest, examples)
+    content = page_content(model, aggregates, examples)
     content.update(excerpts=options.excerpts, by=options.by, drift=dict(provenance.drift))
     script = _joined(_SCRIPTS)
     return environment.get_template("page.html").render(

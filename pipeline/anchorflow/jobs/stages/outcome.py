@@ -9,7 +9,7 @@ from anchorflow.jobs.summary import Summary
 from anchorflow.methods.learn import Learned
 from anchorflow.model.model import Model
 from anchorflow.model.run import REPORT_FILE
-from anchorflow.report.files import EXCERPTS_NOTICE
+from anchorflow.report.page import EXCERPTS_NOTICE
 
 
 def corpus_facts(layout: Layout, corpus: CountedCorpus) -> dict[str, Any]:

@@ -13,9 +13,9 @@ from anchorflow.jobs.stages.version_rows import write_rows
 from anchorflow.model.model import Model
 from anchorflow.model.records import Entry, Manifest, Part, Parts
 from anchorflow.model.run import PARTS_FILE
-from anchorflow.report.digest import digest_context
-from anchorflow.report.files import report_files
+from anchorflow.report.aggregates import ReportContext
 from anchorflow.report.options import ReportOptions
+from anchorflow.report.page import report_files
 from anchorflow.runtime import storage
 from anchorflow.runtime.progress import stage
 
@@ -24,7 +24,7 @@ def publish(model: Model, corpus: CountedCorpus, manifest: Manifest, kept: Seque
     """Add the model to `manifest` as its current version. Pieces that have a kept part are not scored again."""
     run, record = model.run, model.record
     model = replace(model, names={**record.given_names, **manifest.names})
-    context = digest_context(
+    context = ReportContext.of(
         model, restored(ReadOptions, record.settings), restored(ReportOptions, record.report_settings)
     )
     with stage("Scoring"):

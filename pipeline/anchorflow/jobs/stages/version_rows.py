@@ -11,7 +11,7 @@ from anchorflow.model.model import Model
 from anchorflow.model.records import Part
 from anchorflow.model.rows import RowWriter, part_path
 from anchorflow.model.run import TOKENS, RunFolder
-from anchorflow.report.digest import Digest, DigestBuilder, DigestContext, merge_digests
+from anchorflow.report.aggregates import Aggregates, Aggregator, ReportContext, merge_aggregates
 from anchorflow.runtime import storage
 from anchorflow.runtime.tasks import compute, shared, task, tree_reduce
 
@@ -19,8 +19,8 @@ DIGESTS = "digests"
 
 
 def write_rows(
-    model: Model, corpus: CountedCorpus, context: DigestContext, kept: Sequence[Part]
-) -> tuple[list[Part], Digest]:
+    model: Model, corpus: CountedCorpus, context: ReportContext, kept: Sequence[Part]
+) -> tuple[list[Part], Aggregates]:
     """Pieces with a kept part, and those that an earlier attempt finished, are not scored again."""
     run, folder = model.run, model.record.folder
     earlier = {part.key: part for part in kept}
@@ -34,7 +34,7 @@ def write_rows(
         else task(_score_piece, corpus.block(piece), piece, scorer, shared_context, run, part)
         for piece, part in zip(corpus.pieces, parts, strict=True)
     ]
-    return parts, compute(tree_reduce(merge_digests, digests))
+    return parts, compute(tree_reduce(merge_aggregates, digests))
 
 
 def _new_part(folder: str, piece: Piece, corpus: CountedCorpus) -> Part:
@@ -48,9 +48,9 @@ def _new_part(folder: str, piece: Piece, corpus: CountedCorpus) -> Part:
 
 
 def _score_piece(
-    block: TokenBlock, piece: Piece, scorer: Scorer, context: DigestContext, run: RunFolder, part: Part
-) -> Digest:
-    writer, builder = RowWriter(), DigestBuilder(piece, context)
+    block: TokenBlock, piece: Piece, scorer: Scorer, context: ReportContext, run: RunFolder, part: Part
+) -> Aggregates:
+    writer, builder = RowWriter(), Aggregator(piece, context)
     for scored in scorer.slices(block):
         writer.add(scored.rows)
         builder.add(scored.counts, scored.mixes)
@@ -61,5 +61,5 @@ def _score_piece(
     return digest
 
 
-def _saved_digest(url: str, context: DigestContext) -> Digest:
-    return Digest.from_bytes(storage.read_bytes(url)).restated(context)
+def _saved_digest(url: str, context: ReportContext) -> Aggregates:
+    return Aggregates.from_bytes(storage.read_bytes(url)).restated(context)

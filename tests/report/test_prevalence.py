@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 from scipy.stats import binomtest
 
-from anchorflow.model.periods import evident_unit, period_label, period_starts
-from anchorflow.model.prevalence import WeightSums, prevalence
+from anchorflow.report.dates import evident_unit, period_label, period_starts
+from anchorflow.report.prevalence import WeightSums, prevalence
 
 
 @pytest.mark.parametrize("size", [3, 20, 500])

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
+import pyarrow as pa
 from scipy.sparse import csr_array
 
 from anchorflow.arrays import Array, Floats, Integers
@@ -17,6 +18,19 @@ _POOLED_WEIGHT = 5.0
 # Inferred mixes show less than the whole of a cell's difference from the average, however many documents it has.
 # This is the share that the intervals allow to have been lost; docs/report.md gives the measurements.
 _PULL = 0.1
+
+SCHEMA = pa.schema(
+    {
+        "topic": pa.int32(),
+        "period": pa.string(),
+        "period_start": pa.date32(),
+        "group": pa.string(),
+        "documents": pa.int64(),
+        "prevalence": pa.float64(),
+        "low": pa.float64(),
+        "high": pa.float64(),
+    }
+)
 
 
 @dataclass(frozen=True)
@@ -82,3 +96,18 @@ def _dispersion(sums: WeightSums, mean: Floats) -> Floats:
     pooled = (spread.sum(axis=0) + 0.25) / (coin_spread.sum(axis=0) + 0.25)
     dispersion: Floats = (spread + _POOLED_WEIGHT * pooled) / (coin_spread + _POOLED_WEIGHT)
     return dispersion
+
+
+def prevalence_rows(sums: WeightSums, topic_ids: Integers, **labels: list[object]) -> pa.Table:
+    """A row for each topic in each cell. `labels` are the columns that name the cells."""
+    cell, topic = np.indices(sums.weights.shape).reshape(2, -1)
+    estimate = prevalence(sums)
+    columns = {
+        "topic": topic_ids[topic],
+        "documents": sums.documents[cell],
+        "prevalence": estimate.mean.ravel(),
+        "low": estimate.low.ravel(),
+        "high": estimate.high.ravel(),
+        **{name: pa.array(values, SCHEMA.field(name).type).take(cell) for name, values in labels.items()},
+    }
+    return pa.table([columns.get(field.name, pa.nulls(len(cell), field.type)) for field in SCHEMA], schema=SCHEMA)

@@ -14,18 +14,18 @@ from anchorflow.corpus.options import ReadOptions
 from anchorflow.corpus.reading.pieces import Piece
 from anchorflow.model.metrics import TOP_WORDS, pair_counts
 from anchorflow.model.model import Model
-from anchorflow.model.periods import NESTED_UNITS, evident_unit, fitting_unit, period_starts
-from anchorflow.model.prevalence import WeightSums
 from anchorflow.model.words import likeliest_words
-from anchorflow.report.columns import Columns, read_columns
+from anchorflow.report.columns import RowLabels, read_labels
+from anchorflow.report.dates import NESTED_UNITS, evident_unit, fitting_unit, period_label, period_starts
+from anchorflow.report.examples import Example, fetch_examples, merge_shortlists, shortlist_block
 from anchorflow.report.options import ReportOptions
-from anchorflow.report.shortlist import merge_shortlists, shortlist_block
+from anchorflow.report.prevalence import WeightSums, prevalence_rows
 
 AUTO_PERIODS = 120
 
 
 @dataclass(frozen=True)
-class DigestContext:
+class ReportContext:
     """The little that a worker needs to know of the model and the job."""
 
     topic_ids: Integers
@@ -35,16 +35,16 @@ class DigestContext:
     reading: ReadOptions
     options: ReportOptions
 
-
-def digest_context(model: Model, reading: ReadOptions, options: ReportOptions) -> DigestContext:
-    top_words = likeliest_words(model.components, TOP_WORDS)
-    spellings = np.array([[model.words[word] for word in topic] for topic in top_words], np.str_)
-    return DigestContext(np.asarray(model.topic_ids, np.int64), top_words, spellings, reading, options)
+    @classmethod
+    def of(cls, model: Model, reading: ReadOptions, options: ReportOptions) -> "ReportContext":
+        top_words = likeliest_words(model.components, TOP_WORDS)
+        spellings = np.array([[model.words[word] for word in topic] for topic in top_words], np.str_)
+        return cls(np.asarray(model.topic_ids, np.int64), top_words, spellings, reading, options)
 
 
 @dataclass(frozen=True)
-class Digest:
-    """Topics are known by id and words by spelling, so a saved digest outlives the model that made it."""
+class Aggregates:
+    """Topics are known by id and words by spelling, so saved sums outlive the model that made them."""
 
     topic_ids: Integers
     top_spellings: Array
@@ -69,6 +69,17 @@ class Digest:
     def shown_unit(self) -> str:
         return evident_unit(self.by_period.keys, self.unit) if self.period == "auto" else self.unit
 
+    def prevalence_table(self) -> pa.Table:
+        """One row for each topic in each period, then in each group."""
+        starts, unit = self.by_period.keys.tolist(), self.shown_unit
+        labels: list[object] = [period_label(start, unit) for start in starts]
+        periods = prevalence_rows(self.by_period, self.topic_ids, period=labels, period_start=starts)
+        groups = prevalence_rows(self.by_group, self.topic_ids, group=self.by_group.keys.tolist())
+        return pa.concat_tables([periods, groups])
+
+    def examples(self, pieces: Sequence[Piece], reading: ReadOptions) -> list[Example]:
+        return fetch_examples(self.shortlist, self.topic_ids, self.top_spellings, pieces, reading)
+
     def to_bytes(self) -> bytes:
         arrays = {}
         for name, value in vars(self).items():
@@ -81,7 +92,7 @@ class Digest:
         return bytes(packed.getvalue())
 
     @classmethod
-    def from_bytes(cls, data: bytes) -> "Digest":
+    def from_bytes(cls, data: bytes) -> "Aggregates":
         arrays = np.load(io.BytesIO(pa.input_stream(pa.py_buffer(data), "zstd").read()))
         values: list[Any] = []
         for field in fields(cls):
@@ -92,7 +103,7 @@ class Digest:
                 values.append(array if array.ndim else array.item())
         return cls(*values)
 
-    def restated(self, context: DigestContext) -> "Digest":
+    def restated(self, context: ReportContext) -> "Aggregates":
         """The same sums for a later model: a topic added since has none of these rows, and a retired one drops out."""
         matches = context.topic_ids[:, None] == self.topic_ids
         source, known = matches.argmax(axis=1), matches.any(axis=1)
@@ -116,43 +127,43 @@ class Digest:
         )
 
 
-class DigestBuilder:
-    """Digests a piece from the counts and mixes of its rows, slice after slice. A row of zeros has no topics."""
+class Aggregator:
+    """Sums up a piece from the counts and mixes of its rows, slice after slice. A row of zeros has no topics."""
 
-    def __init__(self, piece: Piece, context: DigestContext) -> None:
+    def __init__(self, piece: Piece, context: ReportContext) -> None:
         self._piece, self._context = piece, context
-        self._columns = read_columns(piece, context.reading, context.options)
-        self._so_far: Digest | None = None
+        self._labels = read_labels(piece, context.reading, context.options)
+        self._so_far: Aggregates | None = None
 
     def add(self, counts: csr_array, mixes: Floats) -> None:
         first_row = self._so_far.n_rows if self._so_far else 0
-        digest = _digest_slice(self._piece, first_row, counts, mixes, self._columns, self._context)
-        self._so_far = merge_digests([self._so_far, digest]) if self._so_far else digest
+        part = _aggregate_slice(self._piece, first_row, counts, mixes, self._labels, self._context)
+        self._so_far = merge_aggregates([self._so_far, part]) if self._so_far else part
 
-    def result(self) -> Digest:
+    def result(self) -> Aggregates:
         if self._so_far:
             return self._so_far
         context = self._context
         nothing = csr_array((0, context.top_words.max() + 1)), np.empty((0, len(context.topic_ids)), np.float32)
-        return _digest_slice(self._piece, 0, *nothing, self._columns, context)
+        return _aggregate_slice(self._piece, 0, *nothing, self._labels, context)
 
 
-def digest_block(piece: Piece, slices: Iterable[tuple[csr_array, Floats]], context: DigestContext) -> Digest:
-    builder = DigestBuilder(piece, context)
+def aggregate_piece(piece: Piece, slices: Iterable[tuple[csr_array, Floats]], context: ReportContext) -> Aggregates:
+    builder = Aggregator(piece, context)
     for counts, mixes in slices:
         builder.add(counts, mixes)
     return builder.result()
 
 
-def _digest_slice(
-    piece: Piece, first_row: int, counts: csr_array, mixes: Floats, columns: Columns, context: DigestContext
-) -> Digest:
+def _aggregate_slice(
+    piece: Piece, first_row: int, counts: csr_array, mixes: Floats, labels: RowLabels, context: ReportContext
+) -> Aggregates:
     n_rows, n_topics = mixes.shape
     main_topics = mixes.argmax(axis=1)
     scored = mixes[np.arange(n_rows), main_topics] > 0
-    days, groups = (None if column is None else column[first_row : first_row + n_rows] for column in columns)
+    days, groups = (None if column is None else column[first_row : first_row + n_rows] for column in labels)
     unit, by_period = _sums_by_period(days, scored, mixes, context.options.period)
-    return Digest(
+    return Aggregates(
         topic_ids=context.topic_ids,
         top_spellings=context.top_spellings,
         n_rows=n_rows,
@@ -184,22 +195,22 @@ def _sums_by_group(groups: Array | None, scored: Array, mixes: Floats) -> Weight
     return WeightSums.of(groups[rows], mixes[rows])
 
 
-def merge_digests(digests: Sequence[Digest]) -> Digest:
-    """Join digests that were made, or restated, for one context."""
-    first = digests[0]
-    by_period, unit = WeightSums.merged([digest.by_period for digest in digests]), first.unit
+def merge_aggregates(parts: Sequence[Aggregates]) -> Aggregates:
+    """Join aggregates that were made, or restated, for one context."""
+    first = parts[0]
+    by_period, unit = WeightSums.merged([part.by_period for part in parts]), first.unit
     if first.period == "auto":
-        coarsest = max((digest.unit for digest in digests), key=NESTED_UNITS.index)
+        coarsest = max((part.unit for part in parts), key=NESTED_UNITS.index)
         unit = fitting_unit(by_period.keys, coarsest, AUTO_PERIODS)
     return replace(
         first,
-        n_rows=sum(digest.n_rows for digest in digests),
-        n_scored=sum(digest.n_scored for digest in digests),
-        offered=np.sum([digest.offered for digest in digests], axis=0),
-        leading=np.sum([digest.leading for digest in digests], axis=0),
-        pairs=np.sum([digest.pairs for digest in digests], axis=0),
-        shortlist=merge_shortlists([digest.shortlist for digest in digests]),
+        n_rows=sum(part.n_rows for part in parts),
+        n_scored=sum(part.n_scored for part in parts),
+        offered=np.sum([part.offered for part in parts], axis=0),
+        leading=np.sum([part.leading for part in parts], axis=0),
+        pairs=np.sum([part.pairs for part in parts], axis=0),
+        shortlist=merge_shortlists([part.shortlist for part in parts]),
         unit=unit,
         by_period=by_period.regrouped(period_starts(by_period.keys, unit)),
-        by_group=WeightSums.merged([digest.by_group for digest in digests]),
+        by_group=WeightSums.merged([part.by_group for part in parts]),
     )

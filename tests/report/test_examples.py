@@ -1,6 +1,6 @@
 import numpy as np
 
-from anchorflow.report.shortlist import MOST_PIECES, merge_shortlists, shortlist_block, worth_fetching
+from anchorflow.report.examples import MOST_PIECES, merge_shortlists, shortlist_block, worth_fetching
 
 
 def shortlist(key, mixes, n_words=50):
