@@ -23,4 +23,4 @@ def s3():
 
 @pytest.fixture(autouse=True)
 def no_pauses(monkeypatch):
-    monkeypatch.setattr(retries, "PAUSES", (0, 0, 0, 0))
+    monkeypatch.setattr(retries, "FIRST_PAUSE", 0)

@@ -13,31 +13,30 @@ from dask.utils import key_split
 from distributed import Client, LocalCluster
 
 import anchorflow
-from anchorflow.runtime.backend import using
+from anchorflow.runtime import remote
 from anchorflow.runtime.progress import stage_name
-from anchorflow.runtime.remote import Workers
 
 stages: dict[str, Counter] = defaultdict(Counter)
 kinds: Counter = Counter()
 
 
-class Metered(Workers):
-    def persist(self, graph, keys):
+class Metered(remote.Workers):
+    def hold(self, graph, keys):
         started, before = time.perf_counter(), self._totals()
         stage = stages[stage_name() or "Outside stages"]
-        entries = [entry for entry in graph.values() if isinstance(entry, GraphNode)]
+        entries = [entry for entry in graph.__dask_graph__().values() if isinstance(entry, GraphNode)]
         stage.update(graphs=1, tasks=len(entries), graph_bytes=len(cloudpickle.dumps(entries)))
         stage["largest_graph_tasks"] = max(stage["largest_graph_tasks"], len(entries))
         kinds.update(key_split(entry.key) for entry in entries)
         running = time.perf_counter()
-        futures = super().persist(graph, keys)
+        futures = super().hold(graph, keys)
         finished = time.perf_counter()
         stage.update(self._totals() - before)
         stage["metering_seconds"] += (running - started) + (time.perf_counter() - finished)
         return futures
 
-    def compute(self, graph, keys):
-        values = super().compute(graph, keys)
+    def get(self, graph, keys, **_):
+        values = super().get(graph, keys)
         stages[stage_name() or "Outside stages"]["bytes_to_client"] += len(cloudpickle.dumps(values))
         return values
 
@@ -60,11 +59,10 @@ def main() -> None:
     loopback = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "scheduler_kwargs": {"dashboard": False}}
     cluster = LocalCluster(n_workers=n_workers, threads_per_worker=1, memory_limit=memory, protocol="tcp", **loopback)
     with cluster, Client(cluster) as client:
-        backend, first_workers = Metered(client, timeout=120), set(client.nthreads())
-        backend.prepare()
+        remote.Workers, first_workers = Metered, set(client.nthreads())
+        Metered(client, timeout=120).prepare()
         started = time.perf_counter()
-        with using(backend):
-            summary = anchorflow.run_job("fit", **settings)
+        summary = anchorflow.run_job("fit", **settings)
         figures = {
             "job_seconds": time.perf_counter() - started - sum(stage["metering_seconds"] for stage in stages.values()),
             "workers_lost": len(first_workers - set(client.nthreads())),

@@ -8,7 +8,7 @@ import pytest
 from dask.utils import key_split
 from distributed import get_task_stream
 
-from anchorflow.runtime.connection import connect
+from anchorflow.runtime.remote import connect
 from tests.support.clusters import listening_hosts
 from tests.support.nights import Lake
 

@@ -16,9 +16,9 @@ from threadpoolctl import threadpool_info
 from anchorflow.errors import InputError, RunError
 from anchorflow.runtime import memory, remote
 from anchorflow.runtime.cluster import open_cluster
-from anchorflow.runtime.connection import on_loopback
 from anchorflow.runtime.options import ClusterOptions
 from anchorflow.runtime.reach import check_workers_reach
+from anchorflow.runtime.remote import on_loopback
 from anchorflow.runtime.tasks import compute, persist, task
 from tests.support.clusters import two_workers
 
@@ -78,12 +78,13 @@ def test_blas_has_one_thread_on_workers(joined):
 def test_blas_has_one_thread_until_the_last_of_two_overlapping_jobs_ends():
     """In a new process: threadpoolctl leaves OpenBLAS to the first living thread that limits it, maybe a test's."""
     program = """
+import scipy.linalg
 from threadpoolctl import threadpool_info, threadpool_limits
-from anchorflow.runtime import blas, cluster, options, tasks
+from anchorflow.runtime import cluster, options, tasks
 def show(libraries):
     print({library["num_threads"] for library in libraries if library["user_api"] == "blas"})
 threadpool_limits(2)
-first = blas.pinned_blas()
+first = cluster.one_blas_thread
 first.__enter__()
 with cluster.open_cluster(options.ClusterOptions(workers=2)):
     first.__exit__(None, None, None)
@@ -116,7 +117,7 @@ def test_long_work_on_a_cluster_reports_progress(joined, monkeypatch):
     monkeypatch.setattr(remote, "SECONDS_BETWEEN_CHECKS", 0.02)
     monkeypatch.setattr(remote, "show_tasks", lambda done, total: reports.append((done, total)))
     with open_cluster(joined):
-        compute(task(time.sleep, task(abs, -0.5)))
+        compute([task(time.sleep, 0.5), task(abs, -1)])
     assert (1, 2) in reports
 
 
@@ -129,7 +130,8 @@ def test_a_worker_without_a_limit_has_its_own_machines_memory(monkeypatch):
     with two_workers(n_workers=1, memory_limit=0) as client:
         theirs = memory.machine_bytes()
         monkeypatch.setattr(psutil, "virtual_memory", lambda: SimpleNamespace(total=1))
-        assert remote.Workers(client, timeout=30).memory_limits() == [theirs]
+        with open_cluster(ClusterOptions(cluster=client.scheduler.address)):
+            assert memory.worker_bytes() == theirs
 
 
 def test_a_failure_is_noticed_while_an_earlier_task_still_runs(joined, tmp_path, monkeypatch):

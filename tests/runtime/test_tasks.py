@@ -4,8 +4,10 @@ from dataclasses import dataclass
 
 import dask
 import dask.array as da
+import dask.bag as db
 import numpy as np
 import pytest
+import scipy.sparse
 
 from anchorflow.runtime.tasks import compute, evenly, persist, shared, task, tree_reduce, tree_sum
 
@@ -58,14 +60,28 @@ def test_tasks_mix_with_dask_collections():
     assert dask.compute(task(same, 3) + 1) == (4,)
 
 
+def test_bags_arrays_and_tasks_are_computed_and_persisted_together():
+    calls = []
+    bag = db.from_sequence(range(4), npartitions=2).map(lambda number: calls.append(number) or number)
+    work = {"bag": bag, "task": task(same, 1), "array": da.arange(4, chunks=2), "item": bag.sum(), "last": shared(2)}
+    kept = persist(work)
+    assert sorted(calls) == [0, 1, 2, 3]
+    values = compute(kept | {"array": kept["array"].sum(), "bag": kept["bag"].map(operator.neg)})
+    assert values == {"bag": [0, -1, -2, -3], "task": 1, "array": 6, "item": 6, "last": 2}
+    assert len(calls) == 4
+
+
 def test_a_tree_keeps_the_order_of_its_parts():
     assert compute(tree_reduce("".join, [shared(f"{n},") for n in range(70)])) == "".join(f"{n}," for n in range(70))
 
 
-def test_a_sum_leaves_its_parts_alone_and_is_exact_past_32_bits():
-    part = np.array([2**31 - 1])
+@pytest.mark.parametrize("dtype", [np.int32, np.uint32])
+@pytest.mark.parametrize("form", [np.array, scipy.sparse.csr_array])
+def test_a_sum_of_32_bit_parts_is_exact_past_32_bits_and_leaves_them_alone(dtype, form):
+    most = int(np.iinfo(dtype).max)
+    part = form(np.array([[most]], dtype))
     total, count = compute(tree_sum([shared((part, 1))] * 9))
-    assert (total[0], count, part[0]) == (9 * (2**31 - 1), 9, 2**31 - 1)
+    assert (total[0, 0], count, part[0, 0]) == (9 * most, 9, most)
 
 
 def test_evenly_keeps_every_item_in_order():

@@ -7,7 +7,7 @@ import psutil
 from dask.utils import format_bytes
 
 from anchorflow.errors import OutOfRoomError
-from anchorflow.runtime.backend import current_backend, enclosing_worker
+from anchorflow.runtime.cluster import current_scheduler, enclosing_worker
 
 _CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 
@@ -39,4 +39,8 @@ def require(what: str, needed_bytes: float, allowed_bytes: float, fix: str) -> N
 def _limits() -> list[int]:
     if worker := enclosing_worker():
         return [worker.memory_manager.memory_limit or machine_bytes()]
-    return current_backend().memory_limits() or [machine_bytes()]
+    scheduler = current_scheduler()
+    limits = scheduler.memory_limits()
+    machines = {} if all(limits.values()) else scheduler.on_each_worker(machine_bytes)
+    known = (limit or machines.get(address) for address, limit in limits.items())
+    return [limit for limit in known if isinstance(limit, int)] or [machine_bytes()]

@@ -6,13 +6,14 @@ from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from contextvars import ContextVar
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeVar
 
-from anchorflow.runtime.context import setting
 from anchorflow.runtime.secrets import redact
 
 if TYPE_CHECKING:
     from rich.progress import Progress
+
+T = TypeVar("T")
 
 SECONDS_BETWEEN_LINES = 30.0
 
@@ -84,6 +85,16 @@ def recording() -> Iterator[dict[str, float]]:
 def silenced(silent: bool = True) -> AbstractContextManager[None]:
     """Print nothing inside the block. Stages are still timed."""
     return setting(_silent, silent)
+
+
+@contextmanager
+def setting(variable: ContextVar[T], value: T) -> Iterator[None]:
+    """Give a context variable a value for the block."""
+    token = variable.set(value)
+    try:
+        yield
+    finally:
+        variable.reset(token)
 
 
 def _bar() -> "AbstractContextManager[Progress | None]":

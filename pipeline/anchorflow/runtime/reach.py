@@ -2,7 +2,7 @@
 
 from anchorflow.errors import InputError
 from anchorflow.runtime import storage
-from anchorflow.runtime.backend import current_backend
+from anchorflow.runtime.cluster import current_scheduler
 from anchorflow.runtime.secrets import redact
 
 
@@ -20,7 +20,7 @@ def check_workers_reach(url: str) -> None:
     probe = storage.join(storage.absolute(url), storage.partial_name())
     write_first(probe, b"probe")
     try:
-        replies = current_backend().on_each_worker(storage.read_bytes, probe)
+        replies = current_scheduler().on_each_worker(storage.read_bytes, probe)
     finally:
         storage.remove([probe])
     for worker, reply in replies.items():

@@ -1,33 +1,136 @@
-"""Run task graphs on a Dask cluster, and never wait without end on one that cannot run them."""
+"""Start or join a Dask cluster, run graphs there, and never wait without end on one that cannot run them."""
 
+import importlib
 import itertools
 import platform
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Iterator, Mapping
 from concurrent.futures import CancelledError
-from contextlib import suppress
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from importlib import metadata
 from typing import Any
 
-from dask.highlevelgraph import HighLevelGraph
+import dask
+import yaml
+from dask.core import flatten
 from dask.typing import Key
-from distributed import Client, Future, KilledWorker, WorkerPlugin, wait
+from distributed import Client, Future, KilledWorker, LocalCluster, WorkerPlugin, wait
 from distributed.client import FutureCancelledError
+from pydantic import Field, ValidationError
+from threadpoolctl import threadpool_limits
 
 from anchorflow.errors import InputError, RunError
-from anchorflow.runtime.backend import Graph
-from anchorflow.runtime.memory import machine_bytes
+from anchorflow.options import Options
 from anchorflow.runtime.progress import note, show_tasks
+from anchorflow.runtime.secrets import redact
+from anchorflow.runtime.storage import read_bytes
 
 SECONDS_BETWEEN_CHECKS = 1.0
 
 # How many leading parts of each version must agree, for pickles and compiled kernels to mean the same everywhere.
 _VERSION_PARTS = {"python": 2, "anchorflow": 3, "distributed": 3, "numpy": 2, "scipy": 2, "pyarrow": 1, "numba": 2}
+_SCHEMES = ("tcp://", "tls://", "ws://", "wss://", "ucx://", "ucxx://")
+_LOOPBACK = "127.0.0.1"
+
+
+class ClusterFile(Options):
+    """Names a class to import and call, so it must be trusted like code."""
+
+    version: int = 1  # dask-ctl's files have this key.
+    module: str
+    class_name: str = Field(alias="class")
+    args: list[Any] = Field(default_factory=list)
+    kwargs: dict[str, Any] = Field(default_factory=dict)
+    scale: int | None = Field(default=None, ge=1)
+    adapt: dict[str, Any] | None = None
+    config: dict[str, Any] = Field(default_factory=dict)
+
+
+@contextmanager
+def connect(cluster: str, timeout: float) -> Iterator[Client]:
+    """A cluster that this starts is closed afterwards; one that it joins is left running."""
+    file = _file_for_address(cluster) if _is_address(cluster) else read_cluster_file(cluster)
+    with ExitStack() as stack:
+        stack.enter_context(dask.config.set(dict(_dotted(file.config))))
+        try:
+            client = _start(file, timeout, stack)
+        except (ImportError, AttributeError, TypeError, ValueError) as error:
+            fix = "Check its module, class and kwargs, and that the module is installed."
+            raise InputError(redact(f"Cannot use the cluster {cluster} ({error}). {fix}")) from None
+        except (OSError, RuntimeError) as error:
+            fix = "Check that it is running and can be reached, or raise --cluster-timeout."
+            raise RunError(redact(f"Cannot connect to the cluster {cluster} ({error}). {fix}")) from None
+        yield client
+
+
+def read_cluster_file(url: str) -> ClusterFile:
+    # The parsers' own messages quote the file, which may hold secrets.
+    try:
+        return ClusterFile.model_validate(dask.config.expand_environment_variables(yaml.safe_load(read_bytes(url))))
+    except OSError:
+        cause = "cannot be read. Give a YAML file, or an address such as tcp://host:8786"
+    except yaml.YAMLError as error:
+        mark = getattr(error, "problem_mark", None)
+        cause = f"is not valid YAML near line {mark.line + 1 if mark else 1}"
+    except ValidationError as error:
+        fault = error.errors()[-1]
+        keys = ", ".join(field.alias or name for name, field in ClusterFile.model_fields.items())
+        cause = f"is wrong at {fault['loc'][0] if fault['loc'] else 'the top'}: {fault['msg']}. Its keys are {keys}"
+    raise InputError(f"The cluster file {redact(url)} {cause}.")
+
+
+def on_loopback(kwargs: Mapping[str, Any]) -> dict[str, Any]:
+    """LocalCluster's keywords, with loopback wherever the file is silent: Dask's dashboard would listen everywhere."""
+    defaults: dict[str, Any] = {"dashboard_address": f"{_LOOPBACK}:0"}
+    if "dashboard_address" not in kwargs:
+        defaults["scheduler_kwargs"] = {"dashboard": False}
+    if not {"host", "ip", "interface"} & kwargs.keys():
+        defaults["host"] = _LOOPBACK
+    # Without processes Dask would pick its in-process transport, whose HTTP servers listen on the outward address.
+    if kwargs.get("processes") is False and "://" not in kwargs.get("host", ""):
+        is_secure = kwargs.get("security") or dask.config.get("distributed.comm.require-encryption")
+        defaults["protocol"] = "tls" if is_secure else "tcp"
+    return defaults | dict(kwargs)
+
+
+def _is_address(cluster: str) -> bool:
+    return cluster.startswith(_SCHEMES) or cluster.rpartition(":")[2].isdigit()
+
+
+def _file_for_address(address: str) -> ClusterFile:
+    return ClusterFile.model_validate({"module": "distributed", "class": "Client", "kwargs": {"address": address}})
+
+
+def _start(file: ClusterFile, timeout: float, stack: ExitStack) -> Client:
+    kind = getattr(importlib.import_module(file.module), file.class_name)
+    if kind is Client:
+        if not file.args and not {"address", "scheduler_file"} & file.kwargs.keys():
+            raise ValueError("a Client needs an address or a scheduler_file")
+        return stack.enter_context(Client(*file.args, **{"timeout": timeout, **file.kwargs}))
+    kwargs = on_loopback(file.kwargs) if isinstance(kind, type) and issubclass(kind, LocalCluster) else file.kwargs
+    cluster = stack.enter_context(kind(*file.args, **kwargs))
+    if file.scale is not None:
+        cluster.scale(file.scale)
+    if file.adapt is not None:
+        # The checks before the first task need a worker, and Dask would start none until there is a task.
+        cluster.adapt(**{"minimum": 1, **file.adapt})
+    return stack.enter_context(cluster.get_client())
+
+
+def _dotted(config: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """Nested settings as dotted keys, so that each replaces one value and not its whole section."""
+    for key, value in config.items():
+        if isinstance(value, Mapping):
+            yield from _dotted(value, f"{prefix}{key}.")
+        else:
+            yield f"{prefix}{key}", value
 
 
 @dataclass(frozen=True)
 class Workers:
+    """The `Scheduler` of a `distributed` cluster."""
+
     client: Client
     timeout: float
 
@@ -36,24 +139,22 @@ class Workers:
         self._check_versions()
         self.client.register_plugin(_OneBlasThread())
 
-    def compute(self, graph: Graph, keys: list[Key]) -> Sequence[Any]:
-        values: Sequence[Any] = self.client.gather(self.persist(graph, keys))
-        return values
+    def get(self, graph: Any, keys: list[Any], **_: Any) -> Any:
+        return self.client.gather(self.hold(graph, keys))
 
-    def persist(self, graph: Graph, keys: list[Key]) -> Sequence[Any]:
-        # Given a plain dict, the client would hash every argument of every task to name the graph.
-        layered = HighLevelGraph({"tasks": graph}, dependencies={"tasks": set()})
-        futures: list[Future] = self.client.get(layered, keys, sync=False)
+    def hold(self, graph: Any, keys: list[Any]) -> Any:
+        nested = self.client.get(graph, keys, sync=False)
+        futures: list[Future] = list(flatten(nested))
         try:
-            self._await(futures, len(graph))
+            self._await(futures)
         except BaseException as error:
             # The traceback would keep the futures alive, and the workers busy with a job that has failed.
             for future in futures:
                 future.release()
             if isinstance(error, InputError):
-                self._await_running_tasks(graph)
+                self._await_running_tasks(graph.__dask_graph__())
             raise
-        return futures
+        return nested
 
     def on_each_worker(self, function: Callable[..., Any], *arguments: Any) -> dict[str, Any]:
         replies: dict[str, Any] = self.client.run(function, *arguments, on_error="return")
@@ -61,13 +162,10 @@ class Workers:
         living = self.client.nthreads()
         return {worker: reply for worker, reply in replies.items() if worker in living}
 
-    def memory_limits(self) -> list[int]:
-        limits = {address: worker["memory_limit"] for address, worker in self._await_a_worker().items()}
-        machines = {} if all(limits.values()) else self.on_each_worker(machine_bytes)
-        known = (limit or machines.get(address) for address, limit in limits.items())
-        return [limit for limit in known if isinstance(limit, int)]
+    def memory_limits(self) -> dict[str, int | None]:
+        return {address: worker["memory_limit"] for address, worker in self._await_a_worker().items()}
 
-    def _await(self, futures: list[Future], n_tasks: int) -> None:
+    def _await(self, futures: list[Future]) -> None:
         """Wait for each in turn. Looking over all of them after every one would take quadratic time."""
         last_look = time.monotonic()
         for future in futures:
@@ -76,20 +174,20 @@ class Workers:
                 if time.monotonic() - last_look >= SECONDS_BETWEEN_CHECKS:
                     for other in futures:
                         _raise_if_failed(other)
+                    show_tasks(sum(other.done() for other in futures), len(futures))
                     last_look = time.monotonic()
                 try:
                     with suppress(CancelledError):
                         wait([future], timeout=SECONDS_BETWEEN_CHECKS)
                 except TimeoutError:
                     self._await_a_worker()
-                    show_tasks(max(0, n_tasks - self.client.run_on_scheduler(_unfinished_tasks)), n_tasks)
 
-    def _await_running_tasks(self, graph: Graph) -> None:
+    def _await_running_tasks(self, graph: Container[Key]) -> None:
         """Dask cannot stop a task that has begun, and a job clears its folder after bad input: none may write later."""
         deadline = time.monotonic() + self.timeout
         while time.monotonic() < deadline:
             time.sleep(0.1)
-            assigned, running = self.client.processing(), self.client.run(_running_keys, on_error="ignore")
+            assigned, running = self.client.processing(), self.client.call_stack()
             if not any(key in graph for keys in (*assigned.values(), *running.values()) for key in keys):
                 return
 
@@ -139,23 +237,14 @@ class _OneBlasThread(WorkerPlugin):  # type: ignore[misc]
     idempotent = True
 
     def setup(self, worker: object) -> None:
-        from anchorflow.runtime.blas import pin_blas
+        import scipy.linalg  # noqa: F401
 
-        pin_blas()
+        threadpool_limits(1, "blas")
 
 
 def _is_able(worker: dict[str, Any]) -> bool:
     """Dask pauses a worker that is short of memory. If it has no task left to finish, it may never resume."""
     return bool(worker["status"] == "running" or worker["metrics"].get("task_counts", {}).get("executing"))
-
-
-def _unfinished_tasks(dask_scheduler: Any) -> int:
-    groups = dask_scheduler.task_groups.values()
-    return sum(group.states[state] for group in groups for state in ("waiting", "queued", "processing", "no-worker"))
-
-
-def _running_keys(dask_worker: Any) -> list[Key]:
-    return [task.key for task in dask_worker.state.all_running_tasks]
 
 
 def _raise_if_failed(future: Future) -> None:

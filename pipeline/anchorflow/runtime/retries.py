@@ -2,10 +2,10 @@
 
 import errno
 import functools
-import random
-import time
 from collections.abc import Callable
 from typing import Any, ParamSpec, TypeVar
+
+import tenacity
 
 from anchorflow.errors import RunError
 from anchorflow.runtime.secrets import redact
@@ -13,7 +13,8 @@ from anchorflow.runtime.secrets import redact
 P = ParamSpec("P")
 R = TypeVar("R")
 
-PAUSES = (0.2, 0.8, 3.0, 8.0)
+ATTEMPTS = 5
+FIRST_PAUSE = 0.5
 
 # s3fs reports a server's 500 as EREMOTEIO, which only Linux defines.
 _PASSING_CODES = {"EAGAIN", "EBUSY", "EHOSTUNREACH", "EIO", "ENETDOWN", "ENETUNREACH", "EREMOTEIO", "ESTALE"}
@@ -35,21 +36,23 @@ def retried(function: Callable[P, R]) -> Callable[P, R]:
 
     @functools.wraps(function)
     def persistent(*arguments: P.args, **keywords: P.kwargs) -> R:
-        pauses = list(PAUSES)
-        while True:
-            try:
-                return function(*arguments, **keywords)
-            except Exception as error:
-                # Causes are dropped below because their text may hold a signed URL.
-                fault = _underlying(error)
-                if not may_pass(error):
-                    if status := _http_status(fault):
-                        raise _REFUSALS.get(status, RunError)(redact(f"HTTP status {fault}")) from None
-                    raise
-                if not pauses:
-                    raise RunError(_gave_up(fault, arguments)) from None
+        attempts = tenacity.Retrying(
+            retry=tenacity.retry_if_exception(may_pass),
+            stop=tenacity.stop_after_attempt(ATTEMPTS),
             # Uneven pauses keep many workers from coming back at the same moment.
-            time.sleep(pauses.pop(0) * random.SystemRandom().uniform(0.5, 1.0))
+            wait=tenacity.wait_random_exponential(FIRST_PAUSE, exp_base=3),
+            reraise=True,
+        )
+        try:
+            return attempts(function, *arguments, **keywords)
+        except Exception as error:
+            # Causes are dropped below because their text may hold a signed URL.
+            fault = _underlying(error)
+            if may_pass(error):
+                raise RunError(_gave_up(fault, arguments)) from None
+            if status := _http_status(fault):
+                raise _REFUSALS.get(status, RunError)(redact(f"HTTP status {fault}")) from None
+            raise
 
     return persistent
 
@@ -77,4 +80,4 @@ def _class_names(error: BaseException) -> set[str]:
 def _gave_up(error: BaseException, arguments: tuple[object, ...]) -> str:
     place = f" at {redact(arguments[0])}" if arguments and isinstance(arguments[0], str) else ""
     cause = redact(str(error))
-    return f"Storage failed {len(PAUSES) + 1} times{place} ({cause}). Run the job again: finished work is kept."
+    return f"Storage failed {ATTEMPTS} times{place} ({cause}). Run the job again: finished work is kept."

@@ -164,7 +164,7 @@ def test_a_store_with_neither_etags_nor_modification_times(tmp_path):
 
 
 def test_on_s3_a_failing_server_is_retried_and_never_taken_for_damage(tmp_path, monkeypatch):
-    monkeypatch.setattr("anchorflow.runtime.retries.PAUSES", (0, 0))
+    monkeypatch.setattr("anchorflow.runtime.retries.ATTEMPTS", 3)
     write_texts(tmp_path / "day=1", texts(20), shards=2)
     refusals = [failure(403, "AccessDenied")]
     lenient = ReadOptions(skip_bad_shards=True)
