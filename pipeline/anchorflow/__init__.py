@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from anchorflow.jobs.from_python import fit
     from anchorflow.jobs.runner import run_job
     from anchorflow.model.model import Model, load
-    from anchorflow.moments.exported import open_moments
+    from anchorflow.moments.export import open_moments
 
 __all__ = [
     "NMF",
@@ -38,7 +38,7 @@ _HOMES = {
     "TopicModel": "estimators.topic_model",
     "fit": "jobs.from_python",
     "load": "model.model",
-    "open_moments": "moments.exported",
+    "open_moments": "moments.export",
     "run_job": "jobs.runner",
 }
 _MODULES = ("exact_nmf", "synthetic", "tensor")

@@ -6,8 +6,8 @@ import pytest
 import sparse
 
 from anchorflow.errors import InputError
-from anchorflow.moments import cooccurrence
-from anchorflow.moments.exported import open_moments
+from anchorflow.moments import stored
+from anchorflow.moments.export import open_moments
 from tests.support.cli import invoke, summary_of
 from tests.support.corpora import write_texts
 from tests.support.moments import count_matrix, enumerated
@@ -100,7 +100,7 @@ def test_a_pair_in_every_document_has_a_normalized_pmi_of_one(command):
 def test_a_refused_job_leaves_the_earlier_export_whole(command, flags, message, monkeypatch):
     summary_of(*command)
     before = dense(command[-1])
-    monkeypatch.setattr(cooccurrence, "cluster_bytes", lambda: 100)
+    monkeypatch.setattr(stored, "cluster_bytes", lambda: 100)
     result = invoke(*command, *flags)
     assert result.exit_code == 2
     assert message in result.stderr
@@ -127,3 +127,14 @@ def test_a_folder_of_other_files_is_left_alone(command):
     result = invoke(*command, "--overwrite")
     assert result.exit_code == 2
     assert "holds entries" in result.stderr
+
+
+def test_a_count_too_large_to_be_exact_is_refused(command):
+    command = [*command, "--weighting", "counts", "--order", 3]
+    write_texts(command[1], ["apple " * 200_000, "apple birch cedar", "birch"], shards=3)
+    summary_of(*command)
+    assert pq.read_table(command[5] / "entries")["count"].to_pylist() == [200_000 * 199_999 * 199_998, 1]
+    write_texts(command[1], ["apple " * 2_200_000, "apple birch cedar", "birch"], shards=3)
+    result = invoke(*command, "--overwrite")
+    assert result.exit_code == 2
+    assert "A triple of words occurs about 1.1e+19 times" in result.stderr

@@ -1,12 +1,15 @@
 import numpy as np
+from dask.utils import key_split
 from distributed import get_task_stream
 
 from anchorflow.methods.lp_anchors import lp_anchor_rows
 from anchorflow.methods.options import MethodOptions
 from anchorflow.methods.tensor import jennrich_topics, tensor_topics
+from anchorflow.moments import stored
 from anchorflow.moments.planner import plan_moments
 from anchorflow.runtime.cluster import open_cluster
 from anchorflow.runtime.options import ClusterOptions
+from anchorflow.runtime.tasks import compute, shared
 from anchorflow.synthetic import plant
 from tests.support.clusters import two_workers
 from tests.support.moments import in_blocks
@@ -35,3 +38,24 @@ def test_both_workers_share_the_work_and_give_the_bits_of_one_thread():
             if min(map(len, workers.values())) == 2:
                 break
     assert {step: len(seen) for step, seen in workers.items()} == dict.fromkeys(STEPS, 2)
+
+
+def test_a_bag_is_reduced_to_coo_chunks_which_are_normalized_and_multiplied(monkeypatch):
+    monkeypatch.setattr(stored, "BATCH_ENTRIES", 4000)
+    matrix = in_blocks(plant(80, 8).counts(2000, 12)[0], 4)
+    thin = shared(np.random.default_rng(0).random((80, 8), np.float32))
+    expected = compute(plan_moments(matrix, "counts", "factored", 2, 8).times(thin))
+    with (
+        two_workers() as client,
+        open_cluster(ClusterOptions(cluster=client.scheduler.address)),
+        get_task_stream(client) as stream,
+    ):
+        product = compute(plan_moments(matrix, "counts", "stored", 2, 8).times(thin))
+    np.testing.assert_allclose(product, expected, rtol=1e-4)
+    made = {(key_split(event["key"]), event["typename"].rpartition(".")[2]) for event in stream.data}
+    assert made >= {
+        ("reduce_cooccurrence-part", "csr_array"),
+        ("reduce_cooccurrence-aggregate", "csr_array"),
+        ("normalize_chunk", "COO"),
+        ("multiply_chunk", "ndarray"),
+    }

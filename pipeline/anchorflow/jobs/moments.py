@@ -14,18 +14,18 @@ from anchorflow.jobs.stages.sources import skipped_notes
 from anchorflow.jobs.stages.turn import Turn
 from anchorflow.jobs.stages.workspace import writing_to
 from anchorflow.jobs.summary import Summary, quantity
-from anchorflow.moments.cooccurrence import Counting, count_cooccurrence
-from anchorflow.moments.pmi import Chances
-from anchorflow.moments.triplets import (
+from anchorflow.moments.export import (
     ENTRIES,
     MANIFEST,
     VOCABULARY,
-    Columns,
+    EntryValues,
     ExportManifest,
+    Pmi,
     total_weight,
     write_entries,
     write_table,
 )
+from anchorflow.moments.stored import Counting, count_cooccurrence, persisted
 from anchorflow.runtime import storage
 from anchorflow.runtime.progress import stage
 from anchorflow.runtime.secrets import redact
@@ -66,10 +66,12 @@ def _export(corpus: CountedCorpus, settings: MomentsSettings, turn: Turn) -> Exp
     out, matrix, words = turn.folder, corpus.matrix(), corpus.lexicon.words
     with stage("Counting co-occurrences"):
         counting = Counting(settings.order, settings.weighting, by_length=settings.probabilities)
-        stored = count_cooccurrence(matrix, counting, "Use a smaller --max-words, or more workers.")
-        chances = Chances.of(matrix, settings.weighting, corpus.n_documents) if settings.pmi else None
-        total = total_weight(stored, settings.order) if settings.probabilities else None
-        columns = Columns(settings.order, settings.min_count, chances, total)
+        stored = persisted(count_cooccurrence(matrix, counting, "Use a smaller --max-words, or more workers."))
+        pmi = (
+            Pmi.of(matrix, settings.weighting, corpus.document_frequency, corpus.n_documents) if settings.pmi else None
+        )
+        total = total_weight(stored) if settings.probabilities else None
+        values = EntryValues(settings.min_count, pmi, total)
     with stage("Writing"):
         turn.check()
         storage.remove(storage.join(out, name) for name in (MANIFEST, ENTRIES))
@@ -81,8 +83,8 @@ def _export(corpus: CountedCorpus, settings: MomentsSettings, turn: Turn) -> Exp
             n_words=len(words),
             n_documents=corpus.n_documents,
             min_count=settings.min_count,
-            values=columns.value_names,
-            parts=write_entries(stored, columns, out, before_each=turn.check),
+            values=values.names,
+            parts=write_entries(stored, values, out, before_each=turn.check),
         )
         turn.check()
         storage.write_bytes(storage.join(out, MANIFEST), manifest.model_dump_json(indent=1).encode())

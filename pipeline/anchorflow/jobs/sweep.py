@@ -19,7 +19,7 @@ from anchorflow.methods.choosing import choose_count
 from anchorflow.methods.options import MethodOptions
 from anchorflow.methods.sample import draw_sample
 from anchorflow.model.comparison import Trial, split_in_two, try_count
-from anchorflow.moments.triplets import write_table
+from anchorflow.moments.export import write_table
 from anchorflow.report.sweep_page import render_sweep
 from anchorflow.runtime import storage
 from anchorflow.runtime.progress import note, silenced, stage

@@ -46,25 +46,21 @@ def anchor_starts(moments: Moments, documents: Documents, n_topics: int, options
 def anchor_topics(
     moments: Moments, documents: Documents, n_topics: int, options: MethodOptions, *, self_pairs: bool = True
 ) -> Topics:
-    """The unbiased estimate if it is the answer; one that leans to common words if refinement starts from it."""
+    """The unbiased estimate if it is the answer; one that favours common words if refinement starts from it."""
     row_sums = shared(moments.row_sums)
     is_start = options.refine != 0 and not options.rectify
     if is_start:
         damping = TUNING.anchor_damping + TUNING.anchor_short_damping / mean_entries(documents)
+        products, spare = TUNING.anchor_products, TUNING.anchor_spare_vectors
         spectrum = leading_spectrum(
-            moments,
-            n_topics,
-            options.seed,
-            TUNING.anchor_products,
-            damping=damping,
-            spare=TUNING.anchor_spare_vectors,
-            self_pairs=self_pairs,
+            moments, n_topics, options.seed, products, damping=damping, spare=spare, self_pairs=self_pairs
         )
     else:
         spectrum = leading_spectrum(moments, n_topics, options.seed)
     if options.rectify:
         spectrum = task(rectified, spectrum, row_sums)
-    chunks = persist([task(normalize_rows, spectrum, row_sums, shared(span)) for span in _spans(moments, n_topics)])
+    ranges = _word_ranges(moments, n_topics)
+    chunks = persist([task(normalize_rows, spectrum, row_sums, shared(rows)) for rows in ranges])
     candidates = shared(candidate_words(documents, moments, n_topics))
     contenders = [task(_only, chunk, candidates) for chunk in chunks]
     if options.anchor_search == "lp":
@@ -83,19 +79,18 @@ def candidate_words(documents: Documents, moments: Moments, n_topics: int) -> In
     frequency = documents.document_frequency
     present = np.flatnonzero(moments.row_sums)
     by_frequency = present[np.argsort(-frequency[present], kind="stable")]
-    enough = np.count_nonzero(
-        frequency >= min(TUNING.anchor_candidate_share * documents.n_documents, TUNING.anchor_candidate_documents)
-    )
+    fewest = min(TUNING.anchor_candidate_share * documents.n_documents, TUNING.anchor_candidate_documents)
+    enough = np.count_nonzero(frequency >= fewest)
     return np.sort(by_frequency[: max(int(enough), TUNING.anchor_candidates_per_topic * n_topics)])
 
 
-def _spans(moments: Moments, n_topics: int) -> list[range]:
+def _word_ranges(moments: Moments, n_topics: int) -> list[range]:
     words = range(len(moments.row_sums))
     return cast(list[range], evenly(words, max(_FEWEST_CHUNKS, len(words) * n_topics // _CHUNK_VALUES)))
 
 
-def normalize_rows(spectrum: Spectrum, row_sums: Floats, span: range) -> Rows:
-    words = np.array(span)
+def normalize_rows(spectrum: Spectrum, row_sums: Floats, rows: range) -> Rows:
+    words = np.array(rows)
     return Rows(words, spectrum.vectors[words] * inverse_root(row_sums[words])[:, None] * spectrum.deviations)
 
 
@@ -117,20 +112,20 @@ def propose_anchors(chunk: Rows, count: int, directions: Floats | None) -> Rows:
     return chunk.take(challengers(chunk.points, directions))
 
 
-def select_anchors(chunks: list[Delayed], count: int, favour: Floats | None) -> Rows:
-    """Search a pool of proposals until no chunk can add to it. `favour` stretches each word's point.
+def select_anchors(chunks: list[Delayed], count: int, stretch: Floats | None) -> Rows:
+    """Search a pool of proposals until no chunk can add to it. `stretch` multiplies each word's point.
 
     That gives the anchors of a search over all rows in a few rounds, where a round for each anchor would be slow.
     """
-    stretch = shared(favour)
-    chunks = persist([task(_stretched, chunk, stretch) for chunk in chunks])
+    factors = shared(stretch)
+    chunks = persist([task(_stretched, chunk, factors) for chunk in chunks])
     pool = _joined(compute([task(propose_anchors, chunk, count, None) for chunk in chunks]))
     while True:
         places, directions = furthest_rows(pool.points, count)
         found = shared(directions)
         wider = _joined([pool, *compute([task(propose_anchors, chunk, count, found) for chunk in chunks])])
         if len(wider.words) == len(pool.words):
-            return _stretched(pool.take(places), None if favour is None else inverse_root(favour**2))
+            return _stretched(pool.take(places), None if stretch is None else inverse_root(stretch**2))
         pool = wider
 
 

@@ -39,7 +39,7 @@ _PLAIN_CONCENTRATION = 1.0
 # Shares that cannot reach this total mean text that is more skewed than any Dirichlet.
 _LEAST_TOTAL_SHARE = 0.95
 _POLISH_STEPS = 6
-# A start for refinement leans to common words. Otherwise small cliques of rare ones take the topics of short texts.
+# A start for refinement favours common words. Otherwise small cliques of rare ones take the topics of short texts.
 _START_DAMPING = 3
 # A round of Jennrich's trials takes 22 contractions, which is dear when each is a pass over the documents.
 _UNFORMED_ROUNDS = 1

@@ -7,15 +7,14 @@ from scipy.sparse import csr_array
 from anchorflow.arrays import Floats
 from anchorflow.kernels.products import gram_times, times, transposed_times
 from anchorflow.kernels.tensors import Cubes, Squares, symmetrized
-from anchorflow.moments.interface import Form, Weighting
-from anchorflow.moments.weights import Margins, document_weights, require_tuples, weighted
+from anchorflow.moments.interface import Moments, Weighting, document_weights, require_tuples, weighted
 from anchorflow.runtime.tasks import compute, persist, shared, task, tree_sum
 
 _WORDS_PER_TASK = 4096
 
 
-class FactoredMoments(Margins):
-    form: Form = "factored"
+class FactoredMoments(Moments):
+    form = "factored"
 
     def times(self, thin: Delayed) -> Delayed:
         product = self.matrix.sum(_multiply_pairs, self.weighting, thin)
@@ -56,8 +55,8 @@ def _sum_repeats(block: csr_array, weighting: Weighting, basis: Floats) -> tuple
     """For each word, the weighted projections of its documents; then their weights, and its tokens in them."""
     block = weighted(block, weighting)
     weights = document_weights(block, 3)
-    margins = transposed_times(block, np.column_stack([weights, weights > 0])).astype(np.float64)
-    return gram_times(block, weights, basis), margins
+    totals = transposed_times(block, np.column_stack([weights, weights > 0])).astype(np.float64)
+    return gram_times(block, weights, basis), totals
 
 
 def _count_tokens(sums: tuple[Floats, Floats]) -> float:
@@ -65,8 +64,8 @@ def _count_tokens(sums: tuple[Floats, Floats]) -> float:
 
 
 def _word_terms(basis: Floats, sums: tuple[Floats, Floats], words: slice, tokens: float) -> Squares:
-    projections, margins = sums
-    partners = (2 / 3 * margins[words, :1] * basis[words] - projections[words]) / tokens
+    projections, totals = sums
+    partners = (2 / 3 * totals[words, :1] * basis[words] - projections[words]) / tokens
     return Squares(basis[words].copy(), partners.astype(np.float32))
 
 

@@ -1,9 +1,12 @@
-"""Choose the cheaper form of the moments from the sizes of the count matrix alone, without reading it."""
+"""Estimate a fit's memory, and choose the cheaper form of the moments.
+
+The choice follows from the data alone, so that results repeat on any cluster.
+"""
 
 from typing import Literal
 
 from anchorflow.moments.factored import FactoredMoments
-from anchorflow.moments.interface import MOST_FORMED_RANK, Form, Moments, Weighting
+from anchorflow.moments.interface import MOST_FORMED_RANK, Form, Moments, Weighting, WordTotals, expected_entries
 from anchorflow.moments.spectrum import PRODUCTS
 from anchorflow.runtime.memory import require, worker_bytes
 from anchorflow.runtime.sharded import ShardedMatrix
@@ -16,48 +19,61 @@ _DENSE_COST = 0.2
 # A stored form must save more than this, to pay for its extra passes and kernels.
 _STORED_OVERHEAD = 3e9
 _SLICE_OVERHEAD = 5e6
-# The choice may not depend on the cluster, or the result would. So it never stores more than any worker can hold.
+# The planner does not know the workers' memory, so it stores no more than a small worker can hold.
 _MOST_CHOSEN_ENTRIES = 30_000_000
-# Words x rank matrices that a worker holds at the peak of a tree sum.
-_THIN_COPIES = FAN_IN + 4
+# A worker holds this many partial sums at the peak of a tree sum.
+_COPIES = FAN_IN + 4
+# A task that reads a piece holds its text, tokens and counts, a slice of topic mixes, and tables of topics x words.
+_BYTES_PER_TEXT_BYTE = 6
+_BYTES_PER_SLICE_CELL = 16
+_TABLES_PER_TASK = 4
+
+
+def peak_bytes(n_words: int, n_topics: int, n_tasks: int = 0, text_bytes: int = 0, slice_cells: int = 0) -> int:
+    """The most data that a worker holds in a fit: the eigen-solver's thin matrices, and `n_tasks` tasks on pieces.
+
+    Both `--dry-run` and the refusal of a fit that is too large take their figures from here.
+    """
+    solver = _COPIES * 4 * n_words * _width(n_topics) if n_topics else 0
+    tables = _TABLES_PER_TASK * 4 * n_words * n_topics
+    return solver + n_tasks * (_BYTES_PER_TEXT_BYTE * text_bytes + _BYTES_PER_SLICE_CELL * slice_cells + tables)
 
 
 def plan_moments(
     matrix: ShardedMatrix, weighting: Weighting, form: Form | Literal["auto"], order: int, rank: int
 ) -> Moments:
     """The moments up to `order`, for finding `rank` topics. What cannot fit is refused, with figures."""
-    chosen = cheaper_form(matrix, order, rank) if form == "auto" else form
     what = f"Solving for {rank:,} topics over {matrix.n_columns:,} words"
-    needed = _THIN_COPIES * 4 * matrix.n_columns * _columns(rank)
-    require(what, needed, worker_bytes(), "Use fewer topics, a smaller --max-words, or larger workers.")
-    if chosen == "factored":
-        return FactoredMoments(matrix, weighting)
+    fix = "Use fewer topics, a smaller --max-words, or larger workers."
+    require(what, peak_bytes(matrix.n_columns, rank), worker_bytes(), fix)
+    totals = WordTotals.of(matrix, weighting)
+    if (cheaper_form(matrix, totals, order, rank) if form == "auto" else form) == "factored":
+        return FactoredMoments(matrix, weighting, totals)
     if order == 3:
         what = f"Forming the whitened tensor of {rank:,} topics from the stored one"
-        require(what, _THIN_COPIES * 4 * rank**3, worker_bytes(), "Use --moments factored, which need not form it.")
-    # The default fit need not load the counting kernels.
+        require(what, _COPIES * 4 * rank**3, worker_bytes(), "Use --moments factored, which need not form it.")
+    # A fit with factored moments need not load `dask.array` and `sparse`.
     from anchorflow.moments.stored import StoredMoments
 
-    return StoredMoments(matrix, weighting)
+    return StoredMoments(matrix, weighting, totals)
 
 
-def cheaper_form(matrix: ShardedMatrix, order: int, rank: int) -> Form:
-    words, length = matrix.n_columns, matrix.n_entries / max(matrix.n_rows, 1)
-    # Lengths vary. These are the sums of their squares and cubes (over 3!) if they are spread exponentially.
-    pairs, triples = 2 * matrix.n_rows * length**2, matrix.n_rows * length**3
-    entries = min(pairs, words**2)
-    each_entry = PRODUCTS * _columns(rank)
+def cheaper_form(matrix: ShardedMatrix, totals: WordTotals, order: int, rank: int) -> Form:
+    """Most pairs in a text repeat, so the size of a stored matrix follows from the words' frequencies."""
+    words, pairs = matrix.n_columns, totals.n_pairs
+    entries = expected_entries(pairs * totals.row_sums / max(totals.row_sums.sum(), 1), 2).sum()
+    each_entry = PRODUCTS * _width(rank)
     factored = 2.0 * matrix.n_entries * each_entry
     stored = _STORED_OVERHEAD + _INDEXING_COST * matrix.n_entries + _COUNTING_COST * pairs + entries * each_entry
     if order == 3:
-        sorted_triples = min(triples, words**3 / 6)
-        entries += sorted_triples
+        triples = min(totals.n_triples, words**3 / 6)
+        entries += triples
         factored += 3 * matrix.n_entries * rank + _DENSE_COST * matrix.n_rows * rank**3 / 2
-        stored += _SLICE_OVERHEAD * words + _INDEXING_COST * pairs + _COUNTING_COST * triples + sorted_triples * rank
+        stored += _SLICE_OVERHEAD * words + _INDEXING_COST * pairs + _COUNTING_COST * totals.n_triples + triples * rank
     storable = entries <= _MOST_CHOSEN_ENTRIES and (order == 2 or rank <= MOST_FORMED_RANK)
     return "stored" if storable and stored < factored else "factored"
 
 
-def _columns(rank: int) -> int:
+def _width(rank: int) -> int:
     """About the width of the eigen-solver's thin matrices."""
     return rank * 3 // 2 + 12

@@ -23,7 +23,7 @@ class MomentsSettings(PlannedSettings, ClusterOptions, ReadOptions, TextOptions)
     pmi: bool = Field(False, description="Add the plain, positive and normalized PMI of each pair.")
     min_count: int = Field(1, ge=1, description="Leave out pairs or triples with a smaller count.")
     probabilities: bool = Field(
-        False, description="In place of counts, write the moment that `fit` uses: weighed by length, summing to 1."
+        False, description="In place of counts, write the moment: documents weighed by length, summing to 1."
     )
     keep_duplicates: bool = Field(True, description="Count every row, also copies of a document.")
     keep_templates: bool = Field(True, description="Count footers and other passages that many documents share.")

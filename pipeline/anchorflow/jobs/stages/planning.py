@@ -16,16 +16,11 @@ from anchorflow.jobs.stages.places import location
 from anchorflow.jobs.stages.scoring import SLICE_CELLS
 from anchorflow.jobs.stages.sources import shards_in, skipped_notes
 from anchorflow.jobs.summary import Summary, quantity
+from anchorflow.moments.planner import peak_bytes
 from anchorflow.runtime.cluster import open_cluster
 from anchorflow.runtime.options import ClusterOptions
 
 LIBRARY_BYTES = 300 * 2**20
-BYTES_PER_TEXT_BYTE = 6
-"""A piece's text, its tokens and its counts."""
-BYTES_PER_SLICE_CELL = 16
-TABLES_PER_TASK = 4
-SHARED_TABLES = 12
-"""Copies of a float32 table of topics x words: sums on their way up the tree, and the solver's own."""
 
 
 def plan_summary(
@@ -80,8 +75,6 @@ def _likely_words(pieces: Sequence[Piece], reading: ReadOptions, text: TextOptio
 
 
 def _worker_bytes(pieces: Sequence[Piece], n_topics: int, n_words: int, threads: int) -> int:
-    table = 4 * n_topics * n_words
     cells = min(SLICE_CELLS, n_topics * max(piece.n_rows for piece in pieces))
     text = max(piece.n_bytes for piece in pieces)
-    one_task = BYTES_PER_TEXT_BYTE * text + BYTES_PER_SLICE_CELL * cells + TABLES_PER_TASK * table
-    return LIBRARY_BYTES + SHARED_TABLES * table + min(threads, len(pieces)) * one_task
+    return LIBRARY_BYTES + peak_bytes(n_words, n_topics, min(threads, len(pieces)), text, cells)
