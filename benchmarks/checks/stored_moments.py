@@ -1,19 +1,26 @@
 """The stored moments: speed beside SciPy, and builds on two worker processes with little memory.
 
+forms CORPUS    cut a million short texts from the corpus, and time each form beside the planner's choice
 speed CORPUS    build the matrix on all cores; SciPy's X.T @ X runs whole, and in one band of rows for each core
 matrix CORPUS   build a matrix larger than a worker's memory limit, and find anchor topics from it
 tensor CORPUS   build the tensor, and find topics by power iteration
 """
 
 import argparse
+import itertools
 import json
 import os
+import subprocess
+import sys
 import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from tempfile import TemporaryDirectory
 
-from dask.utils import parse_bytes
+import pyarrow as pa
+import pyarrow.parquet as pq
+from dask.utils import key_split, parse_bytes
 from distributed import Client, LocalCluster, get_task_stream
 from scipy.sparse import vstack
 
@@ -23,16 +30,19 @@ from anchorflow.corpus.reading.pieces import plan_pieces
 from anchorflow.corpus.text_options import TextOptions
 from anchorflow.methods.anchors import anchor_topics
 from anchorflow.methods.options import MethodOptions
+from anchorflow.methods.sample import draw_sample
 from anchorflow.methods.tensor import tensor_topics
-from anchorflow.moments.stored import StoredMoments
+from anchorflow.moments.interface import WordTotals
+from anchorflow.moments.planner import cheaper_form, plan_moments
+from anchorflow.moments.stored import StoredMoments, row_chunks
 from anchorflow.runtime.cluster import open_cluster
 from anchorflow.runtime.options import ClusterOptions
 from anchorflow.runtime.tasks import compute, task, tree_sum
 
 
-def best_seconds(work) -> float:
+def best_seconds(work, repeats: int = 3) -> float:
     times = []
-    for _ in range(3):
+    for _ in range(repeats):
         started = time.perf_counter()
         work()
         times.append(time.perf_counter() - started)
@@ -40,7 +50,39 @@ def best_seconds(work) -> float:
 
 
 def chunk_bytes(chunk) -> int:
-    return chunk.data.nbytes + chunk.indices.nbytes
+    return chunk.data.nbytes + chunk.coords.nbytes
+
+
+def write_short_texts(corpus: str, folder: str, length: int, n_texts: int = 1_000_000) -> str:
+    documents = (text.split() for text in pq.read_table(corpus, columns=["text"])["text"].to_pylist())
+    texts = (" ".join(words[at : at + length]) for words in documents for at in range(0, len(words), length))
+    table = pa.table({"text": list(itertools.islice(texts, n_texts))})
+    pq.write_table(table, f"{folder}/short.parquet", row_group_size=50_000)
+    return f"{folder}/short.parquet"
+
+
+def import_seconds() -> float:
+    """What a fit pays once for the stored form."""
+    code = "import time, anchorflow.jobs.fit; t = time.perf_counter(); import anchorflow.moments.stored"
+    return float(subprocess.check_output([sys.executable, "-c", f"{code}; print(time.perf_counter() - t)"]))
+
+
+def forms(corpus, topic_counts: list[int]) -> None:
+    """Time the two steps of a default fit of short texts that the form changes: the moments and the anchors."""
+    loading = import_seconds()
+    for n_topics in topic_counts:
+        matrix = draw_sample(corpus, n_topics).partitions
+
+        def solve(form, matrix=matrix, n_topics=n_topics):
+            moments = plan_moments(matrix, "counts", form, 2, n_topics)
+            for kept in (True, False):
+                anchor_topics(moments, corpus, n_topics, MethodOptions(), self_pairs=kept)
+
+        seconds = {form: best_seconds(partial(solve, form), 2) for form in ("stored", "factored")}
+        seconds["stored"] = round(seconds["stored"] + loading, 3)
+        chosen = cheaper_form(matrix, WordTotals.of(matrix, "counts"), 2, n_topics)
+        sizes = {"texts": matrix.n_rows, "entries": matrix.n_entries, "words": matrix.n_columns, "topics": n_topics}
+        print(json.dumps({**sizes, **seconds, "chosen": chosen, "faster": min(seconds, key=seconds.get)}), flush=True)
 
 
 def speed(corpus) -> None:
@@ -53,7 +95,7 @@ def speed(corpus) -> None:
             list(pool.map(lambda core: by_word[core::cores] @ counts, range(cores)))
 
     builds = {
-        "anchorflow": lambda: StoredMoments(matrix, "counts").pairs,
+        "anchorflow": lambda: StoredMoments(matrix, "counts").conditional,
         "scipy": lambda: counts.T @ counts,
         "scipy_in_bands": in_bands,
     }
@@ -71,7 +113,7 @@ def on_two_workers(corpus, order: int, n_topics: int, memory_limit: str) -> None
     ):
         started, workers = time.perf_counter(), set(client.nthreads())
         moments = StoredMoments(corpus.matrix(), "presence")
-        chunks = (moments.pairs if order == 2 else moments.triples).chunks
+        chunks = [chunk for _, chunk in row_chunks(moments.conditional if order == 2 else moments.triples)]
         built = time.perf_counter()
         if order == 2:
             topics = anchor_topics(moments, corpus, n_topics, MethodOptions(refine=0))
@@ -87,26 +129,33 @@ def on_two_workers(corpus, order: int, n_topics: int, memory_limit: str) -> None
             "workers_lost": len(workers - set(client.nthreads())),
         }
     for step in ("reduce_cooccurrence", "power_iterations"):
-        by_worker = Counter(event["worker"] for event in stream.data if event["key"].startswith(step))
+        by_worker = Counter(event["worker"] for event in stream.data if key_split(event["key"]).startswith(step))
         result[f"{step}_tasks_by_worker"] = sorted(by_worker.values())
     print(json.dumps(result))
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("check", choices=["speed", "matrix", "tensor"])
+    parser.add_argument("check", choices=["forms", "speed", "matrix", "tensor"])
     parser.add_argument("corpus")
     parser.add_argument("--words", type=int, default=10_000)
-    parser.add_argument("--topics", type=int, default=20)
+    parser.add_argument("--topics", type=int, nargs="+", default=[20])
+    parser.add_argument("--length", type=int, default=12, help="of a short text, in words")
     parser.add_argument("--memory-limit", default="1GB", help="of each worker")
     arguments = parser.parse_args()
     with TemporaryDirectory() as scratch, open_cluster(ClusterOptions()):
-        pieces = plan_pieces(arguments.corpus, ReadOptions(), f"{scratch}/staged").pieces
+        source = arguments.corpus
+        if arguments.check == "forms":
+            source = write_short_texts(source, scratch, arguments.length)
+        pieces = plan_pieces(source, ReadOptions(), f"{scratch}/staged").pieces
         corpus = count_corpus(pieces, ReadOptions(), TextOptions(max_words=arguments.words), f"{scratch}/tokens")
-        if arguments.check == "speed":
+        if arguments.check == "forms":
+            forms(corpus, arguments.topics)
+        elif arguments.check == "speed":
             speed(corpus)
         else:
-            on_two_workers(corpus, 2 if arguments.check == "matrix" else 3, arguments.topics, arguments.memory_limit)
+            order = 2 if arguments.check == "matrix" else 3
+            on_two_workers(corpus, order, arguments.topics[0], arguments.memory_limit)
 
 
 if __name__ == "__main__":

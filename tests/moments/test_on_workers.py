@@ -34,7 +34,7 @@ def test_both_workers_share_the_work_and_give_the_bits_of_one_thread():
             with get_task_stream(client) as stream:
                 assert all(map(np.array_equal, solve(), expected))
             for step, seen in workers.items():
-                seen.update(event["worker"] for event in stream.data if event["key"].startswith(step))
+                seen.update(event["worker"] for event in stream.data if key_split(event["key"]).startswith(step))
             if min(map(len, workers.values())) == 2:
                 break
     assert {step: len(seen) for step, seen in workers.items()} == dict.fromkeys(STEPS, 2)
