@@ -128,7 +128,7 @@ def on_two_workers(corpus, order: int, n_topics: int, memory_limit: str) -> None
             "worker_limit_mb": parse_bytes(memory_limit) // 10**6,
             "workers_lost": len(workers - set(client.nthreads())),
         }
-    for step in ("reduce_cooccurrence", "power_iterations"):
+    for step in ("count_rows", "power_iterations"):
         by_worker = Counter(event["worker"] for event in stream.data if key_split(event["key"]).startswith(step))
         result[f"{step}_tasks_by_worker"] = sorted(by_worker.values())
     print(json.dumps(result))

@@ -14,7 +14,7 @@ from anchorflow.synthetic import plant
 from tests.support.clusters import two_workers
 from tests.support.moments import in_blocks
 
-STEPS = ("reduce_cooccurrence", "power_iterations", "jennrich_trials", "solve_hull_distances")
+STEPS = ("count_rows", "power_iterations", "jennrich_trials", "solve_hull_distances")
 MOST_RUNS = 20
 
 

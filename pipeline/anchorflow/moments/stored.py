@@ -1,4 +1,4 @@
-"""The stored moments: a bag of documents is reduced to a Dask array of `sparse.COO` chunks, which stays on the workers.
+"""The stored moments: bags of counts are reduced to a Dask array of `sparse.COO` chunks, which stays on the workers.
 
 The operations of `sparse` are slow and compile anew in each process. So the functions that are mapped over the chunks
 read a chunk's coordinates and values themselves.
@@ -7,7 +7,7 @@ read a chunk's coordinates and values themselves.
 import itertools
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import cached_property
 
 import dask.array as da
 import dask.bag as db
@@ -101,18 +101,15 @@ def count_cooccurrence(matrix: ShardedMatrix, counting: Counting, fix: str) -> d
 
     ranges = _cut(np.maximum(entries / CHUNK_ENTRIES, tuples * _FEWEST_CHUNKS / max(tuples.sum(), 1)))
     batches = evenly(matrix.blocks, matrix.n_entries // BATCH_ENTRIES + 1)
-    sums: list[Delayed] = []
+    sums: list[list[Delayed]] = [[] for _ in ranges]
     for start in range(0, len(batches), _BATCHES_AT_ONCE):
-        some = batches[start : start + _BATCHES_AT_ONCE]
-        documents = db.from_delayed([task(_index_batch, list(blocks), counting) for blocks in some])
-        added = [
-            documents.reduction(
-                partial(_count_rows, rows, counting), _add_counts, name="reduce_cooccurrence"
-            ).to_delayed(optimize_graph=False)
-            for rows in ranges
+        indexed = [task(_index_batch, list(blocks), counting) for blocks in batches[start : start + _BATCHES_AT_ONCE]]
+        # Counting is one group of tasks, which Dask spreads. As steps of many small bags they would share one worker.
+        sums = [
+            [_reduce([*earlier, *(task(count_rows, batch, rows, counting) for batch in indexed)])]
+            for rows, earlier in zip(ranges, persist(sums), strict=True)
         ]
-        sums = [task(_add_counts, pair) for pair in zip(persist(sums), added, strict=True)] if sums else added
-    chunks = [task(_finish_chunk, total, n_words, counting) for total in sums]
+    chunks = [task(_finish_chunk, total, n_words, counting) for [total] in sums]
     return sparse_array(chunks, ranges, order, counting.dtype)
 
 
@@ -157,20 +154,27 @@ def _cut(loads: Floats) -> list[range]:
     return [range(start, stop) for start, stop in itertools.pairwise([0, *edges.tolist(), len(loads)])]
 
 
-def _index_batch(blocks: list[csr_array], counting: Counting) -> list[Batch]:
+def _index_batch(blocks: list[csr_array], counting: Counting) -> Batch:
     counts = weighted(vstack(blocks, format="csr"), counting.weighting)
     if not counting.by_length:
         _require_exact(counts.data, "One document repeats a word")
     weights = document_weights(counts, counting.order) if counting.by_length else np.ones(counts.shape[0])
-    return [(counts, counts.T.tocsr(), weights.astype(np.float64))]
+    return counts, counts.T.tocsr(), weights.astype(np.float64)
 
 
-def _count_rows(rows: range, counting: Counting, partition: Iterable[Batch]) -> csr_array:
+def count_rows(batch: Batch, rows: range, counting: Counting) -> csr_array:
     """Sums are kept as SciPy matrices, which add quickly. A triple is at row i, column j * words + k."""
-    [batch] = partition
     counts = (pair_rows if counting.order == 2 else triple_rows)(*batch, rows)
     counts.data = counts.data.astype(counting.dtype, copy=False)
     return counts
+
+
+def _reduce(counts: list[Delayed]) -> Delayed:
+    """Sum the counts of one range of rows, as a bag with a partition for each."""
+    bag = db.from_delayed([task(list, (part,)) for part in counts])
+    reduced = bag.reduction(_add_counts, _add_counts, name="reduce_cooccurrence")
+    total: Delayed = reduced.to_delayed(optimize_graph=False)
+    return total
 
 
 def _add_counts(counts: Iterable[csr_array]) -> csr_array:
