@@ -54,5 +54,5 @@ def test_both_workers_take_part_in_each_step(tmp_path):
     workers = defaultdict(set)
     for record in stream.data:
         workers[key_split(record["key"])].add(record["worker"])
-    steps = ["read-store", "count_rows", "normalize_rows", "propose_anchors", "recover_rows"]
+    steps = ["cache_piece", "count_rows", "normalize_rows", "propose_anchors", "recover_rows"]
     assert {step: len(workers[step]) for step in steps} == dict.fromkeys(steps, 2)
