@@ -1,15 +1,38 @@
-"""How a corpus is read."""
+"""How a corpus is read, and the formats that it may have."""
 
 import codecs
 import io
-from typing import Any, Literal, TypeAlias
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from pydantic import Field, field_validator
 
-from anchorflow.corpus.reading.conditions import parse_filter
 from anchorflow.options import Options
 
-Format: TypeAlias = Literal["parquet", "csv", "jsonl", "text", "lines", "uci", "mtx"]
+
+class Format(NamedTuple):
+    file_names: str
+    """A pattern of the names that show it, without the ending of a compression."""
+    holds: Literal["table", "counts", "lines", "document"]
+    """Only a table has columns that its writer named. A file that holds one document is read in place."""
+    reader: str = ""
+    """A function in `corpus.formats`, from a shard and the options to Arrow batches."""
+
+
+# A file's format is the first whose pattern matches its name.
+FORMATS = {
+    "parquet": Format(r".*\.(parquet|parq|pq)", "table"),
+    "csv": Format(r".*\.(csv|tsv|tab|psv)", "table", "delimited:read_delimited"),
+    "jsonl": Format(r".*\.(jsonl|ndjson|json)", "table", "json_lines:read_json_lines"),
+    "uci": Format(r"docword\b.*|.*\.uci", "counts", "count_matrix:read_counts"),
+    "mtx": Format(r".*\.(mtx|mm)", "counts", "count_matrix:read_counts"),
+    "text": Format(r".*\.(txt|text|md|rst|html?|eml)|[^.]*(\.\d+)*", "document", "plain_text:read_document"),
+    "lines": Format("", "lines", "plain_text:read_lines"),
+}
+
+if TYPE_CHECKING:
+    FormatName = str
+else:
+    FormatName = Literal[*FORMATS]
 
 
 class ReadOptions(Options):
@@ -22,7 +45,7 @@ class ReadOptions(Options):
         None, description="The column of ids. By default `id`, or the shard and row where there is none."
     )
     filter: str | None = Field(None, description="Read only some rows, such as: lang = 'en' and year >= 2020")
-    input_format: Format | None = Field(None, description="The files' format, where their names do not show it.")
+    input_format: FormatName | None = Field(None, description="The files' format, where their names do not show it.")
     encoding: str = Field("utf-8", description="The encoding of text files and binary columns, such as cp1252.")
     skip_bad_shards: bool = Field(False, description="Leave out and record unreadable shards instead of failing.")
     items: bool = Field(False, description="Read rows as records of items: lists, separated items or 0/1 columns.")
@@ -39,6 +62,8 @@ class ReadOptions(Options):
     @classmethod
     def _well_formed(cls, given: str | None) -> str | None:
         if given:
+            from anchorflow.corpus.filters import parse_filter
+
             parse_filter(given)
         return given or None
 

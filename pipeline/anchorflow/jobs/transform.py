@@ -2,7 +2,7 @@
 
 from anchorflow.corpus.options import ReadOptions
 from anchorflow.corpus.reading.pieces import Layout, Piece, plan_pieces
-from anchorflow.corpus.reading.shards import fingerprint_of
+from anchorflow.corpus.shards import fingerprint_of
 from anchorflow.corpus.tokenizing.tokens import tokenize_piece
 from anchorflow.jobs.settings.base import RowOptions, restored
 from anchorflow.jobs.settings.run import TransformSettings

@@ -16,7 +16,7 @@ import pytest
 import scipy.io
 from scipy import sparse
 
-from anchorflow.corpus.formats.json_lines import connect
+from anchorflow.corpus.formats.database import connect
 from anchorflow.corpus.options import ReadOptions
 from anchorflow.corpus.reading.batches import item_names
 from anchorflow.corpus.reading.pieces import plan_pieces
@@ -98,7 +98,7 @@ def test_cells_that_look_like_rows_across_chunks(tmp_path):
 
 @pytest.mark.parametrize("dialect", [{}, {"delimiter": "|"}, {"doublequote": False, "escapechar": "\\"}])
 def test_random_cells_come_back_wherever_a_chunk_ends(tmp_path, monkeypatch, dialect):
-    monkeypatch.setattr("anchorflow.corpus.formats.plain_text.CHUNK_CHARACTERS", 100)
+    monkeypatch.setattr("anchorflow.corpus.shards.CHUNK_CHARACTERS", 100)
     draw = random.Random(0)
     rows = [
         (str(row), "".join(draw.choices('aé😀 \n,|\\"', k=draw.randrange(12))).strip() or None) for row in range(999)
@@ -118,7 +118,7 @@ def test_a_separator_may_trail_the_header_alone(tmp_path):
 
 def test_an_escaped_quote_after_many_staged_parts_starts_the_copy_again(tmp_path, monkeypatch):
     monkeypatch.setattr("anchorflow.corpus.reading.staging.PIECE_BYTES", 1000)
-    monkeypatch.setattr("anchorflow.corpus.formats.plain_text.CHUNK_CHARACTERS", 1000)
+    monkeypatch.setattr("anchorflow.corpus.shards.CHUNK_CHARACTERS", 1000)
     rows = [*((str(row), "back\\slash") for row in range(1000)), ROWS[0]]
     content = delimited(rows, doublequote=False, escapechar="\\", quoting=csv.QUOTE_ALL)
     assert read_rows(saved(tmp_path / "a.csv", content)) == rows
@@ -141,11 +141,11 @@ def test_a_large_file_gives_several_pieces_and_may_start_quoting_late(tmp_path):
 @pytest.mark.parametrize(
     ("name", "content", "message"),
     [
-        ("a.csv", "id,text\n1,fine\n2,stray, comma\n", "line 3 has 3 cells, not 2.*stray"),
+        ("a.csv", "id,text\n1,fine\n2,stray, comma\n", "line 3 has too many cells.*stray"),
         ("a.csv", 'id,text\n1,"a, b"\n2,"cut, short', "line 3 has a stray or unclosed quote"),
         ("a.tsv", '"id"\t"text"\n"1"\t"cut sh', "line 2 has a stray or unclosed quote"),
-        ("a.csv", "text,\nfine,\nstray, comma,\n", "line 3 has 3 cells, not 1.*stray"),
-        ("a.csv", "id,text,,\n1,stray, comma,\n", "line 2 has 4 cells, not 2.*stray"),
+        ("a.csv", "text,\nfine,\nstray, comma,\n", "line 3 has too many cells.*stray"),
+        ("a.csv", "id,text,,\n1,stray, comma,\n", "line 2 has too many cells.*stray"),
         ("a.csv", "id,body\n1,one\n", "columns are 'id', 'body'"),
         ("a.csv", "key,kind,body\n1,text,one\n2,text,two\n", "columns are 'key', 'kind', 'body'"),
         ("a.csv", "text,text\none,two\n", "2 columns are named 'text'"),
@@ -188,7 +188,7 @@ def test_json_ids_stay_as_typed(tmp_path, ids, expected):
 
 
 def test_duckdb_fetches_no_extension(tmp_path):
-    with connect(str(tmp_path)) as connection:
+    with connect() as connection:
         query = "SELECT value FROM duckdb_settings() WHERE name LIKE 'auto%_known_extensions'"
         assert connection.sql(query).fetchall() == [("false",), ("false",)]
 

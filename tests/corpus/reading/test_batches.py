@@ -104,6 +104,8 @@ def dated(tmp_path_factory):
         ("lang == 'it''s and'", [3]),
         ("LANG IN ('en', \"de\") AND n > 1", [1]),
         ("n not in (1,2)", [2]),
+        ("not (n < 2 or lang = de)", []),
+        ("(n = 1 or n = 2) and not lang in (OR, en)", [1]),
         ("n < 2 or n >= 2 and lang is null", [0, 2]),
         ("year >= 2020", [1, 2]),
         ("day > 2020-03-01", [3]),

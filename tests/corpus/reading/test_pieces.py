@@ -8,9 +8,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from anchorflow.corpus.options import ReadOptions
-from anchorflow.corpus.reading import spans, staging, survey
+from anchorflow.corpus.reading import cutting, staging
 from anchorflow.corpus.reading.batches import pick_rows, read_piece
 from anchorflow.corpus.reading.pieces import Piece, plan_pieces, remove_unused_staging
+from anchorflow.corpus.shards import describe, pack_rows
 from anchorflow.errors import InputError, RunError
 from anchorflow.runtime import storage
 from tests.support.corpora import write_shard, write_texts
@@ -30,9 +31,9 @@ def plan(folder, known=(), options=PLAIN):
 
 @pytest.fixture
 def small_pieces(monkeypatch):
-    for module in (survey, staging):
+    for module in (cutting, staging):
         monkeypatch.setattr(module, "PIECE_BYTES", 40_000)
-    monkeypatch.setattr(spans, "BATCH_BYTES", 10_000)
+    monkeypatch.setattr(staging, "BATCH_BYTES", 10_000)
 
 
 @given(st.lists(st.tuples(st.integers(0, 900), st.sampled_from([7, 100, 10_000])), min_size=1, max_size=4))
@@ -55,7 +56,7 @@ def test_a_small_corpus_gives_several_pieces(tmp_path):
 
 
 def test_pieces_grow_only_in_a_huge_corpus():
-    assert [survey.piece_bytes(gibibytes * 2**30) // 2**20 for gibibytes in (1, 100, 625, 3000)] == [16, 16, 64, 128]
+    assert [cutting.piece_bytes(gibibytes * 2**30) // 2**20 for gibibytes in (1, 100, 625, 3000)] == [16, 16, 64, 128]
 
 
 def test_tiny_shards_share_pieces_and_batches_within_a_partition(tmp_path):
@@ -78,7 +79,7 @@ def test_a_huge_row_group_is_copied_once_into_pieces(tmp_path):
     write_shard(tmp_path / "corpus/huge.parquet", text=texts(3000), label=range(3000))
     pieces = plan(tmp_path).pieces
     assert max(piece.n_bytes for piece in pieces) < 80_000
-    assert all(piece.spans[0].staged_url for piece in pieces)
+    assert all(piece.slices[0].staged_url for piece in pieces)
     assert rows_of(pieces, PLAIN, ["label"]) == [(f"huge.parquet:{n}", text, n) for n, text in enumerate(texts(3000))]
 
     written = {file: file.stat().st_mtime_ns for file in (tmp_path / "staging").iterdir()}
@@ -115,7 +116,7 @@ def test_known_pieces_are_kept_unopened_and_the_rest_planned_again(tmp_path, mon
     (corpus / "c.parquet").unlink()
     write_shard(corpus / "d.parquet", text=["d"])
     opened = []
-    monkeypatch.setattr(survey, "open_parquet", lambda url: opened.append(url) or spans.open_parquet(url))
+    monkeypatch.setattr(cutting, "open_parquet", lambda url: opened.append(url) or staging.open_parquet(url))
     pieces = plan(tmp_path, known).pieces
     assert sorted(url.rpartition("/")[2] for url in opened) == ["a.parquet", "b.parquet", "d.parquet"]
     assert sorted(text for _, text in rows_of(pieces, PLAIN)) == sorted(["changed", "b", *texts(2000), "d"])
@@ -204,3 +205,30 @@ def test_reading_parquet_imports_no_heavy_library(tmp_path):
         "print(sorted({'pandas', 'duckdb', 'pyarrow.dataset'} & set(sys.modules)))"
     )
     assert subprocess.check_output([sys.executable, "-c", script, tmp_path], text=True).strip() == "[]"
+
+
+class Snapshot:
+    """A source such as a lake table: its log, not its folders, says which rows there are."""
+
+    label, snapshot = "the table", "7"
+
+    def __init__(self, file, deleted):
+        self.file, self.deleted = str(file), deleted
+
+    def shards(self, options, staging_url):
+        of_table = {"partition_values": (("city", "a/b"),), "deleted": pack_rows(self.deleted), "pinned": True}
+        return [describe(self.file, "a.parquet", storage.info(self.file)).model_copy(update=of_table)]
+
+
+@pytest.mark.parametrize("row_filter", [None, "id >= 100 and city = a/b"])
+def test_a_source_gives_partition_values_and_leaves_out_deleted_rows(tmp_path, row_filter):
+    vectors = pa.array([[row, 0.5] for row in range(1000)], pa.list_(pa.float32(), 2))
+    file = write_shard(tmp_path / "a.parquet", id=range(1000), text=texts(1000), vector=vectors)
+    options, deleted = ReadOptions(filter=row_filter), [999, *range(0, 400, 3), *range(400, 800)]
+    layout = plan_pieces(Snapshot(file, deleted), options, str(tmp_path))
+    pieces = [Piece.model_validate_json(piece.model_dump_json()) for piece in layout.pieces]
+    kept = [row for row in range(100 if row_filter else 0, 1000) if row not in deleted]
+    assert layout.snapshot == "7"
+    assert rows_of(pieces, options, ["city", "vector"]) == [(n, *texts(1, n), "a/b", [n, 0.5]) for n in kept]
+    assert list(pick_rows(pieces[0], options, [1], ["vector"])) == [(1, kept[1], *texts(1, kept[1]), [kept[1], 0.5])]
+    assert plan_pieces(Snapshot(file, [1]), options, str(tmp_path), pieces).pieces[0].key != pieces[0].key

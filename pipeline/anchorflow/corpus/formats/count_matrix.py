@@ -1,10 +1,7 @@
 """Corpora that are already counted: UCI bag-of-words and Matrix Market. Each row becomes a list of tokens."""
 
 import itertools
-import shutil
-import tempfile
 from collections.abc import Iterator
-from pathlib import Path
 from typing import IO
 
 import numpy as np
@@ -12,10 +9,10 @@ import pyarrow as pa
 import scipy.io
 from scipy import sparse
 
+from anchorflow.corpus.columns import TEXT
 from anchorflow.corpus.limits import check_document_size
 from anchorflow.corpus.options import ReadOptions
-from anchorflow.corpus.reading.columns import TEXT
-from anchorflow.corpus.reading.shards import Shard, open_text, reading
+from anchorflow.corpus.shards import Shard, chunks_of_lines, open_text, reading, scratch_file
 from anchorflow.errors import InputError
 from anchorflow.runtime import memory
 
@@ -39,15 +36,15 @@ def read_counts(shard: Shard, options: ReadOptions) -> Iterator[pa.RecordBatch]:
 
 
 def _load(shard: Shard, encoding: str) -> sparse.csr_array:
-    with tempfile.TemporaryDirectory(prefix="anchorflow-") as folder:
-        copy = Path(folder, "counts.mtx")
-        with open_text(shard, encoding) as text, copy.open("w", encoding="utf-8") as target:
+    with scratch_file() as (copy, path):
+        with open_text(shard, encoding) as text:
             if shard.format == "uci":
-                target.write(_matrix_market_header(text))
-            shutil.copyfileobj(text, target)
+                copy.write(_matrix_market_header(text).encode())
+            copy.writelines(chunk.encode() for chunk in chunks_of_lines(text))
+        copy.flush()
         try:
-            _check_size(*scipy.io.mminfo(copy)[:3])
-            counts = sparse.csr_array(scipy.io.mmread(copy, spmatrix=False))
+            _check_size(*scipy.io.mminfo(path)[:3])
+            counts = sparse.csr_array(scipy.io.mmread(path, spmatrix=False))
         except InputError:
             raise
         except (ValueError, OverflowError) as error:

@@ -1,58 +1,48 @@
 """JSON Lines, or one JSON array of objects."""
 
 import re
-import shutil
-import tempfile
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Any
 
 import duckdb
 import pyarrow as pa
 from duckdb.sqltypes import VARCHAR, DuckDBPyType
 
+from anchorflow.corpus.columns import folded
+from anchorflow.corpus.formats.database import connect
 from anchorflow.corpus.limits import MOST_DOCUMENT_BYTES, document_too_large
 from anchorflow.corpus.options import ReadOptions
-from anchorflow.corpus.reading.columns import folded
-from anchorflow.corpus.reading.shards import Shard, open_text
+from anchorflow.corpus.shards import CHUNK_CHARACTERS, Shard, open_text, scratch_file
 from anchorflow.errors import InputError
 
 BATCH_ROWS = 512
-MOST_THREADS = 4
-"""Each of DuckDB's threads holds a buffer of twice the largest document allowed."""
 _FILE = "$path, format = $format, maximum_object_size = $size"
 _READ = f"read_json({_FILE}, records = true, {{}})"
 _KEYS = f"SELECT DISTINCT unnest(json_keys(json)) FROM read_json_objects({_FILE})"
 _FROM_ALL_ROWS = "sample_size = -1, map_inference_threshold = -1, field_appearance_threshold = 0"
 
 
-def connect(scratch: str) -> duckdb.DuckDBPyConnection:
-    """DuckDB, set up never to fetch or load an extension. It is given a local copy in UTF-8, and so needs none."""
-    no_extensions = {"autoinstall_known_extensions": False, "autoload_known_extensions": False}
-    connection = duckdb.connect(config={**no_extensions, "temp_directory": scratch, "threads": MOST_THREADS})
-    return connection.execute("SET enable_progress_bar = false")
-
-
 def read_json_lines(shard: Shard, options: ReadOptions) -> Iterator[pa.RecordBatch]:
-    with tempfile.TemporaryDirectory(prefix="anchorflow-") as scratch, connect(scratch) as connection:
-        copy = Path(scratch, "input")
-        with open_text(shard, options.encoding) as text, copy.open("w", encoding="utf-8", newline="") as target:
+    with scratch_file() as (copy, path), connect() as connection:
+        with open_text(shard, options.encoding) as text:
             top = text.read(4096)
-            target.write(top)
-            shutil.copyfileobj(text, target)
+            copy.write(top.encode())
+            while chunk := text.read(CHUNK_CHARACTERS):
+                copy.write(chunk.encode())
+        copy.flush()
         if top.strip() in ("", "[]") and len(top) < 4096:
             return
         layout: dict[str, object] = {
-            "path": str(copy),
+            "path": path,
             "format": _layout_of(top.lstrip()),
-            "size": min(copy.stat().st_size + 1, MOST_DOCUMENT_BYTES),
+            "size": min(copy.tell() + 1, MOST_DOCUMENT_BYTES),
         }
         try:
             yield from _read(connection, layout, options)
         except (duckdb.InvalidInputException, duckdb.BinderException, duckdb.NotImplementedException) as error:
             if '"maximum_object_size"' in str(error):
                 raise document_too_large() from None
-            raise InputError(f"{_fault(error, copy)}. Give one JSON object on each line.") from None
+            raise InputError(f"{_fault(error, path)}. Give one JSON object on each line.") from None
 
 
 def _read(
@@ -71,9 +61,9 @@ def _read(
     yield from rows.to_arrow_reader(BATCH_ROWS)
 
 
-def _fault(error: duckdb.Error, copy: Path) -> str:
+def _fault(error: duckdb.Error, path: str) -> str:
     """DuckDB's account, without the copy's name or advice on options that our users cannot set."""
-    account = str(error).replace(f' in file "{copy}"', "").partition("Error: ")[2]
+    account = str(error).replace(f' in file "{path}"', "").partition("Error: ")[2]
     # Its line numbers can be one too high.
     account = re.sub(r"at byte \d+ in line", "at or just above line", account)
     return re.split(r"\n|,?\s+[Tt]ry (?:setting|ignore|auto|increasing)", account)[0][:200].rstrip(". ")

@@ -5,11 +5,12 @@ from typing import Any
 
 import pyarrow as pa
 
+from anchorflow.corpus.columns import common_type
 from anchorflow.corpus.options import ReadOptions
-from anchorflow.corpus.reading.columns import common_type
 from anchorflow.corpus.reading.pieces import Piece
 from anchorflow.corpus.reading.selection import Selection
-from anchorflow.corpus.reading.spans import BATCH_BYTES, open_parquet, read_span
+from anchorflow.corpus.reading.slices import read_slice
+from anchorflow.corpus.reading.staging import BATCH_BYTES, open_parquet
 from anchorflow.errors import InputError
 
 
@@ -21,8 +22,8 @@ def read_piece(
         raise InputError(f"Column 'id' clashes with the ids taken from {options.id_column!r}. Leave it out.")
     extra = [name for name in extra if name != "id" and not (text and name == "text")]
     types = piece.types
-    found = [batch for span in piece.spans for batch in read_span(span, options, types, extra, text) if len(batch)]
-    if len(piece.spans) > 1:
+    found = [batch for part in piece.slices for batch in read_slice(part, options, types, extra, text) if len(batch)]
+    if len(piece.slices) > 1:
         found = _in_one_schema(found, piece) if extra else found
         # Every batch costs its reader some Python, which would dominate with tiny shards.
         if piece.n_bytes < len(found) * BATCH_BYTES // 8:
@@ -39,24 +40,26 @@ def _in_one_schema(found: list[pa.RecordBatch], piece: Piece) -> list[pa.RecordB
         raise InputError(f"Shards {piece.origin} give a column types that clash ({error}). Make them alike.") from None
 
 
-def pick_rows(piece: Piece, options: ReadOptions, rows: Iterable[int]) -> Iterator[tuple[int, Any, Any]]:
-    """The position, id and text of a few of a piece's rows, in order. Shards that hold none of them stay closed."""
+def pick_rows(
+    piece: Piece, options: ReadOptions, rows: Iterable[int], extra: Sequence[str] = ()
+) -> Iterator[tuple[Any, ...]]:
+    """The position, id, text and extra columns of a few rows, in order. Shards that hold none of them stay closed."""
     waiting = sorted(set(rows), reverse=True)
     start = 0
-    for span in piece.spans:
-        if waiting and waiting[-1] < start + span.n_rows:
-            table = pa.Table.from_batches(read_span(span, options, piece.types))
-            while waiting and waiting[-1] < start + span.n_rows:
+    for part in piece.slices:
+        if waiting and waiting[-1] < start + part.n_rows:
+            table = pa.Table.from_batches(read_slice(part, options, piece.types, extra))
+            while waiting and waiting[-1] < start + part.n_rows:
                 row = waiting.pop()
-                yield row, table["id"][row - start].as_py(), table["text"][row - start].as_py()
-        start += span.n_rows
+                yield row, *(table[name][row - start].as_py() for name in ("id", "text", *extra))
+        start += part.n_rows
 
 
 def item_names(piece: Piece, options: ReadOptions) -> list[str]:
     """The item columns of a wide table, which alone show an item that is never present; otherwise none."""
-    span = piece.spans[0]
-    if span.shard.format == "text":
+    part = piece.slices[0]
+    if part.shard.holds == "document":
         return []
-    with open_parquet(span.staged_url or span.shard.url) as file:
-        selection = Selection(span.shard, file.schema_arrow, options)
+    with open_parquet(part.staged_url or part.shard.url) as file:
+        selection = Selection(part.shard, file.schema_arrow, options)
     return [".".join(path) for path in selection.text] if selection.is_wide else []

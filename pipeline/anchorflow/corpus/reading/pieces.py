@@ -1,6 +1,5 @@
 """Cut a corpus into pieces, each one task's work. The cut depends on the data alone, never on the cluster."""
 
-import os
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
@@ -8,28 +7,29 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import pyarrow as pa
+from pydantic import AliasChoices, Field
 
+from anchorflow.corpus.columns import TEXT, TOKEN_LIST, common_type
+from anchorflow.corpus.filters import may_match
 from anchorflow.corpus.options import ReadOptions
-from anchorflow.corpus.reading.columns import TEXT, TOKEN_LIST, common_type
-from anchorflow.corpus.reading.listing import find_shards
-from anchorflow.corpus.reading.row_filter import may_match
-from anchorflow.corpus.reading.shards import Description, Shard, fingerprint_of
-from anchorflow.corpus.reading.spans import Span
+from anchorflow.corpus.reading.cutting import ShardPlan, piece_bytes, plan_shards
+from anchorflow.corpus.reading.slices import Slice
+from anchorflow.corpus.reading.sources import open_source
 from anchorflow.corpus.reading.staging import remove_other_copies
-from anchorflow.corpus.reading.survey import Survey, piece_bytes, survey_shards
+from anchorflow.corpus.shards import Shard, Stored, fingerprint_of
 from anchorflow.errors import InputError
 from anchorflow.runtime import storage
-from anchorflow.runtime.secrets import redact
 from anchorflow.runtime.tasks import compute, evenly, task
 
-SURVEY_TASKS = 64
+PLANNING_TASKS = 64
 MOST_SHARDS_IN_A_TASK = 1000
 
 
-class Piece(Description):
+class Piece(Stored):
     """Either one part of a large shard, or whole shards of one partition."""
 
-    spans: tuple[Span, ...]
+    slices: tuple[Slice, ...] = Field(validation_alias=AliasChoices("slices", "spans"))
+    """Format 1 stored them under the other name."""
     settings: str
     """A fingerprint of the read options."""
     encoded_types: bytes
@@ -42,43 +42,57 @@ class Piece(Description):
     @cached_property
     def key(self) -> str:
         """Changes whenever the piece's rows may have."""
-        rows = [(span.shard.fingerprint, span.first_row + span.start, span.stop - span.start) for span in self.spans]
+        rows = [(each.shard.fingerprint, each.first_row + each.start, each.stop - each.start) for each in self.slices]
         return fingerprint_of(rows, self.settings, str(self.types))
 
     @property
     def name(self) -> str:
         """A name for its part of an output, without an ending. It stays when the shard's content changes."""
-        first = self.spans[0]
+        first = self.slices[0]
         stem = re.sub(r"[^A-Za-z0-9]+", "-", first.shard.name.removesuffix(".parquet")).removeprefix("part-")
         return f"part-{stem[-80:]}-{fingerprint_of(first.shard.name)[:8]}-{first.part:05d}"
 
     @property
     def origin(self) -> str:
         """Its shards, for messages."""
-        first, last = self.spans[0].shard.name, self.spans[-1].shard.name
+        first, last = self.slices[0].shard.name, self.slices[-1].shard.name
         return first if first == last else f"{first} to {last}"
 
     @property
     def shards(self) -> list[Shard]:
-        return [span.shard for span in self.spans]
+        return [each.shard for each in self.slices]
 
     @property
     def partition(self) -> str:
-        return self.spans[0].shard.partition
+        return self.slices[0].shard.partition
 
     @property
     def n_rows(self) -> int:
-        return sum(span.n_rows for span in self.spans)
+        return sum(each.n_rows for each in self.slices)
 
     @property
     def n_bytes(self) -> int:
         """About the size of its text."""
-        return sum(span.n_bytes for span in self.spans)
+        return sum(each.n_bytes for each in self.slices)
 
     @property
     def is_count_matrix(self) -> bool:
         """If so, the order of its tokens means nothing, and equal rows are not copies."""
-        return self.spans[0].shard.format in ("uci", "mtx")
+        return self.slices[0].shard.holds == "counts"
+
+    @property
+    def shards_in_place(self) -> list[Shard]:
+        """Those that are read where they lie, not from a staged copy."""
+        return [each.shard for each in self.slices if not each.staged_url]
+
+    def restaged(self, staging_url: str | None) -> "Piece":
+        """The piece with its staged copies in another folder, or with none."""
+
+        def moved(url: str | None) -> str | None:
+            return storage.join(staging_url, url.rpartition("/")[2]) if staging_url and url else None
+
+        slices = tuple(each.model_copy(update={"staged_url": moved(each.staged_url)}) for each in self.slices)
+        return self.model_copy(update={"slices": slices})
 
 
 @dataclass(frozen=True)
@@ -93,81 +107,76 @@ class Layout:
     """Without the skipped ones."""
     pieces: list[Piece]
     skipped: list[Skipped]
+    snapshot: str | None = None
 
 
-def plan_pieces(source: object, options: ReadOptions, staging_url: str, known: Sequence[Piece] = ()) -> Layout:
-    """Plan the reading of a path, a URL or a corpus in memory. Known pieces of unchanged shards are kept unopened."""
+def plan_pieces(corpus: object, options: ReadOptions, staging_url: str, known: Sequence[Piece] = ()) -> Layout:
+    """Plan the reading of a corpus or a `Source`. Known pieces of unchanged shards are kept unopened."""
     staging_url = storage.absolute(staging_url)
-    shards = _shards_of(source, options, staging_url)
+    source = open_source(corpus)
+    shards = source.shards(options, staging_url)
+    shards = _in_matching_partitions(shards, options.filter) if options.filter else shards
     settings = fingerprint_of(
         [getattr(options, name) for name in ReadOptions.model_fields if name != "skip_bad_shards"]
     )
     kept = _still_valid([piece for piece in known if piece.settings == settings], shards, staging_url)
-    covered = {span.shard.name for piece in kept for span in piece.spans}
+    covered = {each.shard.name for piece in kept for each in piece.slices}
     fresh = [shard for shard in shards if shard.name not in covered]
-    surveys = _survey_all(fresh, len(shards), options, staging_url)
-    skipped = [Skipped(shard.name, found.problem) for shard, found in zip(fresh, surveys, strict=True) if found.problem]
-    spans = [span for survey in surveys for span in survey.spans]
-    if not spans and not kept:
-        raise InputError(_why_no_rows(source, options, skipped))
+    plans = _plan_all(fresh, len(shards), options, staging_url)
+    skipped = [Skipped(shard.name, found.problem) for shard, found in zip(fresh, plans, strict=True) if found.problem]
+    slices = [each for plan in plans for each in plan.slices]
+    if not slices and not kept:
+        raise InputError(_why_no_rows(source.label, options, skipped))
 
-    types = _corpus_types([*(piece.types for piece in kept), *(survey.types for survey in surveys if survey.spans)])
-    limit = piece_bytes(sum(piece.n_bytes for piece in kept) + sum(span.n_bytes for span in spans))
-    groups = sorted([*(piece.spans for piece in kept), *_pack(spans, limit)], key=_place)
+    types = _corpus_types([*(piece.types for piece in kept), *(plan.types for plan in plans if plan.slices)])
+    limit = piece_bytes(sum(piece.n_bytes for piece in kept) + sum(each.n_bytes for each in slices))
+    groups = sorted([*(piece.slices for piece in kept), *_pack(slices, limit)], key=_place)
     encoded_types = types.serialize().to_pybytes()
-    pieces = [Piece(spans=group, settings=settings, encoded_types=encoded_types) for group in groups]
+    pieces = [Piece(slices=group, settings=settings, encoded_types=encoded_types) for group in groups]
     left_out = {shard.name for shard in skipped}
-    return Layout([shard for shard in shards if shard.name not in left_out], pieces, skipped)
+    return Layout([shard for shard in shards if shard.name not in left_out], pieces, skipped, source.snapshot)
 
 
 def remove_unused_staging(staging_url: str, names: Iterable[str], pieces: Iterable[Piece]) -> None:
     """Of the named staged files, delete those that none of these pieces reads."""
-    in_use = (span.staged_url or span.shard.url for piece in pieces for span in piece.spans)
+    in_use = (each.staged_url or each.shard.url for piece in pieces for each in piece.slices)
     remove_other_copies(staging_url, names, in_use)
 
 
-def _shards_of(source: object, options: ReadOptions, staging_url: str) -> list[Shard]:
-    if not isinstance(source, str | os.PathLike):
-        from anchorflow.corpus.formats.in_memory import stage_in_memory
-
-        return stage_in_memory(source, options, staging_url)
-    shards = find_shards(os.fspath(source), options)
-    if row_filter := options.filter:
-        samples = {tuple(shard.path_values.items()) for shard in shards}
-        matching = {values for values in samples if may_match(row_filter, dict(values))}
-        return [shard for shard in shards if tuple(shard.path_values.items()) in matching]
-    return shards
+def _in_matching_partitions(shards: list[Shard], row_filter: str) -> list[Shard]:
+    partitions = {tuple(shard.path_values.items()) for shard in shards}
+    matching = {values for values in partitions if may_match(row_filter, dict(values))}
+    return [shard for shard in shards if tuple(shard.path_values.items()) in matching]
 
 
 def _still_valid(known: Sequence[Piece], shards: Sequence[Shard], staging_url: str) -> list[Piece]:
     """Pieces whose files are all as they were, with today's URLs: a manifest's have lost their credentials."""
     current = {shard.fingerprint: shard for shard in shards} if known else {}
-    any_staged = any(span.staged_url for piece in known for span in piece.spans)
+    any_staged = any(each.staged_url for piece in known for each in piece.slices)
     staged = {name: storage.join(staging_url, name) for name in storage.list_names(staging_url)} if any_staged else {}
 
-    def renewed(span: Span) -> Span | None:
-        shard = current.get(span.shard.fingerprint)
-        staged_url = span.staged_url and staged.get(span.staged_url.rpartition("/")[2])
-        if shard is None or (span.staged_url and not staged_url):
+    def renewed(each: Slice) -> Slice | None:
+        shard = current.get(each.shard.fingerprint)
+        staged_url = each.staged_url and staged.get(each.staged_url.rpartition("/")[2])
+        if shard is None or (each.staged_url and not staged_url):
             return None
-        return span.model_copy(update={"shard": shard, "staged_url": staged_url})
+        return each.model_copy(update={"shard": shard, "staged_url": staged_url})
 
     whole: dict[str, dict[int, Piece]] = defaultdict(dict)
     for piece in known:
-        spans = tuple(filter(None, map(renewed, piece.spans)))
-        if len(spans) == len(piece.spans):
-            whole[spans[0].shard.name][spans[0].part] = piece.model_copy(update={"spans": spans})
-    return [piece for parts in whole.values() for piece in parts.values() if len(parts) == piece.spans[0].n_parts]
+        slices = tuple(filter(None, map(renewed, piece.slices)))
+        if len(slices) == len(piece.slices):
+            whole[slices[0].shard.name][slices[0].part] = piece.model_copy(update={"slices": slices})
+    return [piece for parts in whole.values() for piece in parts.values() if len(parts) == piece.slices[0].n_parts]
 
 
-def _survey_all(shards: Sequence[Shard], n_shards: int, options: ReadOptions, staging_url: str) -> list[Survey]:
-    runs = evenly(shards, max(SURVEY_TASKS, len(shards) // MOST_SHARDS_IN_A_TASK))
-    found = compute([task(survey_shards, run, n_shards, options, staging_url) for run in runs])
-    return [survey for surveys in found for survey in surveys]
+def _plan_all(shards: Sequence[Shard], n_shards: int, options: ReadOptions, staging_url: str) -> list[ShardPlan]:
+    runs = evenly(shards, max(PLANNING_TASKS, len(shards) // MOST_SHARDS_IN_A_TASK))
+    found = compute([task(plan_shards, run, n_shards, options, staging_url) for run in runs])
+    return [plan for plans in found for plan in plans]
 
 
-def _why_no_rows(source: object, options: ReadOptions, skipped: list[Skipped]) -> str:
-    place = redact(os.fspath(source)) if isinstance(source, str | os.PathLike) else "the corpus"
+def _why_no_rows(place: str, options: ReadOptions, skipped: list[Skipped]) -> str:
     if skipped:
         return f"No shard of {place} has rows that can be read. {skipped[0].reason}"
     if options.filter:
@@ -184,24 +193,24 @@ def _corpus_types(schemas: Iterable[pa.Schema]) -> pa.Schema:
     return pa.schema({"id": id_type, "text": TOKEN_LIST if TOKEN_LIST in texts else TEXT})
 
 
-def _pack(spans: Sequence[Span], limit: int) -> list[tuple[Span, ...]]:
+def _pack(slices: Sequence[Slice], limit: int) -> list[tuple[Slice, ...]]:
     """Gather small shards of one partition. The parts of a large shard stay alone, so that they go stale alone."""
-    groups: list[list[Span]] = []
-    filling: dict[str, tuple[list[Span], int]] = {}
-    for span in spans:
-        partition = span.shard.partition
-        if span.n_parts > 1:
-            groups.append([span])
+    groups: list[list[Slice]] = []
+    filling: dict[str, tuple[list[Slice], int]] = {}
+    for each in slices:
+        partition = each.shard.partition
+        if each.n_parts > 1:
+            groups.append([each])
             filling.pop(partition, None)
             continue
         group, size = filling.get(partition, ([], 0))
-        if not group or size + span.n_bytes > limit:
+        if not group or size + each.n_bytes > limit:
             group, size = [], 0
             groups.append(group)
-        group.append(span)
-        filling[partition] = group, size + span.n_bytes
+        group.append(each)
+        filling[partition] = group, size + each.n_bytes
     return [tuple(group) for group in groups]
 
 
-def _place(spans: tuple[Span, ...]) -> tuple[str, int]:
-    return spans[0].shard.name, spans[0].part
+def _place(slices: tuple[Slice, ...]) -> tuple[str, int]:
+    return slices[0].shard.name, slices[0].part

@@ -1,13 +1,14 @@
 """The columns of one file that a job reads, and their conversion to the form that every shard is given in."""
 
+import re
 from collections.abc import Sequence
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from anchorflow.corpus.options import ReadOptions
-from anchorflow.corpus.reading.columns import (
+from anchorflow.arrays import Flags, Integers
+from anchorflow.corpus.columns import (
     TEXT,
     TOKEN_LIST,
     ColumnPath,
@@ -20,24 +21,26 @@ from anchorflow.corpus.reading.columns import (
     is_text,
     require_column,
 )
-from anchorflow.corpus.reading.items import item_columns, items_from_flags, items_from_text
-from anchorflow.corpus.reading.row_filter import filter_columns, matching_rows
-from anchorflow.corpus.reading.shards import Shard
+from anchorflow.corpus.filters import filter_columns, matching_rows
+from anchorflow.corpus.options import ReadOptions
+from anchorflow.corpus.shards import Shard
 from anchorflow.errors import InputError
 
-# Formats without columns of their own are staged under the default names.
-_WITHOUT_COLUMNS = ("text", "lines", "uci", "mtx")
+PRESENT = ("1", "1.0", "true", "yes")
+ABSENT = ("0", "0.0", "false", "no")
+# The row index as pandas writes it to Parquet and to CSV.
+_INDEX_COLUMN = re.compile(r"__index_level_\d+__|Unnamed: \d+")
 
 
 class Selection:
     def __init__(self, shard: Shard, stored: pa.Schema, options: ReadOptions, extra: Sequence[str] = ()) -> None:
-        if shard.format in _WITHOUT_COLUMNS:
+        if shard.holds != "table":
             options = options.model_copy(update={"text_column": ("text",), "id_column": None})
-        self.shard, self.options = shard, options
+        self.shard, self.options, self.deleted = shard, options, shard.deleted_rows
         self.path_values = {name: value for name, value in shard.path_values.items() if name not in stored.names}
         self.schema = pa.schema([*stored, *((name, pa.string()) for name in self.path_values)])
         self.text = (
-            item_columns(stored, options)
+            _item_columns(stored, options)
             if options.items
             else [self._require(name, "Name the text with --text-column.") for name in options.text_column]
         )
@@ -72,20 +75,16 @@ class Selection:
         return list(dict.fromkeys(".".join(path) for path in paths if path and path[0] not in self.path_values))
 
     def convert(self, batch: pa.RecordBatch, first_row: int, types: pa.Schema, text: bool) -> pa.RecordBatch:
-        """The rows that pass the filter, with the corpus's `types` for id and text, and then the extra columns."""
+        """The rows that are kept, with the corpus's `types` for id and text, and then the extra columns."""
         for name, value in self.path_values.items():
             batch = batch.append_column(name, _repeated(value, len(batch)))
         ids = column_values(batch, self.id) if self.id else self._row_ids(first_row, len(batch))
-        if self.options.filter:
-            tested = {name: column_values(batch, path) for name, path in self.tested.items()}
-            kept = matching_rows(self.options.filter, tested)
-            ids = ids.filter(kept)
-        else:
-            kept = None
+        kept = self._kept(batch, first_row)
+        ids = ids if kept is None else ids.take(kept)
 
         def values(path: ColumnPath) -> pa.Array:
             column = column_values(batch, path)
-            return column if kept is None else column.filter(kept)
+            return column if kept is None else column.take(kept)
 
         columns = {"id": _as_ids(ids, types.field("id").type)}
         if text:
@@ -93,12 +92,24 @@ class Selection:
             columns["text"] = self._documents(named, tokens=types.field("text").type == TOKEN_LIST)
         return pa.record_batch(columns | {name: values(path) for name, path in self.extra.items()})
 
+    def _kept(self, batch: pa.RecordBatch, first_row: int) -> pa.Array | None:
+        """Positions in the batch, or None for all."""
+        kept = None
+        if self.options.filter:
+            tested = {name: column_values(batch, path) for name, path in self.tested.items()}
+            kept = matching_rows(self.options.filter, tested)
+        start, stop = np.searchsorted(self.deleted, [first_row, first_row + len(batch)])
+        if start < stop:
+            rows = np.arange(len(batch)) if kept is None else kept.to_numpy()
+            kept = pa.array(np.setdiff1d(rows, self.deleted[start:stop] - first_row, assume_unique=True))
+        return kept
+
     def _documents(self, columns: dict[str, pa.Array], tokens: bool) -> pa.Array:
         if self.is_wide:
-            return items_from_flags(columns)
+            return _items_from_flags(columns)
         name, first = next(iter(columns.items()))
         if self.options.items and not is_list(first.type):
-            return items_from_text(as_text(first, name, self.options.encoding), self.options.item_separator)
+            return _items_from_text(as_text(first, name, self.options.encoding), self.options.item_separator)
         return as_documents(columns, tokens, self.options.encoding)
 
     def _row_ids(self, first_row: int, n_rows: int) -> pa.StringArray:
@@ -120,3 +131,64 @@ def _repeated(value: str | None, count: int) -> pa.StringArray:
     letters = value.encode()
     offsets = np.array([0, len(letters)], np.int32)
     return pa.repeat(pa.StringArray.from_buffers(1, pa.py_buffer(offsets), pa.py_buffer(letters))[0], count)
+
+
+def _item_columns(schema: pa.Schema, options: ReadOptions) -> list[ColumnPath]:
+    """The columns that were named, or else all but the id. Several make a wide table."""
+    if options.text_column != ("text",) or find_column("text", schema):
+        return [require_column(name, schema, "Name the items with --text-column.") for name in options.text_column]
+    ids = find_column(options.id_column or "id", schema)
+    paths: list[ColumnPath] = [(name,) for name in schema.names if (name,) != ids and not _INDEX_COLUMN.fullmatch(name)]
+    return paths or [require_column("text", schema, "Add a column of items.")]
+
+
+def _items_from_flags(columns: dict[str, pa.Array]) -> pa.LargeListArray:
+    """For each row, the names of the columns that are set."""
+    present = np.stack([_as_flags(values, name) for name, values in columns.items()])
+    rows, items = np.nonzero(present.T)
+    return _grouped(pa.array(list(columns), TEXT).take(items), rows, present.shape[1])
+
+
+def _as_flags(values: pa.Array, name: str) -> Flags:
+    if is_text(values.type):
+        words = pc.ascii_lower(values.cast(TEXT))
+        present, absent = (pc.is_in(words, pa.array(each)).to_numpy(False) for each in (PRESENT, ABSENT))
+    else:
+        numbers = values.to_numpy(zero_copy_only=False) if not is_list(values.type) else np.full(len(values), np.nan)
+        present, absent = numbers == 1, numbers == 0
+    if not (known := present | absent).all():
+        stray = values[int(known.argmin())].as_py()
+        raise InputError(
+            f"Column {name!r} holds {'an empty cell' if stray is None else f'{stray!r:.60}'}, but a table of items "
+            "may hold only 0 and 1, or true and false. Correct the value, name an id column with --id-column, or "
+            "name the column or columns of items with --text-column."
+        )
+    flags: Flags = present
+    return flags
+
+
+def _items_from_text(texts: pa.LargeStringArray, separator: str | None) -> pa.LargeListArray:
+    """An empty cell is a record with no items: delimited files cannot tell it from a null."""
+    texts = texts.fill_null("")
+    if separator:
+        lists = pc.split_pattern(texts, separator)
+    else:
+        _refuse_two_separators(texts)
+        lists = pc.split_pattern_regex(texts, r"[\s,;|]+")
+    items = pc.utf8_trim_whitespace(lists.flatten())
+    filled = pc.not_equal(items, "")
+    return _grouped(items.filter(filled), pc.list_parent_indices(lists).filter(filled).to_numpy(), len(texts))
+
+
+def _refuse_two_separators(texts: pa.LargeStringArray) -> None:
+    punctuated = texts.filter(pc.match_substring_regex(texts, "[,;|]"))
+    unclear = punctuated.filter(pc.match_substring_regex(punctuated, r"[^\s,;|]\s+[^\s,;|]"))
+    if len(unclear):
+        raise InputError(
+            f"In {unclear[0].as_py()!r:.80}, spaces or punctuation may separate the items. "
+            "Say which with --item-separator, such as --item-separator ','."
+        )
+
+
+def _grouped(items: pa.LargeStringArray, rows: Integers, n_rows: int) -> pa.LargeListArray:
+    return pa.LargeListArray.from_arrays(np.searchsorted(rows, np.arange(n_rows + 1)), items)

@@ -2,23 +2,33 @@
 
 import json
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import TypeVar
+from contextlib import contextmanager
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from anchorflow.corpus.limits import PIECE_BYTES
 from anchorflow.corpus.options import ReadOptions
-from anchorflow.corpus.reading.shards import Shard, fingerprint_of
+from anchorflow.corpus.shards import Shard, fingerprint_of
 from anchorflow.runtime import storage
 
-Item = TypeVar("Item")
-Result = TypeVar("Result")
+BATCH_BYTES = 4 * 2**20
+MOST_BATCH_ROWS = 8192
+COMPRESSING_THREADS = 2
+"""Enough to keep up with the one thread that parses a file."""
 
-THREADS_FOR_A_STEP = 2
-"""Enough for parsing or compressing to keep up with the one thread that decodes a file."""
+
+@contextmanager
+def open_parquet(url: str) -> Iterator[pq.ParquetFile]:
+    """Pages are streamed, so a row group of any size takes little memory."""
+    with storage.open_bytes(url) as file:
+        yield pq.ParquetFile(file, buffer_size=BATCH_BYTES, pre_buffer=False, page_checksum_verification=True)
+
+
+def batch_rows(n_rows: int, n_bytes: int) -> int:
+    return max(1, min(MOST_BATCH_ROWS, BATCH_BYTES * n_rows // max(n_bytes, 1)))
 
 
 def stage(shard: Shard, batches: Iterable[pa.RecordBatch], options: ReadOptions, staging_url: str) -> list[str]:
@@ -37,16 +47,12 @@ def stage(shard: Shard, batches: Iterable[pa.RecordBatch], options: ReadOptions,
 
 
 def parquet_parts(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.Buffer]:
-    return map_in_threads(as_parquet, _in_parts(batches))
-
-
-def map_in_threads(function: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
-    """Results in order. Unlike the pool's own `map`, it takes only a few items ahead, so memory stays flat."""
-    started: deque[Future[Result]] = deque()
-    with ThreadPoolExecutor(THREADS_FOR_A_STEP) as pool:
-        for item in items:
-            started.append(pool.submit(function, item))
-            if len(started) > THREADS_FOR_A_STEP:
+    """Unlike the pool's own `map`, this takes only a few parts ahead, so memory stays flat."""
+    started: deque[Future[pa.Buffer]] = deque()
+    with ThreadPoolExecutor(COMPRESSING_THREADS) as pool:
+        for part in _in_parts(batches):
+            started.append(pool.submit(as_parquet, part))
+            if len(started) > COMPRESSING_THREADS:
                 yield started.popleft().result()
         yield from (future.result() for future in started)
 

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from anchorflow.corpus.counted import CountedCorpus
-from anchorflow.corpus.reading.shards import fingerprint_of
+from anchorflow.corpus.shards import fingerprint_of
 from anchorflow.errors import RunError
 from anchorflow.model.model import Model
 from anchorflow.model.records import Manifest

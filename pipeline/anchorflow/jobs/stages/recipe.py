@@ -2,7 +2,7 @@
 
 from typing import Any, NamedTuple
 
-from anchorflow.corpus.reading.shards import fingerprint_of
+from anchorflow.corpus.shards import fingerprint_of
 from anchorflow.corpus.text_options import TextOptions, with_files_read
 from anchorflow.jobs.settings.base import NewRunSettings
 from anchorflow.model.seeds import read_seed_file

@@ -1,7 +1,6 @@
 """The pieces of the corpus that a version was made from."""
 
 from collections.abc import Iterable
-from posixpath import basename
 
 from anchorflow.corpus.options import ReadOptions
 from anchorflow.corpus.reading.listing import find_shards
@@ -11,7 +10,6 @@ from anchorflow.jobs.settings.base import restored
 from anchorflow.model.model import Model
 from anchorflow.model.records import Part
 from anchorflow.model.run import STAGED, RunFolder
-from anchorflow.runtime import storage
 
 
 def read_by(model: Model) -> list[Piece]:
@@ -21,7 +19,7 @@ def read_by(model: Model) -> list[Piece]:
 def readable_again(model: Model) -> list[Piece]:
     """The version's pieces, for a job that opens their shards, which therefore must be as they were."""
     pieces, corpus = read_by(model), model.record.corpus
-    shards = [span.shard for piece in pieces for span in piece.spans if not span.staged_url]
+    shards = [shard for piece in pieces for shard in piece.shards_in_place]
     if corpus is None or not shards:
         return pieces
     cause = f"This reads the shards that version {model.version} was fitted to"
@@ -43,11 +41,7 @@ def pieces_of(run: RunFolder, parts: Iterable[Part]) -> list[Piece]:
 
 def restaged(piece: Piece, staging_url: str | None) -> Piece:
     """The piece with its staged copies in another folder, or with none."""
-    spans = []
-    for span in piece.spans:
-        url = storage.join(staging_url, basename(span.staged_url)) if staging_url and span.staged_url else None
-        spans.append(span.model_copy(update={"staged_url": url}))
-    return piece.model_copy(update={"spans": tuple(spans)})
+    return piece.restaged(staging_url)
 
 
 def shards_in(pieces: Iterable[Piece]) -> dict[str, str]:

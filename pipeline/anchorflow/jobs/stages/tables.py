@@ -9,8 +9,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from anchorflow.corpus.columns import common_type
 from anchorflow.corpus.options import ReadOptions
-from anchorflow.corpus.reading.columns import common_type
 from anchorflow.corpus.reading.pieces import Piece
 from anchorflow.jobs.settings.base import restored
 from anchorflow.jobs.stages.scoring import kept_columns

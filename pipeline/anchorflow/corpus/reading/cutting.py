@@ -1,4 +1,4 @@
-"""Look into shards, on the workers: check their columns, stage them where needed, and cut them into spans."""
+"""Look into shards, on the workers: check their columns, stage them where needed, and cut them into slices."""
 
 import itertools
 import math
@@ -8,15 +8,15 @@ from dataclasses import dataclass, field
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from anchorflow.corpus.formats.plain_text import read_document
+from anchorflow.corpus.columns import column_values
+from anchorflow.corpus.filters import groups_ruled_out
+from anchorflow.corpus.formats import read_file
 from anchorflow.corpus.limits import PIECE_BYTES, check_document_size
 from anchorflow.corpus.options import ReadOptions
-from anchorflow.corpus.reading.columns import column_values
-from anchorflow.corpus.reading.row_filter import groups_ruled_out
 from anchorflow.corpus.reading.selection import Selection
-from anchorflow.corpus.reading.shards import Shard, reading
-from anchorflow.corpus.reading.spans import Span, batch_rows, groups_holding, open_parquet, read_span
-from anchorflow.corpus.reading.staging import stage
+from anchorflow.corpus.reading.slices import Slice, groups_holding, read_slice, unopened_document
+from anchorflow.corpus.reading.staging import batch_rows, open_parquet, stage
+from anchorflow.corpus.shards import Shard, reading
 from anchorflow.errors import InputError
 from anchorflow.runtime import storage
 from anchorflow.runtime.retries import retried
@@ -31,8 +31,8 @@ MOST_SLICES = 8
 
 
 @dataclass(frozen=True)
-class Survey:
-    spans: list[Span] = field(default_factory=list)
+class ShardPlan:
+    slices: list[Slice] = field(default_factory=list)
     types: pa.Schema | None = None
     """Of `id` and `text`; None for a shard with no rows."""
     problem: str | None = None
@@ -61,48 +61,48 @@ def piece_bytes(corpus_bytes: int) -> int:
     return max(SMALLEST_PIECE_BYTES, min(usual, math.ceil(corpus_bytes / FEWEST_PIECES)))
 
 
-def survey_shards(shards: Sequence[Shard], n_shards: int, options: ReadOptions, staging_url: str) -> list[Survey]:
+def plan_shards(shards: Sequence[Shard], n_shards: int, options: ReadOptions, staging_url: str) -> list[ShardPlan]:
     """`n_shards` counts the whole corpus."""
-    surveys = []
+    plans = []
     for shard in shards:
         try:
-            surveys.append(_survey(shard, n_shards, options, staging_url))
+            plans.append(_plan_shard(shard, n_shards, options, staging_url))
         except InputError as error:
             if not options.skip_bad_shards:
                 raise
-            surveys.append(Survey(problem=str(error)))
-    return surveys
+            plans.append(ShardPlan(problem=str(error)))
+    return plans
 
 
-def _survey(shard: Shard, n_shards: int, options: ReadOptions, staging_url: str) -> Survey:
+def _plan_shard(shard: Shard, n_shards: int, options: ReadOptions, staging_url: str) -> ShardPlan:
     footers = _footers(shard, options, staging_url)
     if not (types := next((footer.types for footer in footers if footer.types), None)):
-        return Survey()
+        return ShardPlan()
     limit = piece_bytes(n_shards * sum(n_bytes for footer in footers for _, n_bytes in footer.groups))
-    spans, first_row = [], 0
+    slices, first_row = [], 0
     for footer in footers:
         for start, stop, n_bytes in footer.runs(limit):
             rows = {"first_row": first_row, "start": start, "stop": stop, "n_rows": stop - start}
-            spans.append(Span(shard=shard, staged_url=footer.staged_url, n_bytes=n_bytes, **rows))
+            slices.append(Slice(shard=shard, staged_url=footer.staged_url, n_bytes=n_bytes, **rows))
         first_row += sum(n_rows for n_rows, _ in footer.groups)
-    if options.filter or options.skip_bad_shards:
-        spans = [counted for span in spans if (counted := _counted(span, options, types)).n_rows]
-    if len(spans) > 1:
-        spans = [span.model_copy(update={"part": part, "n_parts": len(spans)}) for part, span in enumerate(spans)]
-    return Survey(spans, types)
+    if options.filter or options.skip_bad_shards or shard.deleted:
+        slices = [counted for each in slices if (counted := _counted(each, options, types)).n_rows]
+    if len(slices) > 1:
+        slices = [each.model_copy(update={"part": part, "n_parts": len(slices)}) for part, each in enumerate(slices)]
+    return ShardPlan(slices, types)
 
 
-def _counted(span: Span, options: ReadOptions, types: pa.Schema) -> Span:
+def _counted(each: Slice, options: ReadOptions, types: pa.Schema) -> Slice:
     """Damage past the footer shows only on reading, so a job that is to skip it reads the text here too."""
-    batches = read_span(span, options, types, text=options.skip_bad_shards)
-    return span.model_copy(update={"n_rows": sum(map(len, batches))})
+    batches = read_slice(each, options, types, text=options.skip_bad_shards)
+    return each.model_copy(update={"n_rows": sum(map(len, batches))})
 
 
 @retried
 def _footers(shard: Shard, options: ReadOptions, staging_url: str) -> list[_Footer]:
-    if shard.format == "text":
+    if shard.holds == "document":
         # The listing has said all there is to know, so a folder of a million files is opened once only.
-        types = Selection(shard, read_document(shard, options.encoding, text=False).schema, options).types()
+        types = Selection(shard, unopened_document(shard).schema, options).types()
         return [_Footer(None, types, [(1, max(shard.size, ROW_BYTES))])]
     with reading(shard):
         if shard.format == "parquet":
@@ -114,31 +114,14 @@ def _footers(shard: Shard, options: ReadOptions, staging_url: str) -> list[_Foot
 
 
 def _staged(shard: Shard, options: ReadOptions, staging_url: str) -> list[str]:
-    from anchorflow.corpus.formats import count_matrix, delimited, json_lines, plain_text
+    def checked() -> Iterator[pa.RecordBatch]:
+        """A missing column is reported at the first batch, not after the whole file is copied."""
+        for number, batch in enumerate((_read_parquet if shard.format == "parquet" else read_file)(shard, options)):
+            if number == 0:
+                Selection(shard, batch.schema, options)
+            yield batch
 
-    def copy(batches: Iterator[pa.RecordBatch]) -> list[str]:
-        return stage(shard, _with_columns_checked(batches, shard, options), options, staging_url)
-
-    if shard.format == "csv":
-        return delimited.convert_delimited(shard, options, copy)
-    readers = {
-        "parquet": _read_parquet,
-        "jsonl": json_lines.read_json_lines,
-        "lines": plain_text.read_lines,
-        "uci": count_matrix.read_counts,
-        "mtx": count_matrix.read_counts,
-    }
-    return copy(readers[shard.format](shard, options))
-
-
-def _with_columns_checked(
-    batches: Iterator[pa.RecordBatch], shard: Shard, options: ReadOptions
-) -> Iterator[pa.RecordBatch]:
-    """A missing column is reported at the first batch, not after the whole file is copied."""
-    for number, batch in enumerate(batches):
-        if number == 0:
-            Selection(shard, batch.schema, options)
-        yield batch
+    return stage(shard, checked(), options, staging_url)
 
 
 def _read_parquet(shard: Shard, options: ReadOptions) -> Iterator[pa.RecordBatch]:

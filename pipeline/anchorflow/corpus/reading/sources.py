@@ -1,26 +1,73 @@
-"""Corpora that Python holds: sequences of texts or of token lists, and pandas, Arrow and Dask frames."""
+"""Where a corpus comes from: files, or sequences and frames that Python holds. A new source goes in `open_source`."""
 
 import hashlib
+import os
 from collections.abc import Iterable, Mapping
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, Protocol, runtime_checkable
 
 import pyarrow as pa
 from dask.base import is_dask_collection
 
+from anchorflow.corpus.columns import find_column, folded
 from anchorflow.corpus.options import ReadOptions
-from anchorflow.corpus.reading.columns import find_column, folded
+from anchorflow.corpus.reading.listing import find_shards
 from anchorflow.corpus.reading.selection import Selection
-from anchorflow.corpus.reading.shards import Shard, describe
-from anchorflow.corpus.reading.spans import batch_rows
-from anchorflow.corpus.reading.staging import parquet_parts
+from anchorflow.corpus.reading.staging import batch_rows, parquet_parts
+from anchorflow.corpus.shards import Shard, describe
 from anchorflow.errors import InputError
 from anchorflow.runtime import storage
+from anchorflow.runtime.secrets import redact
 from anchorflow.runtime.tasks import compute, task
 
 _UNCONVERTIBLE = (pa.ArrowInvalid, pa.ArrowTypeError, pa.ArrowNotImplementedError, UnicodeError, OverflowError)
 
 
-def stage_in_memory(corpus: Any, options: ReadOptions, staging_url: str) -> list[Shard]:
+@runtime_checkable
+class Source(Protocol):
+    @property
+    def label(self) -> str:
+        """Its name in messages, without credentials."""
+
+    @property
+    def snapshot(self) -> str | None:
+        """The version that its shards belong to, if it has versions."""
+
+    def shards(self, options: ReadOptions, staging_url: str) -> list[Shard]:
+        """Its files, sorted by name. A source that has none writes them to the staging folder."""
+
+
+@dataclass(frozen=True)
+class Files:
+    url: str
+    snapshot = None
+
+    @property
+    def label(self) -> str:
+        return redact(self.url)
+
+    def shards(self, options: ReadOptions, staging_url: str) -> list[Shard]:
+        return find_shards(self.url, options)
+
+
+@dataclass(frozen=True)
+class InMemory:
+    corpus: Any
+    label = "the corpus"
+    snapshot = None
+
+    def shards(self, options: ReadOptions, staging_url: str) -> list[Shard]:
+        return _stage_in_memory(self.corpus, options, staging_url)
+
+
+def open_source(corpus: object) -> Source:
+    if isinstance(corpus, str | os.PathLike):
+        return Files(os.fspath(corpus))
+    # The type is asked, because a frame answers to the names of its columns.
+    return corpus if hasattr(type(corpus), "shards") and isinstance(corpus, Source) else InMemory(corpus)
+
+
+def _stage_in_memory(corpus: Any, options: ReadOptions, staging_url: str) -> list[Shard]:
     """Write the corpus as shards named by their content, so that an equal corpus is the same input."""
     if not is_dask_collection(corpus):
         return _stage_partition(corpus, 0, True, options, staging_url)

@@ -2,64 +2,97 @@
 
 import hashlib
 import io
+import tempfile
+import zlib
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from datetime import datetime
 from typing import IO, Any
-from urllib.parse import unquote
+from urllib.parse import quote, unquote
 
+import numpy as np
 import pyarrow as pa
 from pydantic import BaseModel, ConfigDict, field_serializer
 
-from anchorflow.corpus.options import Format
+from anchorflow.arrays import Integers
+from anchorflow.corpus.limits import MOST_DOCUMENT_BYTES, check_document_size
+from anchorflow.corpus.options import FORMATS
 from anchorflow.errors import InputError, RunError
 from anchorflow.runtime import storage
 from anchorflow.runtime.retries import may_pass
 from anchorflow.runtime.secrets import redact
 
 CODECS = {"gz": "gzip", "bz2": "bz2", "zst": "zstd", "zstd": "zstd", "lz4": "lz4", "xz": "xz"}
+CHUNK_CHARACTERS = 2**20
 HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
 # What stores call a file's version, the most telling first.
 _VERSION_KEYS = ("ETag", "etag", "mtime", "LastModified", "last_modified", "modify", "created")
 
 
-class Description(BaseModel):
+class Stored(BaseModel):
     """Describes a part of a corpus, and goes into a run's files as JSON."""
 
     model_config = ConfigDict(frozen=True, defer_build=True, ser_json_bytes="base64", val_json_bytes="base64")
 
 
-class Shard(Description):
+class Shard(Stored):
     url: str
     name: str
     """The path below the corpus's root."""
     size: int
     version: str
     """The ETag or modification time."""
-    format: Format = "parquet"
+    format: str = "parquet"
     word_list: "Shard | None" = None
     """The file that names the columns of a count matrix."""
+    partition_values: tuple[tuple[str, str | None], ...] | None = None
+    """Columns that a table's log gives to every row of the file. Without them, its Hive folders do."""
+    deleted: bytes = b""
+    """The positions of the rows to leave out, from `pack_rows`."""
+    pinned: bool = False
+    """Whether the file belongs to a table's snapshot, and so never changes."""
+
+    @property
+    def holds(self) -> str:
+        return FORMATS[self.format].holds
+
+    @property
+    def deleted_rows(self) -> Integers:
+        return np.cumsum(np.frombuffer(self.deleted and zlib.decompress(self.deleted), "<i8"))
 
     @property
     def fingerprint(self) -> str:
         word_list = self.word_list and self.word_list.fingerprint
-        return fingerprint_of(redact(self.url), self.name, self.size, self.version, self.format, word_list)
+        of_table = filter(None, [self.partition_values, self.deleted])
+        return fingerprint_of(redact(self.url), self.name, self.size, self.version, self.format, word_list, *of_table)
 
     @property
     def partition(self) -> str:
         """Its Hive folders, such as `year=2020/month=1`, or ""."""
+        if self.partition_values is not None:
+            return "/".join(f"{_in_path(column)}={_in_path(value)}" for column, value in self.partition_values)
         return "/".join(folder for folder in self.name.split("/")[:-1] if "=" in folder)
 
     @property
     def path_values(self) -> dict[str, str | None]:
-        """The columns that the path gives to every row."""
+        """The columns that its partition and folder give to every row."""
         pairs = (folder.split("=", 1) for folder in self.partition.split("/") if folder)
         values = {unquote(column): None if value == HIVE_NULL else unquote(value) for column, value in pairs}
-        return {"folder": self.name.rpartition("/")[0]} | values if self.format == "text" else values
+        return {"folder": self.name.rpartition("/")[0]} | values if self.holds == "document" else values
 
     @field_serializer("url", when_used="json")
     def _without_credentials(self, url: str) -> str:
         return redact(url)
+
+
+def _in_path(value: str | None) -> str:
+    return HIVE_NULL if value is None else quote(value, safe="")
+
+
+def pack_rows(positions: Integers) -> bytes:
+    """Row positions in little room, since they travel with every slice of their shard."""
+    gaps = np.diff(np.unique(positions), prepend=0).astype("<i8")
+    return zlib.compress(gaps.tobytes()) if len(gaps) else b""
 
 
 def fingerprint_of(*values: object) -> str:
@@ -88,6 +121,26 @@ def open_text(shard: Shard, encoding: str) -> Iterator[IO[str]]:
         yield io.TextIOWrapper(stream, "utf-8-sig" if encoding == "utf-8" else encoding)
 
 
+def chunks_of_lines(file: IO[str]) -> Iterator[str]:
+    """The rest of a file in chunks that end at line ends."""
+    while chunk := file.read(CHUNK_CHARACTERS):
+        yield chunk + next(lines_of(file), "")
+
+
+def lines_of(file: IO[str]) -> Iterator[str]:
+    """An endless line is refused before it fills memory."""
+    while line := file.readline(MOST_DOCUMENT_BYTES + 1):
+        check_document_size(len(line))
+        yield line
+
+
+@contextmanager
+def scratch_file() -> Iterator[tuple[IO[bytes], str]]:
+    """A file for a library that wants a path. It is in no folder, so not even a killed job leaves it behind."""
+    with tempfile.TemporaryFile(prefix="anchorflow-") as file:
+        yield file, file.name if isinstance(file.name, str) else f"/dev/fd/{file.name}"
+
+
 @contextmanager
 def reading(shard: Shard) -> Iterator[None]:
     """Put the shard's name on whatever is wrong with it, and make sure that it was still the file that was listed."""
@@ -99,7 +152,8 @@ def reading(shard: Shard) -> Iterator[None]:
             raise
         _check_unchanged(shard)
         raise InputError(f"{redact(shard.url)}: {complaint}") from None
-    _check_unchanged(shard)
+    if not shard.pinned:
+        _check_unchanged(shard)
 
 
 def _complaint(error: Exception, shard: Shard) -> str | None:

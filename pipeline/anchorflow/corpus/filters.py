@@ -1,0 +1,154 @@
+"""`--filter`: a SQL condition, parsed by sqlglot and turned into an Arrow expression.
+
+The same condition prunes partitions, then row groups by their statistics, and last selects the rows.
+"""
+
+import operator
+import re
+from collections.abc import Mapping
+from functools import cache, reduce
+from typing import IO, Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from anchorflow.corpus.columns import ColumnPath, column_type, find_name
+from anchorflow.errors import InputError
+
+_ORDERINGS = {"lt": operator.lt, "lte": operator.le, "gt": operator.gt, "gte": operator.ge}
+_KEYWORDS = {"and", "or", "not", "in", "is", "null"}
+_TOKEN = re.compile(r"""'(?:[^']|'')*'|"(?:[^"]|"")*"|`[^`]*`|[=!<>]+|[^\s'"`=!<>(),]+|\S""")
+_NUMBER = re.compile(r"[-+]?\d+(\.\d+)?")
+
+
+@cache
+def parse_filter(text: str) -> Any:
+    """sqlglot's tree. Names and values are all strings in it, until a column gives a value its type."""
+    import sqlglot
+
+    try:
+        tree = sqlglot.parse_one(_with_words_quoted(text))
+        _tests(tree)
+    except (sqlglot.errors.SqlglotError, ValueError):
+        raise InputError(
+            f"cannot read the filter {text!r}. Write conditions such as year >= 2020, "
+            "lang in ('en', 'de') or title is not null, and join them with and / or"
+        ) from None
+    return tree
+
+
+def _with_words_quoted(text: str) -> str:
+    """In plain SQL, 2021-06-01 would be a subtraction, and a column named `order` a syntax error."""
+    tokens = _TOKEN.findall(text)
+    quoted = []
+    for before, token, after in zip([" ", *tokens], tokens, [*tokens[1:], " "], strict=False):
+        is_operand = before[0] in "=!<>," or after[0] in "=!<>," or before + after == "()"
+        if token[0] in '"`' and len(token) > 1:
+            token = token[1:-1].replace('""', '"')
+        elif token[0] in "'\"`=!<>()," or (token.lower() in _KEYWORDS and not is_operand):
+            quoted.append(token)
+            continue
+        quoted.append("'" + token.replace("'", "''") + "'")
+    return " ".join(quoted)
+
+
+def _tests(node: Any) -> list[tuple[str, list[str]]]:
+    """The column and the values of each comparison. Any other piece of SQL is a ValueError."""
+    if node.key in ("and", "or", "not", "paren"):
+        return [test for child in node.iter_expressions() for test in _tests(child)]
+    operands = [child for child in node.iter_expressions() if (node.key, child.key) != ("is", "null")]
+    is_known = len(operands) == 1 if node.key == "is" else len(operands) > 1
+    if node.key not in ("is", "in", "eq", "neq", *_ORDERINGS) or not is_known or not all(x.is_string for x in operands):
+        raise ValueError(node.key)
+    return [(node.this.name, [operand.name for operand in operands if operand is not node.this])]
+
+
+def filter_columns(row_filter: str) -> list[str]:
+    return sorted({column for column, _ in _tests(parse_filter(row_filter))})
+
+
+def matching_rows(row_filter: str, columns: Mapping[str, pa.Array]) -> pa.Array:
+    """The positions of the rows that pass. A comparison on a column that is not given rules out no row."""
+    # A column without values may have any type: pandas writes one as floats.
+    given = {name: pa.nulls(len(each)) if each.null_count == len(each) else each for name, each in columns.items()}
+    table = pa.table(given).append_column("", pa.arange(0, len(next(iter(given.values())))))
+    try:
+        condition = _expression(parse_filter(row_filter), {name: (name,) for name in given}, table.schema)
+        return table.filter(condition)[""].combine_chunks()
+    except (pa.ArrowInvalid, pa.ArrowNotImplementedError) as error:
+        raise _misfit(" or ".join(map(repr, given)), error) from None
+
+
+def may_match(row_filter: str, partition_values: Mapping[str, str | None]) -> bool:
+    """False if a shard's partition values already rule out all its rows."""
+    names = {column: find_name(column, list(partition_values)) for column in filter_columns(row_filter)}
+    known = {column: pa.array([partition_values[name]], pa.string()) for column, name in names.items() if name}
+    return not known or len(matching_rows(row_filter, known)) > 0
+
+
+def groups_ruled_out(row_filter: str, parquet: IO[bytes], columns: Mapping[str, ColumnPath]) -> frozenset[int]:
+    """The row groups whose statistics exclude a match. `columns` are those of the filter's that the file stores."""
+    import pyarrow.dataset
+
+    file = pyarrow.dataset.ParquetFileFormat().make_fragment(parquet)
+    try:
+        condition = _expression(parse_filter(row_filter), columns, file.physical_schema, for_statistics=True)
+        possible = file.subset(condition).row_groups
+    except (InputError, pa.ArrowInvalid, pa.ArrowNotImplementedError, pa.ArrowTypeError):
+        # The rows will decide, or show that the filter does not fit its column.
+        return frozenset()
+    return frozenset(range(file.num_row_groups)).difference(group.id for group in possible)
+
+
+def _expression(
+    tree: Any, columns: Mapping[str, ColumnPath], schema: pa.Schema, for_statistics: bool = False
+) -> pc.Expression:
+    def build(node: Any, negated: bool) -> pc.Expression:
+        # Negation is pushed down to the comparisons, so that one that cannot be decided may simply count as true.
+        if node.key in ("not", "paren"):
+            return build(node.this, negated != (node.key == "not"))
+        if node.key in ("and", "or"):
+            join = operator.and_ if (node.key == "and") != negated else operator.or_
+            return reduce(join, (build(child, negated) for child in node.flatten()))
+        ((name, values),) = _tests(node)
+        if name not in columns:
+            return pc.scalar(True)
+        stored = column_type(schema, columns[name])
+        negated ^= node.key == "neq" or bool(node.args.get("negate"))
+        # Statistics leave NaN out.
+        if for_statistics and pa.types.is_floating(stored) and (negated or node.key not in _ORDERINGS):
+            return pc.scalar(True)
+        try:
+            return _comparison(node.key, negated, pc.field(*columns[name]), stored, values)
+        except (pa.ArrowInvalid, pa.ArrowNotImplementedError) as error:
+            raise _misfit(f"{name!r} ({stored}) with {', '.join(values)}", error) from None
+
+    return build(tree, False)
+
+
+def _comparison(
+    kind: str, negated: bool, field: pc.Expression, stored: pa.DataType, values: list[str]
+) -> pc.Expression:
+    """As in SQL, a null meets no condition but `is null`."""
+    if kind == "is":
+        return field.is_valid() if negated else field.is_null()
+    if pa.types.is_null(stored):
+        return pc.scalar(False)
+    if kind not in _ORDERINGS:
+        found = field.isin(_in_type(values, stored))
+        return field.is_valid() & ~found if negated else found
+    # Delimited files and partition folders hold numbers as text, which would put 999 after 2020.
+    if stored in (pa.string(), pa.large_string()) and _NUMBER.fullmatch(values[0]):
+        field, stored = field.cast(pa.float64()), pa.float64()
+    holds = _ORDERINGS[kind](field, _in_type(values, stored)[0])
+    return ~holds if negated else holds
+
+
+def _in_type(values: list[str], wanted: pa.DataType) -> pa.Array:
+    if pa.types.is_timestamp(wanted) and wanted.tz and not re.search(r"[T ].*[Z+-]", values[0]):
+        return pc.assume_timezone(pa.array(values).cast(pa.timestamp(wanted.unit)), wanted.tz)
+    return pa.array(values).cast(wanted)
+
+
+def _misfit(what: str, error: Exception) -> InputError:
+    return InputError(f"--filter cannot compare column {what}: {error}. Write the value in the column's own form.")
