@@ -104,7 +104,7 @@ def dated(tmp_path_factory):
         ("lang == 'it''s and'", [3]),
         ("LANG IN ('en', \"de\") AND n > 1", [1]),
         ("n not in (1,2)", [2]),
-        ("not (n < 2 or lang = de)", []),
+        ("not (n > 2 or lang = de)", [0]),
         ("(n = 1 or n = 2) and not lang in (OR, en)", [1]),
         ("n < 2 or n >= 2 and lang is null", [0, 2]),
         ("year >= 2020", [1, 2]),
