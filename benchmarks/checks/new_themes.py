@@ -14,7 +14,7 @@ import anchorflow
 from anchorflow.estimators.matrices import as_sharded
 from anchorflow.methods.sample import MatrixDocuments
 from anchorflow.methods.themes import find_themes
-from anchorflow.model.alignment import in_vocabulary
+from anchorflow.model.updating import in_vocabulary
 
 
 def measure(corpus, n_topics, label):

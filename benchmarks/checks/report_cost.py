@@ -9,17 +9,17 @@ import time
 from collections import Counter
 from contextlib import contextmanager
 
+from anchorflow.jobs.stages.sources import read_by
+
 import anchorflow
 from anchorflow.corpus.options import ReadOptions
 from anchorflow.corpus.tokenizing.tokens import tokenize_piece
-from anchorflow.jobs.settings.base import restored
-from anchorflow.jobs.stages.provenance import provenance
-from anchorflow.jobs.stages.sources import read_by
 from anchorflow.model.model import infer
+from anchorflow.options import restored
 from anchorflow.report.aggregates import ReportContext, aggregate_piece, merge_aggregates
 from anchorflow.report.examples import worth_fetching
 from anchorflow.report.options import ReportOptions
-from anchorflow.report.page import render_report
+from anchorflow.report.page import provenance, render_report
 from anchorflow.runtime.cluster import open_cluster
 from anchorflow.runtime.options import ClusterOptions
 

@@ -26,7 +26,7 @@ import pyarrow.parquet as pq
 
 import anchorflow
 from anchorflow.methods.inference import completion_loss
-from anchorflow.model.alignment import in_vocabulary
+from anchorflow.model.updating import in_vocabulary
 from anchorflow.synthetic import plant
 
 SWAPPED_SHARE = 0.05

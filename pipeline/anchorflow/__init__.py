@@ -9,8 +9,7 @@ if TYPE_CHECKING:
     from anchorflow.estimators.nmf import NMF
     from anchorflow.estimators.noisy_or import NoisyOr
     from anchorflow.estimators.topic_model import TopicModel
-    from anchorflow.jobs.from_python import fit
-    from anchorflow.jobs.runner import run_job
+    from anchorflow.jobs.runner import fit, run_job
     from anchorflow.model.model import Model, load
     from anchorflow.moments.export import open_moments
 
@@ -36,7 +35,7 @@ _HOMES = {
     "NMF": "estimators.nmf",
     "NoisyOr": "estimators.noisy_or",
     "TopicModel": "estimators.topic_model",
-    "fit": "jobs.from_python",
+    "fit": "jobs.runner",
     "load": "model.model",
     "open_moments": "moments.export",
     "run_job": "jobs.runner",

@@ -8,7 +8,7 @@ import anchorflow
 from anchorflow.cli import flags
 from anchorflow.jobs.catalog import JOBS
 from anchorflow.jobs.runner import settings_for
-from anchorflow.runtime.lock import exclusive
+from anchorflow.runs.guard import Guard
 from tests.support.cli import invoke, summary_of
 from tests.support.runs import fit_daily
 
@@ -76,7 +76,7 @@ def test_bad_usage_exits_with_2_and_leaves_nothing(tmp_path, monkeypatch, argume
 
 
 def test_a_failure_of_the_surroundings_exits_with_1(fitted):
-    with exclusive(str(fitted[1])):
+    with Guard(str(fitted[1])).held():
         result = invoke("rollback", fitted[1])
     assert (result.exit_code, len(result.stderr.splitlines())) == (1, 1)
 

@@ -13,8 +13,8 @@ from pathlib import Path
 import pytest
 
 from anchorflow.errors import InputError, RunError
+from anchorflow.runs.guard import Guard
 from anchorflow.runtime import storage
-from anchorflow.runtime.lock import exclusive
 from tests.support.cli import invoke
 from tests.support.nights import Lake
 from tests.support.s3 import failure
@@ -174,7 +174,7 @@ def test_of_two_jobs_that_race_on_s3_exactly_one_publishes(s3, unbroken, job, pl
 @pytest.mark.parametrize("job", JOBS)
 def test_a_second_job_on_a_local_folder_is_refused(tmp_path, job):
     lake = Lake(str(tmp_path)).prepare(job)
-    with exclusive(lake.scored if job == "transform" else lake.run):
+    with Guard(lake.scored if job == "transform" else lake.run).held():
         result = invoke("run", lake.flow_file(tmp_path, job))
     assert result.exit_code == 1
     assert "Another job is working in" in result.stderr

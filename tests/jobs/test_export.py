@@ -7,7 +7,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import anchorflow
-from anchorflow.jobs.stages.spreadsheet import write_csv
+from anchorflow.runs.table_files import write_csv
 from tests.support.cli import invoke, summary_of
 from tests.support.runs import fit_daily, rows_in
 

@@ -11,8 +11,8 @@ import pytest
 import anchorflow
 from anchorflow.errors import InputError, RunError
 from anchorflow.jobs import fit as fit_job
-from anchorflow.jobs.stages import publishing
-from anchorflow.runtime.lock import exclusive
+from anchorflow.jobs import pipeline
+from anchorflow.runs.guard import Guard
 from tests.support.cli import invoke, summary_of
 from tests.support.corpora import write_shard
 from tests.support.runs import PLANTED, add_shard, daily_corpus, fit_daily, ids_of_planted, snapshot
@@ -71,7 +71,7 @@ def test_overwrite_keeps_the_earlier_run_until_the_new_one_is_published(tmp_path
     anchorflow.run_job("name", run=run, topic=0, name="old")
     rows = anchorflow.load(run).documents()
     with monkeypatch.context() as patch:
-        patch.setattr(publishing, "report_files", fail)
+        patch.setattr(pipeline, "report_files", fail)
         with pytest.raises(KeyboardInterrupt):
             anchorflow.fit(corpus, 3, run, overwrite=True)
     assert anchorflow.load(run).documents() == rows
@@ -89,7 +89,7 @@ def test_an_interrupted_fit_resumes_without_learning_or_scoring_again(tmp_path, 
     corpus = daily_corpus(tmp_path / "corpus")
     unbroken = anchorflow.fit(corpus, 4)
     with monkeypatch.context() as patch:
-        patch.setattr(publishing, "report_files", fail)
+        patch.setattr(pipeline, "report_files", fail)
         with pytest.raises(KeyboardInterrupt):
             anchorflow.fit(corpus, 4, tmp_path / "run")
     with pytest.raises(InputError, match="no model yet"):
@@ -107,7 +107,7 @@ def test_an_interrupted_fit_resumes_without_learning_or_scoring_again(tmp_path, 
 
 
 def test_a_second_job_on_the_folder_is_refused(fitted):
-    with exclusive(str(fitted[1])), pytest.raises(RunError, match="Another job"):
+    with Guard(str(fitted[1])).held(), pytest.raises(RunError, match="Another job"):
         anchorflow.fit(fitted[0], 4, fitted[1])
 
 

@@ -7,7 +7,7 @@ import pytest
 import anchorflow
 from anchorflow.errors import InputError
 from anchorflow.jobs import transform as transform_job
-from anchorflow.jobs.stages import scoring
+from anchorflow.model import scoring
 from tests.support.corpora import write_shard
 from tests.support.runs import SHARD_ROWS, add_shard, daily_corpus, fit_daily, rows_in, snapshot
 

@@ -8,7 +8,8 @@ import pytest
 
 import anchorflow
 from anchorflow.errors import InputError
-from anchorflow.jobs.stages import publishing, refit
+from anchorflow.jobs import pipeline
+from anchorflow.model import updating
 from anchorflow.synthetic import plant
 from tests.support.cli import invoke, summary_of
 from tests.support.runs import PLANTED, SHARD_ROWS, add_shard, fit_daily, ids_of_planted, rows_in, snapshot
@@ -167,11 +168,11 @@ def test_an_interrupted_update_resumes_and_the_cache_can_be_deleted(fitted, monk
         raise KeyboardInterrupt
 
     with monkeypatch.context() as patch:
-        patch.setattr(publishing, "commit_and_sweep", fail)
+        patch.setattr(pipeline, "commit_and_sweep", fail)
         with pytest.raises(KeyboardInterrupt):
             update(run)
     assert row_versions(run) == [1] * 5
-    monkeypatch.setattr(refit, "relearn_topics", fail)
+    monkeypatch.setattr(updating, "relearn_topics", fail)
     update(run)
     assert row_versions(run) == [1] * 5 + [2]
 

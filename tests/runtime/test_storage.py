@@ -11,8 +11,8 @@ import pyarrow as pa
 import pytest
 
 from anchorflow.errors import InputError, RunError
+from anchorflow.runs.guard import Guard
 from anchorflow.runtime import storage
-from anchorflow.runtime.lock import exclusive
 from anchorflow.runtime.reach import check_workers_reach
 from anchorflow.runtime.secrets import redact
 from tests.support.s3 import failure
@@ -157,23 +157,23 @@ def test_redact_hides_credentials_and_nothing_else(text, shown):
 
 
 def test_a_second_job_is_refused_until_the_holder_dies(tmp_path):
-    program = "import sys; from anchorflow.runtime.lock import exclusive\nwith exclusive(sys.argv[1]): input('held\\n')"
+    program = "import sys; from anchorflow.runs.guard import Guard\nwith Guard(sys.argv[1]).held(): input('held\\n')"
     (tmp_path / "part").write_text("")
     with subprocess.Popen([sys.executable, "-c", program, tmp_path], stdin=-1, stdout=-1) as holder:
         assert holder.stdout.readline() == b"held\n"
         partial = tmp_path / f".half-written{storage.PARTIAL}"
         partial.write_text("")
         assert storage.list_names(str(tmp_path)) == ["part"]
-        with pytest.raises(RunError, match="Another job is working in"), exclusive(str(tmp_path)):
+        with pytest.raises(RunError, match="Another job is working in"), Guard(str(tmp_path)).held():
             pass
         holder.kill()
-    with exclusive(str(tmp_path)):
+    with Guard(str(tmp_path)).held():
         pass
 
 
 def test_a_file_in_place_of_the_folder_is_bad_input(tmp_path):
     (tmp_path / "file").write_text("")
-    with pytest.raises(InputError, match="Cannot write to"), exclusive(str(tmp_path / "file")):
+    with pytest.raises(InputError, match="Cannot write to"), Guard(str(tmp_path / "file")).held():
         pass
 
 
@@ -204,7 +204,7 @@ def test_creation_needs_no_hard_links(tmp_path, monkeypatch):
 
 def test_a_file_system_without_locks_is_refused(tmp_path, monkeypatch):
     monkeypatch.setattr(fcntl, "flock", unsupported)
-    with pytest.raises(InputError, match="with locks"), exclusive(str(tmp_path)):
+    with pytest.raises(InputError, match="with locks"), Guard(str(tmp_path)).held():
         pass
 
 

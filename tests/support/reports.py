@@ -11,12 +11,12 @@ from anchorflow.corpus.options import ReadOptions
 from anchorflow.corpus.reading.pieces import Piece, plan_pieces
 from anchorflow.methods.topics import Topics
 from anchorflow.model.model import Model
-from anchorflow.model.records import Version
-from anchorflow.model.run import REPORT_FILE, RunFolder
 from anchorflow.report.aggregates import ReportContext, aggregate_piece, merge_aggregates
 from anchorflow.report.columns import check_columns
 from anchorflow.report.options import ReportOptions
 from anchorflow.report.page import Provenance, report_files
+from anchorflow.runs.folder import REPORT_FILE, RunFolder
+from anchorflow.runs.records import Version
 from anchorflow.synthetic import plant
 from tests.support.corpora import planted_table, write_shard
 

@@ -9,7 +9,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from anchorflow.jobs.summary import Summary
+from anchorflow.jobs.catalog import Summary
 
 # A pipe or a log has no edge to wrap at.
 _UNWRAPPED = 10_000

@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal, Union, get_args, get_origin
 import click
 from pydantic.fields import FieldInfo
 
-from anchorflow.jobs.settings.base import JobSettings
+from anchorflow.jobs.settings import JobSettings
 
 _PLACEHOLDERS: dict[object, str] = {int: "N", float: "X"}
 

@@ -54,7 +54,7 @@ def main() -> None:
 
 def _command(job: str) -> click.Command:
     from anchorflow.cli import flags
-    from anchorflow.jobs.settings.base import suggestion
+    from anchorflow.options import suggestion
 
     if job not in JOBS:
         raise click.UsageError(f"There is no command {job!r}. {suggestion(job, JOBS)}")

@@ -1,1 +1,1 @@
-"""One module for each job; each reads as the list of its stages."""
+"""The jobs. `catalog` lists them, and `pipeline` is the way from a corpus to a published version."""

@@ -11,9 +11,8 @@ import pyarrow as pa
 from anchorflow.corpus.reading.staging import as_parquet
 from anchorflow.errors import InputError
 from anchorflow.jobs import fit
-from anchorflow.jobs.settings.demo import DemoSettings
-from anchorflow.jobs.settings.fit import FitSettings
-from anchorflow.jobs.summary import Summary
+from anchorflow.jobs.catalog import Summary
+from anchorflow.jobs.settings import DemoSettings, FitSettings
 from anchorflow.runtime import storage
 from anchorflow.runtime.options import ClusterOptions
 from anchorflow.runtime.progress import stage

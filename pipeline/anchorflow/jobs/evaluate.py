@@ -1,7 +1,7 @@
 """Measure a run's topics on a corpus: perplexity, coherence, diversity, and agreement with labels."""
 
 import math
-import os
+import operator
 from collections import Counter
 from collections.abc import Sequence
 from typing import Any
@@ -11,23 +11,21 @@ import numpy as np
 from anchorflow.arrays import Integers
 from anchorflow.corpus.options import ReadOptions
 from anchorflow.corpus.reading.pieces import Piece, plan_pieces
+from anchorflow.corpus.tokenizing.tokens import token_blocks
 from anchorflow.errors import InputError
-from anchorflow.jobs.settings.base import restored
-from anchorflow.jobs.settings.evaluate import EvaluateSettings
-from anchorflow.jobs.stages.measuring import FittedDocuments, Totals, Yardstick, measure_piece
-from anchorflow.jobs.stages.planning import plan_summary
-from anchorflow.jobs.stages.scoring import Scorer
-from anchorflow.jobs.stages.sources import readable_again, skipped_notes
-from anchorflow.jobs.stages.workspace import scratch_folder
-from anchorflow.jobs.summary import Summary, quantity
-from anchorflow.methods.topics import Topics
+from anchorflow.jobs.catalog import Summary, quantity
+from anchorflow.jobs.dry_run import plan_summary, skipped_notes
+from anchorflow.jobs.settings import EvaluateSettings
+from anchorflow.model.measuring import Evaluation, FittedDocuments, Totals, measure_block
 from anchorflow.model.metrics import TOP_WORDS, diversity, nmi, npmi
 from anchorflow.model.model import Model, load
-from anchorflow.model.run import SCRATCH
+from anchorflow.model.scoring import Scorer
 from anchorflow.model.words import likeliest_words
+from anchorflow.options import restored
+from anchorflow.runs.versions import readable_again
 from anchorflow.runtime.cluster import open_cluster
 from anchorflow.runtime.progress import stage
-from anchorflow.runtime.tasks import compute, shared, task, tree_sum
+from anchorflow.runtime.tasks import compute, shared
 
 # A few stock phrases and notices recur in any two corpora.
 _MOST_SEEN_IF_HELD_OUT = 0.01
@@ -35,17 +33,17 @@ _MOST_SEEN_IF_HELD_OUT = 0.01
 
 def run(settings: EvaluateSettings) -> Summary:
     model = load(settings.run, settings.version, settings.tokenizer)
-    if not isinstance(model.fitted, Topics):
-        raise InputError(f"{model.run} is a noisy-OR run, and evaluate is for topics. NoisyOr.score measures causes.")
+    topics = model.as_topics("evaluate", "NoisyOr.score measures causes.")
     reading, words = _reading(model, settings), likeliest_words(model.components, TOP_WORDS)
     if settings.dry_run:
         return _plan(model, reading, settings)
-    with scratch_folder(model.run.path(SCRATCH), os.urandom(8).hex()) as staging, open_cluster(settings):
+    with model.run.scratch() as staging, open_cluster(settings):
         pieces, notes = _pieces(model, settings.corpus, reading, staging)
         with stage("Measuring"):
             scorer, fitted = Scorer.of(model, model.lexicon, min_weight=1), FittedDocuments.of(model)
-            yardstick = shared(Yardstick(scorer, model.fitted, words, reading, settings.label_column, fitted))
-            totals: Totals = compute(tree_sum([task(measure_piece, piece, yardstick) for piece in pieces]))
+            evaluation = shared(Evaluation(scorer, topics, words, reading, settings.label_column, fitted))
+            measured = token_blocks(pieces, reading, model.lexicon.options).map(measure_block, evaluation)
+            totals: Totals = compute(measured.fold(operator.add))
     if not totals.n_hidden_tokens:
         raise InputError("The corpus has too few of the model's words to measure it. Check --text-column.")
     if settings.label_column and not totals.labels:
@@ -61,7 +59,7 @@ def _reading(model: Model, settings: EvaluateSettings) -> ReadOptions:
         return restored(ReadOptions, model.record.settings | {"filter": None, "skip_bad_shards": False} | given)
     if given:
         raise InputError(f"--{min(given).replace('_', '-')} says how to read a corpus. Name one after the run.")
-    return restored(ReadOptions, model.record.settings)
+    return model.reading
 
 
 def _plan(model: Model, reading: ReadOptions, settings: EvaluateSettings) -> Summary:
@@ -73,7 +71,7 @@ def _plan(model: Model, reading: ReadOptions, settings: EvaluateSettings) -> Sum
 
 def _pieces(model: Model, corpus: Any, reading: ReadOptions, staging: str) -> tuple[Sequence[Piece], list[str]]:
     if corpus is None:
-        return readable_again(model), []
+        return readable_again(model.run, model.record), []
     layout = plan_pieces(corpus, reading, staging)
     return layout.pieces, skipped_notes(layout)
 

@@ -1,16 +1,24 @@
 """Write a run's topics, or its document rows, to one file for other tools."""
 
 import io
+from collections.abc import Iterator, Sequence
 from pathlib import PurePosixPath
 
 import numpy as np
+import pyarrow as pa
 
+from anchorflow.corpus.options import ReadOptions
+from anchorflow.corpus.reading.columns import common_type
+from anchorflow.corpus.reading.pieces import Piece
 from anchorflow.errors import InputError
-from anchorflow.jobs.settings.run import ExportSettings
-from anchorflow.jobs.stages.places import check_file_place, check_outside
-from anchorflow.jobs.summary import Summary
-from anchorflow.methods.topics import Topics
+from anchorflow.jobs.catalog import Summary
+from anchorflow.jobs.settings import ExportSettings
 from anchorflow.model.model import Model, load
+from anchorflow.model.scoring import kept_columns
+from anchorflow.runs.places import check_file_place, check_outside
+from anchorflow.runs.rows import read_rows, with_columns
+from anchorflow.runs.table_files import WRITERS, write_tables
+from anchorflow.runs.versions import pieces_of, readable_again
 from anchorflow.runtime import storage
 from anchorflow.runtime.secrets import redact
 
@@ -32,17 +40,14 @@ def run(settings: ExportSettings) -> Summary:
 def _write(model: Model, settings: ExportSettings, suffix: str) -> None:
     if suffix == ".npz":
         storage.write_bytes(settings.out, _arrays(model))
-        return
-    # Imported here, because .npz needs neither Arrow nor the corpus.
-    from anchorflow.jobs.stages.tables import document_tables, topic_tables, write_tables
-
-    tables = document_tables(model, settings.keep) if settings.documents else topic_tables(model)
-    write_tables(settings.out, suffix, tables)
+    else:
+        tables = _document_tables(model, settings.keep) if settings.documents else _topic_tables(model)
+        write_tables(settings.out, suffix, tables)
 
 
 def _checked_suffix(settings: ExportSettings) -> str:
     suffix, out = PurePosixPath(settings.out).suffix.lower(), redact(settings.out)
-    allowed = (".parquet", ".csv") if settings.documents else (".parquet", ".csv", ".npz")
+    allowed = [*WRITERS] if settings.documents else [*WRITERS, ".npz"]
     if suffix not in allowed:
         raise InputError(f"Cannot tell the format of {out}. End its name with one of {', '.join(allowed)}.")
     return suffix
@@ -55,8 +60,38 @@ def _arrays(model: Model) -> bytes:
         "topic_ids": model.topic_ids,
         "names": np.array([model.names.get(topic_id, "") for topic_id in model.record.topic_ids], np.str_),
     }
-    fitted = model.fitted
-    arrays |= {"topic_moments": fitted.moments, "alpha": fitted.alpha} if isinstance(fitted, Topics) else vars(fitted)
     archive = io.BytesIO()
-    np.savez(archive, allow_pickle=False, **arrays)
+    np.savez(archive, allow_pickle=False, **arrays, **model.fitted.exported())
     return archive.getvalue()
+
+
+def _topic_tables(model: Model) -> Iterator[pa.Table]:
+    """A row for each topic and word, likeliest first."""
+    words = pa.array(model.words, pa.string())
+    for topic_id, share, chances in zip(model.record.topic_ids, model.shares, model.components, strict=True):
+        order = np.argsort(-chances, kind="stable")
+        yield pa.table(
+            {
+                "topic": np.full(len(order), topic_id, np.int32),
+                "name": pa.repeat(pa.scalar(model.names.get(topic_id), pa.string()), len(order)),
+                "share": np.full(len(order), share, np.float32),
+                "rank": np.arange(1, len(order) + 1, dtype=np.int32),
+                "word": words.take(order),
+                "probability": chances[order],
+            }
+        )
+
+
+def _document_tables(model: Model, keep: tuple[str, ...]) -> Iterator[pa.Table]:
+    parts, reading = model.run.parts(model.record.folder), model.reading
+    pieces = readable_again(model.run, model.record) if keep else pieces_of(model.run, parts)
+    schema = _kept_schema(pieces, reading, keep) if keep else None
+    for part, piece in zip(parts, pieces, strict=True):
+        rows = read_rows(model.run.path(part.rows))
+        yield with_columns(rows, kept_columns(piece, reading, keep).cast(schema)) if keep else rows
+
+
+def _kept_schema(pieces: Sequence[Piece], reading: ReadOptions, keep: tuple[str, ...]) -> pa.Schema:
+    """One file has one schema, and shards may disagree on a column's type."""
+    schemas = [kept_columns(piece, reading, keep).schema for piece in pieces]
+    return pa.schema({name: common_type(each.field(name).type for each in schemas) for name in schemas[0].names})

@@ -1,76 +1,157 @@
-"""Find the topics of a corpus, and publish them with a row for every document as a new run."""
+"""Start a run: `fit` finds the topics of texts, and `noisy-or` the hidden causes of records of symptoms."""
 
-from collections.abc import Callable
-from typing import TypeVar
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any, Generic, TypeVar
+
+import numpy as np
+from scipy.sparse import csr_array
 
 from anchorflow.corpus.counted import CountedCorpus, count_corpus
 from anchorflow.corpus.options import ReadOptions
-from anchorflow.corpus.reading.pieces import plan_pieces
-from anchorflow.corpus.text_options import TextOptions
-from anchorflow.jobs.settings.base import NewRunSettings
-from anchorflow.jobs.settings.fit import FitSettings
-from anchorflow.jobs.stages.draft import Draft
-from anchorflow.jobs.stages.first_version import Findings, confirmed_model, first_model
-from anchorflow.jobs.stages.outcome import learning_facts, published_summary
-from anchorflow.jobs.stages.places import check_places
-from anchorflow.jobs.stages.planning import plan_summary
-from anchorflow.jobs.stages.publishing import publish
-from anchorflow.jobs.stages.recipe import recipe_of
-from anchorflow.jobs.stages.workspace import working_in
-from anchorflow.jobs.summary import Summary, quantity
+from anchorflow.corpus.reading.batches import item_names
+from anchorflow.corpus.reading.shards import fingerprint_of
+from anchorflow.corpus.text_options import EVERYTHING, TextOptions, with_files_read
+from anchorflow.corpus.tokenizing.blocks import TokenBlock
+from anchorflow.corpus.vocabulary.lexicon import Lexicon
+from anchorflow.errors import InputError
+from anchorflow.jobs.catalog import Summary, quantity
+from anchorflow.jobs.dry_run import plan_summary
+from anchorflow.jobs.pipeline import Plan, Request, build_version, make_plan, published_summary
+from anchorflow.jobs.settings import FitSettings, NewRunSettings, NoisyOrSettings
+from anchorflow.methods.fitted import Fitted
 from anchorflow.methods.learn import learn_topics
-from anchorflow.methods.options import MethodOptions
+from anchorflow.methods.options import MethodOptions, NetworkOptions
 from anchorflow.model.model import Model
-from anchorflow.model.records import Manifest
-from anchorflow.model.run import STAGED, TOKENS, RunFolder
-from anchorflow.model.seeds import read_seeds
-from anchorflow.report.columns import check_columns
+from anchorflow.model.seeds import read_seed_file, read_seeds
+from anchorflow.model.updating import Findings, learning_facts
 from anchorflow.report.options import ReportOptions
+from anchorflow.runs.folder import TOKENS, RunFolder
+from anchorflow.runs.places import check_places
+from anchorflow.runs.records import Manifest, Part
+from anchorflow.runs.versions import pieces_of
+from anchorflow.runtime.options import ClusterOptions
+from anchorflow.runtime.secrets import redact
+from anchorflow.runtime.tasks import shared, task
 
 Settings = TypeVar("Settings", bound=NewRunSettings)
 
+_NO_EFFECT = {"out", "overwrite", "dry_run", *ClusterOptions.model_fields}
+
 
 def run(settings: FitSettings) -> Summary:
-    return fit_run(settings, settings.only(TextOptions), _find_topics)
+    return _TopicFit(settings, settings.only(TextOptions)).run()
 
 
-def fit_run(settings: Settings, text: TextOptions, learn: Callable[[CountedCorpus, Settings], Findings]) -> Summary:
-    """The stages of a first fit. `noisy-or` has the same, with its own way to `learn`."""
-    folder, source, reading = RunFolder.at(settings.out), settings.source, settings.only(ReadOptions)
-    check_places(source, folder.url)
-    folder.check_usable()
-    recipe = recipe_of(settings, text)
-    if settings.dry_run:
-        return plan_summary(source, reading, settings, settings.planned_size, text)
-
-    with working_in(folder, settings) as manifest:
-        if manifest.versions and not settings.overwrite:
-            model = confirmed_model(folder, manifest, settings, recipe)
-            message = f"{folder} already holds this fit: {_size(model)}, version {model.version}."
-            return published_summary(model, message, is_new=False)
-
-        layout = plan_pieces(source, reading, folder.path(STAGED))
-        reporting = check_columns(layout.pieces, reading, settings.only(ReportOptions))
-        corpus = count_corpus(layout.pieces, reading, text, folder.path(TOKENS))
-        draft = Draft.of(folder, manifest, corpus, recipe)
-        if draft.is_saved:
-            model = draft.saved_model()
-        else:
-            findings = learn(corpus, settings)
-            model = draft.save(first_model(draft, findings, source, layout, corpus, recipe, reporting))
-        # What --overwrite replaces stays whole until this manifest, which lists none of it, is committed.
-        model = publish(model, corpus, Manifest(sequence=manifest.sequence))
-
-    documents = quantity(corpus.n_rows, "document" if model.record.kind == "topics" else "record")
-    return published_summary(model, f"Fitted {_size(model)} to {documents}: version {model.version} of {folder}.")
+def noisy_or(settings: NoisyOrSettings) -> Summary:
+    return _CauseFit(settings, TextOptions.model_validate(EVERYTHING)).run()
 
 
-def _find_topics(corpus: CountedCorpus, settings: FitSettings) -> Findings:
-    seeds = read_seeds(settings.seeds, corpus.lexicon) if settings.seeds else {}
-    learned = learn_topics(corpus, settings.topics, settings.only(MethodOptions), list(seeds.values()))
-    notes = [learned.remark] if learned.remark else []
-    return Findings(learned.topics, learning_facts(learned, settings.method), notes, list(seeds))
+class _FirstVersion(ABC, Generic[Settings]):
+    """A scheduler's retry must never renumber topics, so a finished run is left as it is, or the job is refused."""
+
+    if_changed = "--overwrite starts again."
+
+    def __init__(self, settings: Settings, text: TextOptions) -> None:
+        self.settings, self.text = settings, text
+        folder, source = RunFolder.at(settings.out), settings.source
+        check_places(source, folder.url)
+        folder.check_usable()
+        options = settings.only(ReadOptions), settings.only(ReportOptions)
+        self.request = Request(folder, Manifest(), source, *options, *_saved_settings(settings, text))
+
+    def run(self) -> Summary:
+        settings, folder = self.settings, self.request.run
+        if settings.dry_run:
+            return plan_summary(settings.source, self.request.reading, settings, settings.planned_size, self.text)
+        with folder.building(settings) as manifest:
+            if manifest.versions and not settings.overwrite:
+                return self._confirm(Model.read(folder, folder.entry(manifest).folder, manifest.names))
+            # What --overwrite replaces stays whole until this manifest, which lists none of it, is committed.
+            self.request = replace(self.request, manifest=Manifest(sequence=manifest.sequence))
+            model = build_version(self, make_plan(self.request))
+        rows = quantity(model.record.facts["documents"], model.fitted.nouns[1])
+        return published_summary(model, f"Fitted {_size(model)} to {rows}: version {model.version} of {folder}.")
+
+    def count(self, plan: Plan) -> CountedCorpus:
+        return count_corpus(plan.layout.pieces, self.request.reading, self.text, self.request.run.path(TOKENS))
+
+    @abstractmethod
+    def learn(self, plan: Plan, corpus: CountedCorpus) -> Findings: ...
+
+    def standing_parts(self, plan: Plan, model: Model) -> list[Part]:
+        return []
+
+    def _confirm(self, model: Model) -> Summary:
+        request, record, folder = self.request, model.record, model.run
+        fix = "Add --overwrite to replace it, which renumbers the topics, or choose another --out."
+        if record.kind != self.settings.finds:
+            raise InputError(f"{folder} is a run of {record.kind}, and this job finds {self.settings.finds}. {fix}")
+        # A setting that the run did not yet have is taken to be the same.
+        given, saved = request.settings | request.setting_files, record.settings | record.setting_files
+        if flags := [f"--{name.replace('_', '-')}" for name, value in given.items() if saved.get(name, value) != value]:
+            raise InputError(f"{folder} was fitted with other settings ({', '.join(flags)}). {fix}")
+        if not make_plan(request, pieces_of(folder, folder.parts(record.folder))).is_unchanged:
+            cause = f"{folder} was fitted to other input, or its shards have changed since."
+            raise InputError(f"{cause} {self.if_changed}")
+        folder.show(record.folder)
+        message = f"{folder} already holds this fit: {_size(model)}, version {model.version}."
+        return published_summary(model, message, is_new=False)
+
+
+class _TopicFit(_FirstVersion[FitSettings]):
+    if_changed = "`anchorflow update` takes that in and keeps the topic ids; --overwrite starts again."
+
+    def learn(self, plan: Plan, corpus: CountedCorpus) -> Findings:
+        settings = self.settings
+        seeds = read_seeds(settings.seeds, corpus.lexicon) if settings.seeds else {}
+        learned = learn_topics(corpus, settings.topics, settings.only(MethodOptions), list(seeds.values()))
+        notes = [learned.remark] if learned.remark else []
+        return _numbered(learned.topics, learning_facts(learned, settings.method), notes, list(seeds))
+
+
+class _CauseFit(_FirstVersion[NoisyOrSettings]):
+    def learn(self, plan: Plan, corpus: CountedCorpus) -> Findings:
+        # Loaded late, so that a topic fit starts sooner.
+        from anchorflow.methods.noisy_or import learn_network, set_aside_notes
+
+        lexicon, symptoms = shared(corpus.lexicon), corpus.lexicon.words
+        records = replace(
+            corpus.matrix(), blocks=[task(_records, corpus.block(each), lexicon) for each in corpus.pieces]
+        )
+        network = learn_network(records, self.settings.causes, self.settings.only(NetworkOptions))
+        # A column of a wide table that is never set is in no record, so only the table's own names show it.
+        never = sorted(set(item_names(corpus.pieces[0], self.request.reading)) - set(symptoms))
+        always = [symptoms[symptom] for symptom in network.always_present]
+        facts = {"moments": network.form, "passes": network.passes, "never_present": never, "always_present": always}
+        return _numbered(network.causes, facts, set_aside_notes(never, always))
+
+
+def _records(block: TokenBlock, lexicon: Lexicon) -> csr_array:
+    """An empty record says that every symptom is absent; a null one says nothing."""
+    counts = lexicon.count(block)
+    return counts[~block.is_null] if block.is_null.any() else counts
+
+
+def _numbered(fitted: Fitted, facts: dict[str, Any], notes: list[str], names: Sequence[str] = ()) -> Findings:
+    """Named topics keep the first places, and the rest are numbered by falling share."""
+    order = np.concatenate(
+        [np.arange(len(names)), len(names) + np.argsort(-fitted.shares[len(names) :], kind="stable")]
+    )
+    return Findings(fitted.take(order), list(range(len(fitted))), facts, notes, dict(enumerate(names)))
+
+
+def _saved_settings(settings: NewRunSettings, text: TextOptions) -> tuple[dict[str, Any], dict[str, str]]:
+    """The settings that shape a model, and a digest of each file that they name, since its content is what counts."""
+    values = settings.model_dump(mode="json", exclude={*_NO_EFFECT, *settings.arguments})
+    contents = {name: read for name, read in with_files_read(text) if read != getattr(text, name)}
+    if seeds := values.get("seeds"):
+        contents["seeds"] = read_seed_file(seeds)
+    paths = {name: redact(values[name]) for name in contents}
+    digests = {name: fingerprint_of(content) for name, content in contents.items()}
+    return values | paths, digests | {"tokenizer": text.tokenizer_identity}
 
 
 def _size(model: Model) -> str:
-    return quantity(len(model), model.record.kind.removesuffix("s"))
+    return quantity(len(model), model.fitted.nouns[0])

@@ -7,11 +7,10 @@ from typing import Any
 import yaml
 
 from anchorflow.errors import InputError
-from anchorflow.jobs.catalog import JOBS
+from anchorflow.jobs.catalog import JOBS, Summary, quantity
 from anchorflow.jobs.runner import execute, settings_for
-from anchorflow.jobs.settings.base import JobSettings, PlannedSettings, suggestion
-from anchorflow.jobs.settings.run import FlowSettings
-from anchorflow.jobs.summary import Summary, quantity
+from anchorflow.jobs.settings import FlowSettings, JobSettings, PlannedSettings
+from anchorflow.options import suggestion
 from anchorflow.runtime import storage
 from anchorflow.runtime.progress import note
 from anchorflow.runtime.secrets import redact

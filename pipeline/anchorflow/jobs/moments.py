@@ -7,13 +7,9 @@ from anchorflow.corpus.options import ReadOptions
 from anchorflow.corpus.reading.pieces import plan_pieces
 from anchorflow.corpus.text_options import TextOptions
 from anchorflow.errors import InputError
-from anchorflow.jobs.settings.moments import MomentsSettings
-from anchorflow.jobs.stages.places import check_places
-from anchorflow.jobs.stages.planning import plan_summary
-from anchorflow.jobs.stages.sources import skipped_notes
-from anchorflow.jobs.stages.turn import Turn
-from anchorflow.jobs.stages.workspace import writing_to
-from anchorflow.jobs.summary import Summary, quantity
+from anchorflow.jobs.catalog import Summary, quantity
+from anchorflow.jobs.dry_run import plan_summary, skipped_notes
+from anchorflow.jobs.settings import MomentsSettings
 from anchorflow.moments.export import (
     ENTRIES,
     MANIFEST,
@@ -26,6 +22,8 @@ from anchorflow.moments.export import (
     write_table,
 )
 from anchorflow.moments.stored import Counting, count_cooccurrence, persisted
+from anchorflow.runs.guard import Guard
+from anchorflow.runs.places import check_places
 from anchorflow.runtime import storage
 from anchorflow.runtime.progress import stage
 from anchorflow.runtime.secrets import redact
@@ -41,12 +39,12 @@ def run(settings: MomentsSettings) -> Summary:
     text = settings.only(TextOptions)
     if settings.dry_run:
         return plan_summary(settings.corpus, reading, settings, 0, text)
-    turn, scratch = Turn(out), storage.join(out, _SCRATCH)
-    with writing_to(turn, settings, lambda: _remove_scratch(out)):
+    guard, scratch = Guard(out), storage.join(out, _SCRATCH)
+    with guard.working(settings, lambda: _remove_scratch(out)):
         storage.write_bytes(storage.join(scratch, "started"), b"")
         layout = plan_pieces(settings.corpus, reading, storage.join(scratch, "staged"))
         corpus = count_corpus(layout.pieces, reading, text, storage.join(scratch, "tokens"))
-        manifest = _export(corpus, settings, turn)
+        manifest = _export(corpus, settings, guard)
     n_entries = sum(part.n_entries for part in manifest.parts)
     facts = {
         "out": redact(out),
@@ -62,8 +60,8 @@ def run(settings: MomentsSettings) -> Summary:
     return Summary(message, facts, notes=skipped_notes(layout))
 
 
-def _export(corpus: CountedCorpus, settings: MomentsSettings, turn: Turn) -> ExportManifest:
-    out, matrix, words = turn.folder, corpus.matrix(), corpus.lexicon.words
+def _export(corpus: CountedCorpus, settings: MomentsSettings, guard: Guard) -> ExportManifest:
+    out, matrix, words = guard.folder, corpus.matrix(), corpus.lexicon.words
     with stage("Counting co-occurrences"):
         counting = Counting(settings.order, settings.weighting, by_length=settings.probabilities)
         stored = persisted(count_cooccurrence(matrix, counting, "Use a smaller --max-words, or more workers."))
@@ -73,7 +71,7 @@ def _export(corpus: CountedCorpus, settings: MomentsSettings, turn: Turn) -> Exp
         total = total_weight(stored) if settings.probabilities else None
         values = EntryValues(settings.min_count, pmi, total)
     with stage("Writing"):
-        turn.check()
+        guard.check()
         storage.remove(storage.join(out, name) for name in (MANIFEST, ENTRIES))
         vocabulary = {"index": np.arange(len(words)), "word": words, "documents": corpus.document_frequency}
         write_table(storage.join(out, VOCABULARY), vocabulary)
@@ -84,9 +82,9 @@ def _export(corpus: CountedCorpus, settings: MomentsSettings, turn: Turn) -> Exp
             n_documents=corpus.n_documents,
             min_count=settings.min_count,
             values=values.names,
-            parts=write_entries(stored, values, out, before_each=turn.check),
+            parts=write_entries(stored, values, out, before_each=guard.check),
         )
-        turn.check()
+        guard.check()
         storage.write_bytes(storage.join(out, MANIFEST), manifest.model_dump_json(indent=1).encode())
     return manifest
 

@@ -1,18 +1,13 @@
 """Write a run's report again: with today's names, with or without excerpts, or by another time or group column."""
 
-from anchorflow.corpus.options import ReadOptions
 from anchorflow.corpus.reading.pieces import Piece
 from anchorflow.corpus.tokenizing.cache import TokenCache
 from anchorflow.errors import InputError
-from anchorflow.jobs.settings.base import restored
-from anchorflow.jobs.settings.report import ReportSettings
-from anchorflow.jobs.stages.places import check_file_place, check_outside
-from anchorflow.jobs.stages.provenance import provenance
-from anchorflow.jobs.stages.scoring import Scorer
-from anchorflow.jobs.stages.sources import readable_again
-from anchorflow.jobs.summary import Summary
+from anchorflow.jobs.catalog import Summary
+from anchorflow.jobs.settings import ReportSettings
 from anchorflow.model.model import Model, load
-from anchorflow.model.run import PREVALENCE_FILE, REPORT_FILE, TOKENS
+from anchorflow.model.scoring import Scorer
+from anchorflow.options import restored
 from anchorflow.report.aggregates import Aggregates, ReportContext, aggregate_piece, merge_aggregates
 from anchorflow.report.columns import check_columns
 from anchorflow.report.examples import Example
@@ -22,9 +17,13 @@ from anchorflow.report.page import (
     EXAMPLES_FILE,
     EXCERPTS_NOTICE,
     prevalence_parquet,
+    provenance,
     read_examples,
     render_report,
 )
+from anchorflow.runs.folder import PREVALENCE_FILE, REPORT_FILE, TOKENS
+from anchorflow.runs.places import check_file_place, check_outside
+from anchorflow.runs.versions import readable_again
 from anchorflow.runtime import storage
 from anchorflow.runtime.cluster import open_cluster
 from anchorflow.runtime.progress import stage
@@ -81,11 +80,11 @@ def _changed(saved: ReportOptions, settings: ReportSettings) -> ReportOptions:
 
 def _examples(model: Model, digest: Aggregates) -> list[Example]:
     with stage("Fetching excerpts"):
-        return digest.examples(readable_again(model), restored(ReadOptions, model.record.settings))
+        return digest.examples(readable_again(model.run, model.record), model.reading)
 
 
 def _digest_again(model: Model, options: ReportOptions) -> Aggregates:
-    pieces, reading = readable_again(model), restored(ReadOptions, model.record.settings)
+    pieces, reading = readable_again(model.run, model.record), model.reading
     context = shared(ReportContext.of(model, reading, check_columns(pieces, reading, options)))
     scorer = shared(Scorer.of(model, model.lexicon, min_weight=1))
     cache = TokenCache(model.run.path(TOKENS), reading, model.lexicon.options)

@@ -1,14 +1,36 @@
 """The one way into a job, from the command line, a flow file or Python."""
 
+import os
+import weakref
 from collections.abc import Mapping
+from contextlib import ExitStack
 from dataclasses import replace
+from tempfile import TemporaryDirectory
 from typing import Any
 
 from anchorflow.errors import InputError
-from anchorflow.jobs.catalog import JOBS
-from anchorflow.jobs.settings.base import JobSettings, suggestion
-from anchorflow.jobs.summary import Summary
-from anchorflow.runtime.progress import recording
+from anchorflow.jobs.catalog import JOBS, Summary
+from anchorflow.jobs.settings import JobSettings
+from anchorflow.model.model import Model, load
+from anchorflow.options import suggestion
+from anchorflow.runtime.progress import note, recording
+
+
+def fit(corpus: Any, topics: int | str = "auto", out: str | os.PathLike[str] | None = None, **settings: Any) -> Model:
+    """Fit a path or URL, a list of texts, or a pandas, Arrow or Dask frame. Keywords are the flags of `fit`.
+
+    Without `out`, the run lives in a temporary folder for as long as the model does.
+    """
+    if settings.get("dry_run"):
+        raise InputError("A dry run gives no model. Call anchorflow.run_job('fit', ..., dry_run=True) for the plan.")
+    with ExitStack() as cleanup:
+        folder = cleanup.enter_context(TemporaryDirectory(prefix="anchorflow-")) if out is None else out
+        run_job("fit", corpus=corpus, topics=topics, out=folder, **settings)
+        model = load(folder, tokenizer=settings.get("tokenizer"))
+        weakref.finalize(model, cleanup.pop_all().close)
+    for line in model.record.notes:
+        note(line)
+    return model
 
 
 def run_job(job: str, /, **settings: Any) -> Summary:

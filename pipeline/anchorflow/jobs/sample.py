@@ -5,8 +5,8 @@ import io
 import numpy as np
 
 from anchorflow.errors import InputError
-from anchorflow.jobs.settings.sample import SampleSettings
-from anchorflow.jobs.summary import Summary, quantity
+from anchorflow.jobs.catalog import Summary, quantity
+from anchorflow.jobs.settings import SampleSettings
 from anchorflow.runtime import storage
 from anchorflow.runtime.progress import stage
 from anchorflow.runtime.reach import check_workers_reach

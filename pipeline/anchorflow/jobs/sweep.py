@@ -8,19 +8,17 @@ from anchorflow.corpus.options import ReadOptions
 from anchorflow.corpus.reading.pieces import plan_pieces
 from anchorflow.corpus.text_options import TextOptions
 from anchorflow.errors import InputError
-from anchorflow.jobs.settings.sweep import SweepSettings
-from anchorflow.jobs.stages.places import check_places
-from anchorflow.jobs.stages.planning import plan_summary
-from anchorflow.jobs.stages.sources import skipped_notes
-from anchorflow.jobs.stages.turn import Turn
-from anchorflow.jobs.stages.workspace import writing_to
-from anchorflow.jobs.summary import Summary, quantity
+from anchorflow.jobs.catalog import Summary, quantity
+from anchorflow.jobs.dry_run import plan_summary, skipped_notes
+from anchorflow.jobs.settings import SweepSettings
 from anchorflow.methods.choosing import choose_count
 from anchorflow.methods.options import MethodOptions
 from anchorflow.methods.sample import draw_sample
 from anchorflow.model.comparison import Trial, split_in_two, try_count
 from anchorflow.moments.export import write_table
 from anchorflow.report.sweep_page import render_sweep
+from anchorflow.runs.guard import Guard
+from anchorflow.runs.places import check_places
 from anchorflow.runtime import storage
 from anchorflow.runtime.progress import note, silenced, stage
 from anchorflow.runtime.secrets import redact
@@ -36,13 +34,13 @@ def run(settings: SweepSettings) -> Summary:
     page, table = storage.join(out, PAGE), storage.join(out, TABLE)
     if settings.dry_run:
         return plan_summary(settings.corpus, reading, settings, max(settings.topics), text)
-    turn, scratch = Turn(out), storage.join(out, _SCRATCH)
-    with writing_to(turn, settings, lambda: storage.remove([scratch])):
+    guard, scratch = Guard(out), storage.join(out, _SCRATCH)
+    with guard.working(settings, lambda: storage.remove([scratch])):
         layout = plan_pieces(settings.corpus, reading, storage.join(scratch, "staged"))
         corpus = count_corpus(layout.pieces, reading, text, storage.join(scratch, "tokens"))
         trials, clear = _compare(corpus, sorted(set(settings.topics)), settings.only(MethodOptions))
         verdict = _verdict(trials, clear)
-        turn.check()
+        guard.check()
         write_table(table, {each.name: [getattr(trial, each.name) for trial in trials] for each in fields(Trial)})
         storage.write_bytes(page, render_sweep(trials, verdict).encode())
     facts = {

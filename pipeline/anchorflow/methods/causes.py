@@ -1,11 +1,12 @@
 """A noisy-OR network: what the method returns, and the diagnosis of records under it."""
 
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, ClassVar, Literal, NamedTuple
+from typing import TYPE_CHECKING, ClassVar, NamedTuple
 
 import numpy as np
 
-from anchorflow.arrays import Floats, Integers
+from anchorflow.arrays import Array, Floats, Integers
 
 if TYPE_CHECKING:
     from scipy.sparse import csr_array
@@ -29,7 +30,10 @@ class Diagnosis(NamedTuple):
 class Causes:
     """Given the 0/1 vector d of active causes, symptom i is absent with chance (1 - leaks[i]) exp(-weights[i] @ d)."""
 
-    kind: ClassVar[Literal["causes"]] = "causes"
+    kind: ClassVar[str] = "causes"
+    nouns: ClassVar[tuple[str, str, str]] = "cause", "record", "symptom"
+    # A record with no symptom is evidence like any other.
+    scores_empty_rows: ClassVar[bool] = True
 
     weights: Floats
     """Symptoms x causes, nonnegative and finite."""
@@ -49,16 +53,27 @@ class Causes:
 
     @property
     def components(self) -> Floats:
-        """With `shares` and `anchors`, this lets causes be shown as topics are."""
         return self.strengths.T
 
     @property
     def shares(self) -> Floats:
         return self.priors
 
-    @property
-    def anchors(self) -> Integers:
-        return np.full(len(self), -1)
+    def anchor_columns(self) -> dict[int, int]:
+        return {}
+
+    def inference(self) -> Callable[["csr_array"], Floats]:
+        return self.posteriors
+
+    def arrays(self) -> dict[str, Array]:
+        return {"weights": self.weights, "priors": self.priors, "leaks": self.leaks}
+
+    @classmethod
+    def from_arrays(cls, arrays: Mapping[str, Array], stored_format: int) -> "Causes":
+        return cls(arrays["weights"], arrays["priors"], arrays["leaks"])
+
+    def exported(self) -> dict[str, Array]:
+        return self.arrays()
 
     def take(self, order: Integers) -> "Causes":
         """These causes alone, in this order."""

@@ -1,1 +1,1 @@
-"""The fitted model, its metrics and its saved form."""
+"""The fitted model: what it shows, how it scores rows, how it is measured, and how it is carried forward."""

@@ -4,31 +4,34 @@ import io
 import json
 import os
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field
 from functools import cached_property
+from html import escape
 from typing import TYPE_CHECKING, Any
 from zipfile import BadZipFile
 
 import numpy as np
 
 from anchorflow.arrays import Floats, Integers
-from anchorflow.errors import InputError
-from anchorflow.methods.causes import Causes
+from anchorflow.corpus.options import ReadOptions
+from anchorflow.errors import InputError, RunError
+from anchorflow.methods.fitted import KINDS, Fitted
 from anchorflow.methods.topics import Topics
-from anchorflow.model.notebook import topics_html
-from anchorflow.model.records import Version
-from anchorflow.model.run import RunFolder
 from anchorflow.model.words import DEFAULT_RELEVANCE, ranked_words
+from anchorflow.options import restored
+from anchorflow.runs.folder import RunFolder
+from anchorflow.runs.records import Version
 
 if TYPE_CHECKING:
     import pyarrow as pa
-    from scipy.sparse import csr_array
 
     from anchorflow.corpus.vocabulary.lexicon import Lexicon
 
 ARRAYS_FILE = "model.npz"
 WORDS_FILE = "words.json"
 LEXICON_FILE = "lexicon.bin"
+
+_LEFT = 'style="text-align:left"'
 
 Tokenizer = Callable[[str], Iterable[str]]
 
@@ -39,7 +42,7 @@ class Model:
 
     run: RunFolder
     record: Version
-    fitted: Topics | Causes
+    fitted: Fitted
     words: list[str]
     saved_lexicon: bytes
     names: Mapping[int, str] = field(default_factory=dict)
@@ -65,7 +68,13 @@ class Model:
 
     @property
     def anchors(self) -> list[str | None]:
-        return [self.words[column] if column >= 0 else None for column in self.fitted.anchors]
+        anchors = self.fitted.anchor_columns()
+        return [self.words[anchors[row]] if row in anchors else None for row in range(len(self))]
+
+    @property
+    def reading(self) -> ReadOptions:
+        """How the run reads its corpus."""
+        return restored(ReadOptions, self.record.settings)
 
     @cached_property
     def lexicon(self) -> "Lexicon":
@@ -93,19 +102,27 @@ class Model:
 
     def transform(self, texts: Iterable[str | list[str] | None]) -> Floats:
         """Texts x topics: each text's mix, or zeros if it has no known word. For causes, their posteriors."""
-        return inference_for(self.fitted)(self.lexicon.count_texts(_text_column(texts)))
+        return self.fitted.inference()(self.lexicon.count_texts(_text_column(texts)))
 
     def documents(self) -> "pa.Table":
         """The rows that this version holds for its corpus, all in memory. `export --documents` streams them."""
         import pyarrow as pa
 
-        from anchorflow.model.rows import read_rows
+        from anchorflow.runs.rows import read_rows
 
         return pa.concat_tables(read_rows(self.run.path(part.rows)) for part in self.run.parts(self.record.folder))
 
+    def as_topics(self, job: str, instead: str) -> Topics:
+        """For a job that has no meaning for causes. `instead` tells the user what to do."""
+        if not isinstance(self.fitted, Topics):
+            raise InputError(f"{self.run} is a noisy-OR run, and {job} is for topics. {instead}")
+        return self.fitted
+
     def files(self) -> dict[str, bytes]:
+        if not all(np.isfinite(array).all() for array in self.fitted.arrays().values()):
+            raise RunError("The fit gave values that are not finite, so nothing was published. Try another --seed.")
         arrays = io.BytesIO()
-        np.savez(arrays, allow_pickle=False, **vars(self.fitted))
+        np.savez(arrays, allow_pickle=False, **self.fitted.arrays())
         return {
             ARRAYS_FILE: arrays.getvalue(),
             WORDS_FILE: json.dumps(self.words, ensure_ascii=False).encode(),
@@ -115,11 +132,10 @@ class Model:
     @classmethod
     def read(cls, run: RunFolder, folder: str, names: Mapping[int, str], tokenizer: Tokenizer | None = None) -> "Model":
         record = run.version(folder)
-        kind = Topics if record.kind == "topics" else Causes
         saved_arrays, saved_words = run.read(folder, ARRAYS_FILE), run.read(folder, WORDS_FILE)
         try:
             arrays = np.load(io.BytesIO(saved_arrays), allow_pickle=False)
-            fitted = kind(**{each.name: arrays[each.name] for each in fields(kind)})
+            fitted = KINDS[record.kind].from_arrays(arrays, record.format)
             words = json.loads(saved_words)
         except (BadZipFile, EOFError, KeyError, ValueError):
             raise run.damaged(folder, f"has a damaged {ARRAYS_FILE} or {WORDS_FILE}") from None
@@ -132,7 +148,7 @@ class Model:
         return f"<anchorflow.Model: {self._title()}>"
 
     def _repr_html_(self) -> str:
-        return topics_html(self._title(), self.topics())
+        return _topics_html(self._title(), self.topics())
 
     def _title(self) -> str:
         return f"{len(self)} {self.record.kind} over {len(self.words):,} words, version {self.version}"
@@ -151,15 +167,6 @@ def load(run: str | os.PathLike[str], version: int | None = None, tokenizer: Tok
         return load(run, version, tokenizer)
 
 
-def inference_for(fitted: Topics | Causes) -> Callable[["csr_array"], Floats]:
-    """From counts to rows x topics, float32. It lays the model out once, so keep it for many calls."""
-    if isinstance(fitted, Causes):
-        return fitted.posteriors
-    from anchorflow.methods.inference import WordTopics
-
-    return WordTopics.of(fitted).mixes
-
-
 def _text_column(texts: Iterable[Any]) -> "pa.Array":
     import pyarrow as pa
 
@@ -169,3 +176,20 @@ def _text_column(texts: Iterable[Any]) -> "pa.Array":
         return texts if isinstance(texts, pa.Array | pa.ChunkedArray) else pa.array(texts, from_pandas=True)
     except (pa.ArrowInvalid, pa.ArrowTypeError) as error:
         raise InputError(f"transform takes strings, or lists of tokens, all of one kind: {error}") from None
+
+
+def _topics_html(title: str, topics: list[dict[str, Any]]) -> str:
+    largest = max(topic["share"] for topic in topics) or 1
+    rows = "".join(_html_row(topic, largest) for topic in topics)
+    return (
+        f'<div style="max-height:32em;overflow:auto"><table><caption {_LEFT}>{escape(title)}</caption>'
+        f"<thead><tr><th>id</th><th {_LEFT} colspan=2>share</th><th {_LEFT}>words</th></tr></thead>"
+        f"<tbody>{rows}</tbody></table></div>"
+    )
+
+
+def _html_row(topic: dict[str, Any], largest: float) -> str:
+    bar = f'<div style="background:#4c78a8;height:.7em;width:{5 * topic["share"] / largest:.2f}em"></div>'
+    name = f"<b>{escape(topic['name'])}</b>: " if topic["name"] else ""
+    words = escape(", ".join(topic["words"]))
+    return f"<tr><th>{topic['id']}</th><td>{topic['share']:.1%}</td><td>{bar}</td><td {_LEFT}>{name}{words}</td></tr>"

@@ -12,11 +12,11 @@ import pyarrow.parquet as pq
 
 from anchorflow.corpus.reading.pieces import Piece
 from anchorflow.model.model import Model
-from anchorflow.model.run import PREVALENCE_FILE, REPORT_FILE
 from anchorflow.report.aggregates import Aggregates, ReportContext
 from anchorflow.report.content import page_content
 from anchorflow.report.examples import Example
 from anchorflow.report.options import ReportOptions
+from anchorflow.runs.folder import PREVALENCE_FILE, REPORT_FILE
 
 AGGREGATES_FILE = "digest.bin"
 EXAMPLES_FILE = "examples.json"
@@ -51,6 +51,21 @@ class Provenance:
     @property
     def has_changes(self) -> bool:
         return bool(self.drift or self.added or self.retired or self.themes)
+
+
+def provenance(model: Model) -> Provenance:
+    record, changes = model.record, model.record.changes
+    facts = {name.replace("_", " "): _shown(name, value) for name, value in record.facts.items() if value}
+    themes = [theme.words for theme in changes.themes]
+    return Provenance(record.corpus or "data in memory", facts, changes.drift, changes.added, changes.retired, themes)
+
+
+def _shown(name: str, value: object) -> str:
+    if isinstance(value, float):
+        return f"{value:.1%}" if name.endswith("share") else f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
+    if isinstance(value, list):
+        return ", ".join(map(str, value))
+    return f"{value:,}" if isinstance(value, int) else str(value)
 
 
 def report_files(

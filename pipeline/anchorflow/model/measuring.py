@@ -12,16 +12,16 @@ from anchorflow.arrays import Array, Integers
 from anchorflow.corpus.options import ReadOptions
 from anchorflow.corpus.reading.batches import read_piece
 from anchorflow.corpus.reading.pieces import Piece
+from anchorflow.corpus.tokenizing.blocks import TokenBlock
 from anchorflow.corpus.tokenizing.cache import TokenCache
-from anchorflow.corpus.tokenizing.tokens import tokenize_piece
 from anchorflow.errors import InputError
-from anchorflow.jobs.stages.guards import SAMPLED_DOCUMENTS, sampled_hashes
-from anchorflow.jobs.stages.scoring import Scorer
 from anchorflow.methods.inference import completion_loss
 from anchorflow.methods.topics import Topics
+from anchorflow.model.guards import SAMPLED_DOCUMENTS, sampled_hashes
 from anchorflow.model.metrics import pair_counts
 from anchorflow.model.model import Model
-from anchorflow.model.run import TOKENS
+from anchorflow.model.scoring import Scorer
+from anchorflow.runs.folder import TOKENS
 from anchorflow.runtime.tasks import compute, task
 
 _MOST_LABELS = 10_000
@@ -66,7 +66,7 @@ class FittedDocuments:
 
 
 @dataclass(frozen=True)
-class Yardstick:
+class Evaluation:
     """What a worker needs to measure a piece. `words` are each topic's likeliest."""
 
     scorer: Scorer
@@ -77,26 +77,25 @@ class Yardstick:
     fitted: FittedDocuments | None
 
 
-def measure_piece(piece: Piece, yardstick: Yardstick) -> Totals:
-    block = tokenize_piece(piece, yardstick.reading, yardstick.scorer.lexicon.options)
+def measure_block(block: TokenBlock, evaluation: Evaluation) -> Totals:
     losses, pairs, slices = [], [], []
-    for scored in yardstick.scorer.slices(block):
-        losses.append(completion_loss(yardstick.topics, scored.counts))
+    for scored in evaluation.scorer.slices(block):
+        losses.append(completion_loss(evaluation.topics, scored.counts))
         is_scored = scored.mixes.any(axis=1)
-        pairs.append(pair_counts(scored.counts[is_scored], yardstick.words))
+        pairs.append(pair_counts(scored.counts[is_scored], evaluation.words))
         slices.append(np.where(is_scored, scored.mixes.argmax(axis=1), _NO_TOPIC))
     main_topics = np.concatenate(slices)
     rows = np.flatnonzero(main_topics != _NO_TOPIC)
     loss, n_hidden = np.sum(losses, axis=0).tolist()
-    labels = _count_labels(piece, yardstick, main_topics)
-    n_checked, n_seen = yardstick.fitted.check(block.tokens.hashes()[rows]) if yardstick.fitted else (0, 0)
+    labels = _count_labels(block.piece, evaluation, main_topics)
+    n_checked, n_seen = evaluation.fitted.check(block.tokens.hashes()[rows]) if evaluation.fitted else (0, 0)
     return Totals(len(rows), loss, n_hidden, np.sum(pairs, axis=0), labels, n_checked, n_seen)
 
 
-def _count_labels(piece: Piece, yardstick: Yardstick, main_topics: Integers) -> Counter[tuple[str, int]]:
-    if not (name := yardstick.label_column) or not len(main_topics):
+def _count_labels(piece: Piece, evaluation: Evaluation, main_topics: Integers) -> Counter[tuple[str, int]]:
+    if not (name := evaluation.label_column) or not len(main_topics):
         return Counter()
-    values = pa.chunked_array([batch[name] for batch in read_piece(piece, yardstick.reading, [name], text=False)])
+    values = pa.chunked_array([batch[name] for batch in read_piece(piece, evaluation.reading, [name], text=False)])
     try:
         labels = values.cast(pa.large_string())
     except (pa.ArrowInvalid, pa.ArrowNotImplementedError):

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from anchorflow.methods.topics import Topics
-from anchorflow.model.alignment import carry_ids, distances, in_vocabulary
+from anchorflow.model.updating import carry_ids, distances, in_vocabulary
 
 
 def test_topics_move_to_new_columns():

@@ -4,14 +4,16 @@ import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cached_property
 from typing import TypeVar
 
 from pydantic import ValidationError
 
-from anchorflow.errors import InputError, RunError
-from anchorflow.model.records import FORMAT, Entry, Manifest, Marker, Part, Parts, Record, Version
+from anchorflow.errors import InputError, OutOfRoomError
+from anchorflow.runs.guard import Guard
+from anchorflow.runs.records import FORMAT, Entry, Manifest, Marker, Part, Parts, Record, Version
 from anchorflow.runtime import storage
-from anchorflow.runtime.lock import exclusive
+from anchorflow.runtime.options import ClusterOptions
 from anchorflow.runtime.secrets import redact
 
 MARKER = "anchorflow.json"
@@ -42,6 +44,10 @@ class RunFolder:
     def __str__(self) -> str:
         return redact(self.url)
 
+    @cached_property
+    def guard(self) -> Guard:
+        return Guard(self.url)
+
     def path(self, *parts: str) -> str:
         return storage.join(self.url, *parts)
 
@@ -59,23 +65,6 @@ class RunFolder:
         names = [name for name in storage.list_names(self.url) if not name.startswith(".")]
         if names and MARKER not in names:
             raise InputError(f"{self} holds {names[0]!r} and is not a run. Choose a new or empty folder.")
-
-    def claim(self) -> bool:
-        """Mark the folder as a run, and say whether it was none before."""
-        is_new = not storage.exists(self.path(MARKER))
-        if is_new:
-            storage.write_bytes(self.path(MARKER), Marker(format=FORMAT).to_bytes())
-        return is_new
-
-    def unclaim(self) -> None:
-        """Take back all that a first attempt wrote, unless it has published."""
-        if not self.latest().versions:
-            storage.remove(map(self.path, (CACHE, VERSIONS)))
-            storage.remove([self.path(MARKER)])
-
-    def remove_partial_files(self) -> None:
-        """For the holder of the lock. Scratch folders are left alone, since `evaluate` takes no lock."""
-        storage.remove_partial_files(self.url, (MANIFESTS, VERSIONS, TOKENS, STAGED))
 
     def latest(self) -> Manifest:
         """The last manifest, or an empty one if nothing has been published."""
@@ -96,33 +85,48 @@ class RunFolder:
 
     @contextmanager
     def changing(self) -> Iterator[Manifest]:
-        """Hold the lock of a published run, and yield the manifest that a change starts from."""
+        """Be the writer of a published run, and yield the manifest that a change starts from."""
         self.published()
-        with exclusive(self.url), self.unless_overtaken() as manifest:
-            yield manifest
+        with self.guard.held():
+            yield self.latest()
 
     @contextmanager
-    def unless_overtaken(self) -> Iterator[Manifest]:
-        """Yield the last manifest. On an object store, a racing job that wins clears away this one's files."""
-        manifest = self.latest()
+    def building(self, cluster: ClusterOptions) -> Iterator[Manifest]:
+        """Be the writer of a run, which may be a new one, with workers. Bad input takes a new run away again."""
+        is_new = is_refused = False
+
+        def clear_up() -> None:
+            if is_new and is_refused and not self.latest().versions:
+                storage.remove(map(self.path, (CACHE, VERSIONS)))
+                storage.remove([self.path(MARKER)])
+
+        with self.guard.working(cluster, clear_up):
+            manifest = self.latest()
+            # Scratch folders are left alone, since `evaluate` is no writer of the run.
+            storage.remove_partial_files(self.url, (MANIFESTS, VERSIONS, TOKENS, STAGED))
+            if is_new := not manifest.versions and not storage.exists(self.path(MARKER)):
+                storage.write_bytes(self.path(MARKER), Marker(format=FORMAT).to_bytes())
+            try:
+                yield manifest
+            except InputError as error:
+                is_refused = not isinstance(error, OutOfRoomError)
+                raise
+
+    @contextmanager
+    def scratch(self) -> Iterator[str]:
+        """A folder for files that a reader of the run needs only while it runs, in a place that workers reach."""
+        url = self.path(SCRATCH, uuid.uuid4().hex)
         try:
-            yield manifest
-        except FileNotFoundError:
-            if self.latest().sequence > manifest.sequence:
-                raise self.overtaken() from None
-            raise
+            yield url
+        finally:
+            if storage.exists(url):
+                storage.remove([url])
 
     def commit(self, manifest: Manifest) -> Manifest:
-        """Write a changed manifest as the next one. Of jobs that started from the same, exactly one succeeds."""
+        """Write a changed manifest as the next one."""
         following = manifest.model_copy(update={"sequence": manifest.sequence + 1, "attempt": uuid.uuid4().hex})
-        try:
-            storage.create_bytes(self.path(MANIFESTS, f"{following.sequence:08d}.json"), following.to_bytes())
-        except FileExistsError:
-            raise self.overtaken() from None
+        self.guard.create(self.path(MANIFESTS, f"{following.sequence:08d}.json"), following.to_bytes())
         return following
-
-    def overtaken(self) -> RunError:
-        return RunError(f"Another job changed {self} first, so this one published nothing. Run it again if need be.")
 
     def entry(self, manifest: Manifest, number: int | None = None) -> Entry:
         """A kept version; by default the current one."""

@@ -8,7 +8,7 @@ import pytest
 
 import anchorflow
 from anchorflow.errors import InputError, RunError
-from anchorflow.jobs.stages import publishing
+from anchorflow.jobs import pipeline
 from tests.support.cli import invoke, summary_of
 from tests.support.runs import add_shard, daily_corpus, rows_in
 
@@ -85,14 +85,14 @@ def test_of_two_racing_jobs_on_a_store_without_locks_one_publishes(tmp_path, mon
     corpus, run = daily_corpus(tmp_path, days=3), f"memory://{uuid.uuid4().hex}/run"
     anchorflow.fit(corpus, 4, run)
     add_shard(corpus, 3)
-    report_files = publishing.report_files
+    report_files = pipeline.report_files
 
     def overtaken(*arguments):
         monkeypatch.undo()
         anchorflow.run_job("update", run=run, rescore=True)
         return report_files(*arguments)
 
-    monkeypatch.setattr(publishing, "report_files", overtaken)
+    monkeypatch.setattr(pipeline, "report_files", overtaken)
     with pytest.raises(RunError, match="Another job changed"):
         anchorflow.run_job("update", run=run)
     assert [row["version"] for row in summary_of("versions", run)] == [1, 2]

@@ -15,10 +15,9 @@ from anchorflow.corpus.reading.batches import read_piece
 from anchorflow.corpus.reading.pieces import Piece
 from anchorflow.corpus.tokenizing.blocks import TokenBlock
 from anchorflow.corpus.vocabulary.lexicon import Lexicon
-from anchorflow.methods.causes import Causes
-from anchorflow.methods.topics import Topics
-from anchorflow.model.model import Model, inference_for
-from anchorflow.model.rows import Status, document_rows
+from anchorflow.methods.fitted import Fitted
+from anchorflow.model.model import Model
+from anchorflow.runs.rows import Status, document_rows
 
 SLICE_CELLS = 4_000_000
 """Rows x topics held at once."""
@@ -36,7 +35,7 @@ class Scorer:
     """What a worker needs of a model."""
 
     lexicon: Lexicon
-    fitted: Topics | Causes
+    fitted: Fitted
     topic_ids: Integers
     version: int
     min_weight: float
@@ -60,12 +59,11 @@ class Scorer:
 
     @cached_property
     def _infer(self) -> Callable[[csr_array], Floats]:
-        return inference_for(self.fitted)
+        return self.fitted.inference()
 
     def _statuses(self, block: TokenBlock, counts: csr_array) -> Integers:
         statuses = np.full(counts.shape[0], Status.OK, np.int8)
-        # To a noisy-OR model, a record with no symptom is evidence like any other.
-        if isinstance(self.fitted, Topics):
+        if not self.fitted.scores_empty_rows:
             statuses[np.diff(counts.indptr) == 0] = Status.NO_KNOWN_WORDS
             statuses[block.lengths == 0] = Status.EMPTY
         statuses[block.is_null] = Status.NULL

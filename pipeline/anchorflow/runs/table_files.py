@@ -1,23 +1,47 @@
-"""Write CSV that a spreadsheet shows as it is, and does not run."""
+"""Stream tables into one file. A new kind of file is a function and a line in `WRITERS`."""
 
 import json
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Iterator
+from itertools import chain
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import pyarrow as pa
 import pyarrow.compute as pc
+import pyarrow.parquet as pq
 from pyarrow import csv
+
+from anchorflow.runtime import storage
 
 _FORMULA = r"^(\s*[=+\-@]|[\t\r])"
 _NUMBER = r"^[+-]?\d+(\.\d+)?$"
 
 
+def write_tables(url: str, suffix: str, tables: Iterator[pa.Table]) -> None:
+    """One table is in memory at a time, and the file appears whole or not at all."""
+    with TemporaryDirectory() as scratch:
+        path = Path(scratch, "export")
+        WRITERS[suffix](path, tables)
+        storage.write_bytes(url, storage.read_buffer(str(path)))
+
+
+def write_parquet(path: Path, tables: Iterator[pa.Table]) -> None:
+    first = next(tables)
+    with pq.ParquetWriter(path, first.schema, compression="zstd") as writer:
+        for table in chain([first], tables):
+            writer.write_table(table)
+
+
 def write_csv(path: Path, tables: Iterable[pa.Table]) -> None:
+    """Write CSV that a spreadsheet shows as it is, and does not run."""
     with path.open("wb") as file:
         for number, table in enumerate(tables):
             columns = [_cells(name, table[name].combine_chunks()) for name in table.column_names]
             names = _defused(pa.array(table.column_names)).to_pylist()
             csv.write_csv(pa.table(columns, names), file, csv.WriteOptions(include_header=number == 0))
+
+
+WRITERS: dict[str, Callable[[Path, Iterator[pa.Table]], None]] = {".parquet": write_parquet, ".csv": write_csv}
 
 
 def _cells(name: str, values: pa.Array) -> pa.Array:

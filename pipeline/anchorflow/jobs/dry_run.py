@@ -9,14 +9,14 @@ from dask.system import CPU_COUNT
 from dask.utils import format_bytes
 
 from anchorflow.corpus.options import ReadOptions
-from anchorflow.corpus.reading.pieces import Piece, plan_pieces
+from anchorflow.corpus.reading.pieces import Layout, Piece, plan_pieces
 from anchorflow.corpus.text_options import TextOptions
 from anchorflow.corpus.tokenizing.tokens import tokenize_piece
-from anchorflow.jobs.stages.places import location
-from anchorflow.jobs.stages.scoring import SLICE_CELLS
-from anchorflow.jobs.stages.sources import shards_in, skipped_notes
-from anchorflow.jobs.summary import Summary, quantity
+from anchorflow.jobs.catalog import Summary, quantity
+from anchorflow.model.scoring import SLICE_CELLS
 from anchorflow.moments.planner import peak_bytes
+from anchorflow.runs.places import location
+from anchorflow.runs.versions import shards_in
 from anchorflow.runtime.cluster import open_cluster
 from anchorflow.runtime.options import ClusterOptions
 
@@ -65,6 +65,10 @@ def plan_summary(
         *skipped_notes(layout),
     ]
     return Summary("Dry run: nothing was changed.", facts, notes=notes)
+
+
+def skipped_notes(layout: Layout) -> list[str]:
+    return [f"Skipped {shard.reason}" for shard in layout.skipped]
 
 
 def _likely_words(pieces: Sequence[Piece], reading: ReadOptions, text: TextOptions) -> int:

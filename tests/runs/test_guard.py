@@ -3,16 +3,16 @@
 from pathlib import Path
 
 import pytest
+from anchorflow.jobs.stages.workspace import holding
 
 import anchorflow
 from anchorflow.corpus import counted
 from anchorflow.errors import InputError, RunError
 from anchorflow.jobs import evaluate
-from anchorflow.jobs.stages.workspace import holding
-from anchorflow.model.run import STAGED, RunFolder
 from anchorflow.moments import planner
+from anchorflow.runs.folder import STAGED, RunFolder
+from anchorflow.runs.guard import Guard
 from anchorflow.runtime import storage
-from anchorflow.runtime.lock import exclusive
 from tests.support.runs import PLANTED, add_shard, daily_corpus, fit_daily
 
 
@@ -46,7 +46,7 @@ def test_the_lock_file_is_removed_only_by_its_holder(tmp_path, monkeypatch):
     unlink = Path.unlink
 
     def once_no_other_job_can_have_it(path):
-        with pytest.raises(RunError, match="Another job"), exclusive(str(tmp_path)):
+        with pytest.raises(RunError, match="Another job"), Guard(str(tmp_path)).held():
             pass
         unlink(path)
 

@@ -1,6 +1,6 @@
 """The JSON files of a run folder. Every later release must read them: fields may be added, never changed."""
 
-from typing import Any, Literal
+from typing import Any
 
 from pydantic import BaseModel, ConfigDict
 
@@ -59,8 +59,10 @@ class Changes(Record):
 
 
 class Version(Record):
+    format: int = 1
+    """The format that the version's files were written in. Format 1 did not record it."""
     number: int
-    kind: Literal["topics", "causes"]
+    kind: str
     topic_ids: list[int]
     folder: str
     parent: int | None = None
@@ -73,6 +75,8 @@ class Version(Record):
     """A digest of each file that a setting names, and the name and code digest of any Python tokenizer."""
     report_settings: dict[str, Any]
     """With the date format as it was found."""
+    tuning: dict[str, Any] = {}
+    """The constants that the methods ran with."""
     given_names: dict[int, str] = {}
     facts: dict[str, Any] = {}
     notes: list[str] = []

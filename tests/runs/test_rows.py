@@ -3,7 +3,7 @@ import pyarrow as pa
 from hypothesis import given
 from hypothesis import strategies as st
 
-from anchorflow.model.rows import Status, document_rows, part_path
+from anchorflow.runs.rows import Status, document_rows, part_path
 
 
 @given(st.integers(0, 30), st.integers(1, 12), st.sampled_from([0, 0.01, 0.25, 1]), st.integers(0, 99))

@@ -1,0 +1,238 @@
+"""Each job's typed settings. This imports nothing heavy, because `--help` loads it."""
+
+from collections.abc import Callable, Iterable
+from pathlib import PurePath
+from typing import Annotated, Any, ClassVar, Literal, Self
+
+from pydantic import ConfigDict, Field, field_validator, model_validator
+
+from anchorflow.corpus.options import ReadOptions
+from anchorflow.corpus.text_options import TextOptions
+from anchorflow.methods.options import MethodOptions, NetworkOptions
+from anchorflow.options import Options
+from anchorflow.report.options import ReportOptions
+from anchorflow.runtime.options import ClusterOptions
+
+_CORPUS = "A file, folder, glob or fsspec URL; from Python, also a list or a frame."
+
+
+class RowOptions(Options):
+    min_weight: float = Field(
+        0.01, ge=0, le=1, description="Leave smaller weights out of the document rows; 0 lists every topic."
+    )
+
+
+class JobSettings(Options):
+    # YAML reads a column or a topic called 2020 as a number.
+    model_config = ConfigDict(coerce_numbers_to_str=True)
+
+    arguments: ClassVar[tuple[str, ...]] = ()
+    """The fields that the command line takes by position."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _paths_as_text(cls, given: dict[str, Any]) -> dict[str, Any]:
+        return {key: str(value) if isinstance(value, PurePath) else value for key, value in given.items()}
+
+
+class RunSettings(JobSettings):
+    """For jobs on a run that exists."""
+
+    arguments: ClassVar[tuple[str, ...]] = ("run",)
+
+    run: str = Field(min_length=1, description="The run folder: a path or an fsspec URL.")
+
+
+class VersionSettings(RunSettings):
+    version: int | None = Field(None, ge=1, description="Use this version of the model, not the current one.")
+
+
+class PlannedSettings(JobSettings):
+    dry_run: bool = Field(False, description="Print the plan and its memory, and change nothing.")
+
+
+class NewRunSettings(PlannedSettings, ClusterOptions, ReportOptions, RowOptions, ReadOptions):
+    """For jobs that start a run. The first of `arguments` is the field that holds the input."""
+
+    finds: ClassVar[str]
+    """The kind of run, and the field that says how many: `topics` or `causes`."""
+
+    out: str = Field(min_length=1, description="The run folder to write: a path or an fsspec URL.")
+    overwrite: bool = Field(False, description="Replace the run in that folder, once the new one is complete.")
+
+    @property
+    def source(self) -> Any:
+        return getattr(self, self.arguments[0])
+
+    @property
+    def planned_size(self) -> int:
+        """The number of topics or causes that a dry run reckons with."""
+        size = getattr(self, self.finds)
+        return 100 if size == "auto" else int(size)
+
+
+class FitSettings(NewRunSettings, TextOptions, MethodOptions):
+    arguments = ("corpus",)
+    finds = "topics"
+
+    corpus: Any = Field(description=_CORPUS)
+    topics: Annotated[int, Field(ge=1)] | Literal["auto"] = Field(
+        "auto", description="The number of topics; auto chooses it from the data."
+    )
+    seeds: str | None = Field(None, description="YAML file of topic names and their words: pins those topics.")
+
+
+class NoisyOrSettings(NewRunSettings, NetworkOptions):
+    arguments = ("records",)
+    finds = "causes"
+
+    records: Any = Field(description=_CORPUS)
+    causes: Annotated[int, Field(ge=1)] | Literal["auto"] = Field(
+        "auto", description="The number of causes; auto reads it from the spectrum."
+    )
+    items: Literal[True] = Field(True, description="Rows are always read as records of items.")
+
+
+class KeepOptions(Options):
+    keep: tuple[str, ...] = Field((), description="Input columns to carry along into the document rows.")
+
+    @field_validator("keep", mode="before")
+    @classmethod
+    def _each_once(cls, given: Any) -> Any:
+        names = given.split(",") if isinstance(given, str) else given
+        return list(dict.fromkeys(str(name).strip() for name in names)) if isinstance(names, list | tuple) else given
+
+
+class ReadingJobSettings(PlannedSettings, ClusterOptions):
+    tokenizer: Callable[[str], Iterable[str]] | None = Field(
+        None, description="Python only: the function that the run was fitted with, if it had one."
+    )
+
+
+class TransformSettings(ReadingJobSettings, ReadOptions, RowOptions, KeepOptions, VersionSettings):
+    arguments = ("run", "corpus")
+
+    corpus: Any = Field(description="A file, folder, glob or fsspec URL, read with the run's columns by default.")
+    out: str = Field(
+        min_length=1, description="The folder of Parquet parts. Only new or changed shards are scored into it."
+    )
+    rescore: bool = Field(False, description="Also score again the rows that an earlier version scored.")
+
+
+class TopicsSettings(VersionSettings):
+    words: int = Field(10, ge=1, description="Words to show for each topic.")
+    relevance: float | None = Field(
+        None, ge=0, le=1, description="1 ranks words by probability, 0 by how distinctive they are. A blend by default."
+    )
+
+
+class ExportSettings(KeepOptions, VersionSettings):
+    out: str = Field(min_length=1, description="The file to write: .parquet, .csv or .npz.")
+    documents: bool = Field(False, description="Export the document rows, not the topics.")
+
+    @model_validator(mode="after")
+    def _keep_needs_documents(self) -> Self:
+        if self.keep and not self.documents:
+            raise ValueError("--keep adds columns to the document rows: add --documents")
+        return self
+
+
+class UpdateSettings(ReadingJobSettings, RunSettings):
+    corpus: Any = Field(None, description="Where the corpus is now, if not where the last version read it.")
+    grow: bool = Field(False, description="Add the themes that the topics fail to explain as new topics.")
+    rescore: bool = Field(False, description="Score every row with the new model, not only new and changed shards.")
+    force: bool = Field(False, description="Publish even if many documents vanished or held-out fit collapsed.")
+    skip_bad_shards: bool = Field(False, description="Skip and record damaged shards, even if the fit did not.")
+    retain: int | None = Field(
+        None, ge=1, description="Keep this many versions, and remove older ones. Remembered; 10 at first."
+    )
+
+
+class RollbackSettings(RunSettings):
+    version: int | None = Field(None, ge=1, description="Go to this version, not the one that the current came from.")
+
+
+class NameSettings(RunSettings):
+    arguments = ("run", "topic", "name")
+
+    topic: int = Field(description="The topic's id.")
+    name: str = Field(max_length=200, description="Its name; an empty one takes the name away.")
+
+
+class FlowSettings(PlannedSettings, JobSettings):
+    arguments = ("flow",)
+
+    flow: str = Field(description="A YAML file with `job:` and that job's settings, or `steps:` with a list of those.")
+
+
+class EvaluateSettings(ReadingJobSettings, ReadOptions, VersionSettings):
+    arguments = ("run", "corpus")
+
+    corpus: Any = Field(None, description="A file, folder, glob or fsspec URL. By default, the run's own corpus.")
+    label_column: str | None = Field(None, description="Compare each document's main topic with this column, by NMI.")
+
+
+class ReportSettings(ClusterOptions, ReportOptions, VersionSettings):
+    """Of the report's options, those that are not given stay as they were in the fit."""
+
+    out: str | None = Field(None, description="The HTML file to write. By default, report.html in the run folder.")
+
+
+class SweepSettings(PlannedSettings, ClusterOptions, ReadOptions, TextOptions, MethodOptions):
+    arguments = ("corpus",)
+
+    corpus: Any = Field(description=_CORPUS)
+    topics: tuple[Annotated[int, Field(ge=1)], ...] = Field(
+        (5, 10, 20, 50), min_length=1, description="The numbers of topics to compare."
+    )
+    out: str = Field("sweep", description="The folder for sweep.html and sweep.parquet: a path or an fsspec URL.")
+
+    @field_validator("topics", mode="before")
+    @classmethod
+    def _listed(cls, given: Any) -> Any:
+        return str(given).split(",") if isinstance(given, str | int) else given
+
+
+class MomentsSettings(PlannedSettings, ClusterOptions, ReadOptions, TextOptions):
+    arguments = ("corpus",)
+
+    corpus: Any = Field(description=_CORPUS)
+    out: str = Field(description="The folder to write: a path or an fsspec URL.")
+    overwrite: bool = Field(False, description="Replace the export in that folder.")
+    order: int = Field(2, ge=2, le=3, description="2 for pairs of words, 3 for triples.")
+    weighting: Literal["presence", "counts"] = Field(
+        "presence", description="Count the documents that hold the words, or every combination of their tokens."
+    )
+    pmi: bool = Field(False, description="Add the plain, positive and normalized PMI of each pair.")
+    min_count: int = Field(1, ge=1, description="Leave out pairs or triples with a smaller count.")
+    probabilities: bool = Field(
+        False, description="In place of counts, write the moment: documents weighed by length, summing to 1."
+    )
+    keep_duplicates: bool = Field(True, description="Count every row, also copies of a document.")
+    keep_templates: bool = Field(True, description="Count footers and other passages that many documents share.")
+
+    @model_validator(mode="after")
+    def _values_agree(self) -> Self:
+        if self.pmi and self.order != 2:
+            raise ValueError("pmi is for pairs of words: leave it out, or use order 2")
+        if self.probabilities and (self.pmi or self.min_count > 1):
+            raise ValueError("pmi and min_count apply to counts: leave them out, or leave out probabilities")
+        return self
+
+
+class SampleSettings(JobSettings):
+    out: str = Field(description="A new or empty folder for the shards: a path or an fsspec URL.")
+    documents: int = Field(10_000, ge=1, description="The number of documents.")
+    length: int = Field(100, ge=1, description="The words in each document.")
+    words: int = Field(2000, ge=2, description="The size of the vocabulary.")
+    topics: int = Field(10, ge=2, description="The number of topics.")
+    anchors: int = Field(1, ge=0, description="The words that each topic has to itself; 0 for none.")
+    concentration: float = Field(1.0, gt=0, description="The sum of alpha: the smaller, the fewer topics a document.")
+    correlated: bool = Field(False, description="Make topics occur together in pairs.")
+    shards: int = Field(4, ge=1, description="The number of Parquet files.")
+    seed: int = Field(0, ge=0, description="The seed of the model and of its documents.")
+
+
+class DemoSettings(JobSettings, ClusterOptions):
+    out: str = Field("anchorflow-demo", description="The folder for the demo's corpus and run. Its run is replaced.")
+    topics: int = Field(20, ge=1, description="The number of topics.")

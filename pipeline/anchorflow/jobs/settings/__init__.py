@@ -1,1 +1,0 @@
-"""Each job's typed settings. These modules import nothing heavy, because `--help` loads them."""

@@ -1,1 +1,0 @@
-"""The stages that jobs are made of."""
