@@ -9,17 +9,15 @@ import time
 from collections import Counter
 from contextlib import contextmanager
 
-from anchorflow.jobs.stages.sources import read_by
-
 import anchorflow
 from anchorflow.corpus.options import ReadOptions
 from anchorflow.corpus.tokenizing.tokens import tokenize_piece
-from anchorflow.model.model import infer
 from anchorflow.options import restored
 from anchorflow.report.aggregates import ReportContext, aggregate_piece, merge_aggregates
 from anchorflow.report.examples import worth_fetching
 from anchorflow.report.options import ReportOptions
 from anchorflow.report.page import provenance, render_report
+from anchorflow.runs.versions import pieces_of
 from anchorflow.runtime.cluster import open_cluster
 from anchorflow.runtime.options import ClusterOptions
 
@@ -39,14 +37,14 @@ def measure(run):
         restored(ReadOptions, model.record.settings),
         restored(ReportOptions, model.record.report_settings),
     )
-    pieces = read_by(model)
+    pieces = pieces_of(model.run, model.run.parts(model.record.folder))
     with timed("context"):
         context = ReportContext.of(model, reading, options)
     digests = []
     for piece in pieces:
         counts = model.lexicon.count(tokenize_piece(piece, reading, model.lexicon.options))
         with timed("baseline_inference"):
-            mixes = infer(model.fitted, counts)
+            mixes = model.fitted.inference()(counts)
         with timed("digests"):
             digests.append(aggregate_piece(piece, [(counts, mixes)], context))
             saved = digests[-1].to_bytes()

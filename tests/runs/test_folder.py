@@ -93,7 +93,7 @@ def test_of_two_racing_jobs_on_a_store_without_locks_one_publishes(tmp_path, mon
         return report_files(*arguments)
 
     monkeypatch.setattr(pipeline, "report_files", overtaken)
-    with pytest.raises(RunError, match="Another job changed"):
+    with pytest.raises(RunError, match="taken over"):
         anchorflow.run_job("update", run=run)
     assert [row["version"] for row in summary_of("versions", run)] == [1, 2]
     assert anchorflow.load(run).documents()["version"].to_pylist() == [2] * 800

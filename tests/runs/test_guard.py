@@ -3,7 +3,6 @@
 from pathlib import Path
 
 import pytest
-from anchorflow.jobs.stages.workspace import holding
 
 import anchorflow
 from anchorflow.corpus import counted
@@ -45,13 +44,13 @@ def test_someone_elses_folder_is_refused_without_being_locked_or_walked(tmp_path
 def test_the_lock_file_is_removed_only_by_its_holder(tmp_path, monkeypatch):
     unlink = Path.unlink
 
-    def once_no_other_job_can_have_it(path):
+    def once_no_other_job_can_have_it(path, **options):
         with pytest.raises(RunError, match="Another job"), Guard(str(tmp_path)).held():
             pass
-        unlink(path)
+        unlink(path, **options)
 
     monkeypatch.setattr(Path, "unlink", once_no_other_job_can_have_it)
-    with pytest.raises(InputError), holding(str(tmp_path)):
+    with pytest.raises(InputError), Guard(str(tmp_path)).held():
         raise InputError
     assert not list(tmp_path.iterdir())
 

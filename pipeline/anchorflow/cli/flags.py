@@ -7,12 +7,55 @@ from typing import Annotated, Any, Literal, Union, get_args, get_origin
 import click
 from pydantic.fields import FieldInfo
 
+from anchorflow.corpus.options import ReadOptions
+from anchorflow.corpus.text_options import TextOptions
 from anchorflow.jobs.settings import JobSettings
+from anchorflow.methods.options import MethodOptions, NetworkOptions
+from anchorflow.options import Options
+from anchorflow.report.options import ReportOptions
+from anchorflow.runtime.options import ClusterOptions
 
+# A job's own flags lead its help, with the few of other groups that most users need.
+_COMMON = ("out", "text_column", "id_column", "time_column", "by", "workers")
+_HEADINGS: dict[type[Options], str] = {
+    ReadOptions: "Reading the corpus",
+    TextOptions: "Choosing words",
+    MethodOptions: "The method",
+    NetworkOptions: "The method",
+    ReportOptions: "The report",
+    ClusterOptions: "Where it runs",
+}
 _PLACEHOLDERS: dict[object, str] = {int: "N", float: "X"}
 
 
-def parameters(settings: type[JobSettings]) -> list[click.Parameter]:
+class JobCommand(click.Command):
+    """A command whose arguments and flags are the fields of a settings class, in groups."""
+
+    def __init__(self, name: str, purpose: str, settings: type[JobSettings], callback: Callable[..., None]) -> None:
+        fields = settings.model_fields
+        arguments = [f"{argument.upper()}: {fields[argument].description}" for argument in settings.arguments]
+        json_flag = click.Option(["--json", "as_json"], is_flag=True, help="Print the result as JSON.")
+        params = [*_parameters(settings), json_flag]
+        super().__init__(name, callback=callback, params=params, help="\n\n".join([purpose, *arguments]))
+        self._heading_of = {
+            field: heading
+            for group, heading in _HEADINGS.items()
+            if issubclass(settings, group)
+            for field in group.model_fields.keys() - set(_COMMON)
+        }
+
+    def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        sections: dict[str, list[tuple[str, str]]] = {heading: [] for heading in ("Options", *_HEADINGS.values())}
+        for parameter in self.get_params(ctx):
+            if isinstance(parameter, click.Option) and (row := parameter.get_help_record(ctx)):
+                sections[self._heading_of.get(parameter.name or "", "Options")].append(row)
+        for heading, rows in sections.items():
+            if rows:
+                with formatter.section(heading):
+                    formatter.write_dl(rows)
+
+
+def _parameters(settings: type[JobSettings]) -> list[click.Parameter]:
     """Click only collects text. The settings class converts and checks it, as it does for flow files and Python."""
     fields = _own_first(settings)
     arguments = [click.Argument([name], required=fields[name].is_required()) for name in settings.arguments]
@@ -31,14 +74,11 @@ def given_values(values: Mapping[str, Any]) -> dict[str, Any]:
     return given
 
 
-def arguments_help(settings: type[JobSettings]) -> str:
-    return "\n\n".join(f"{name.upper()}: {settings.model_fields[name].description}" for name in settings.arguments)
-
-
 def _own_first(settings: type[JobSettings]) -> dict[str, FieldInfo]:
-    """The job's own fields, then the inherited ones; `out` always leads."""
-    fields = settings.model_fields
-    return dict(sorted(fields.items(), key=lambda item: (item[0] != "out", item[0] not in settings.__annotations__)))
+    """The job's own fields, then the common ones, then the rest; `out` always leads."""
+    fields, own = settings.model_fields, settings.__annotations__
+    names = sorted(fields, key=lambda name: (name != "out", name not in own, name not in _COMMON))
+    return {name: fields[name] for name in names}
 
 
 def _option(name: str, field: FieldInfo) -> click.Option:

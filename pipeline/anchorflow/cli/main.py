@@ -58,18 +58,11 @@ def _command(job: str) -> click.Command:
 
     if job not in JOBS:
         raise click.UsageError(f"There is no command {job!r}. {suggestion(job, JOBS)}")
-    settings = JOBS[job].settings_class()
 
     def callback(as_json: bool, **values: Any) -> None:
         _run(job, flags.given_values(values), as_json)
 
-    json_flag = click.Option(["--json", "as_json"], is_flag=True, help="Print the result as JSON.")
-    return click.Command(
-        job,
-        callback=callback,
-        params=[*flags.parameters(settings), json_flag],
-        help=f"{JOBS[job].purpose}\n\n{flags.arguments_help(settings)}",
-    )
+    return flags.JobCommand(job, JOBS[job].purpose, JOBS[job].settings_class(), callback)
 
 
 def _run(job: str, given: dict[str, Any], as_json: bool) -> None:

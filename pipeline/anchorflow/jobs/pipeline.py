@@ -165,9 +165,7 @@ def _publish(model: Model, plan: Plan, scores: _Scores, manifest: Manifest) -> M
     run, manifest = model.run, with_version(manifest, model.record)
     model = replace(model, names=manifest.names)
     files = report_files(model, scores.aggregates, plan.layout.pieces, scores.context, provenance(model))
-    Checkpoint(run, model.record.folder, has_model=True).save(
-        files | {PARTS_FILE: Parts(parts=scores.parts).to_bytes()}
-    )
+    run.write(model.record.folder, files | {PARTS_FILE: Parts(parts=scores.parts).to_bytes()})
     commit_and_prune(run, manifest)
     run.show(model.record.folder)
     return model

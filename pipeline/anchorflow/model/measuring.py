@@ -54,7 +54,7 @@ class FittedDocuments:
     @classmethod
     def of(cls, model: Model) -> "FittedDocuments | None":
         """None if the run's token cache is gone."""
-        cache = TokenCache(model.run.path(TOKENS), ReadOptions(), model.lexicon.options)
+        cache = TokenCache(model.run.path(TOKENS), model.reading, model.lexicon.options)
         every = math.ceil(model.record.facts["documents"] / SAMPLED_DOCUMENTS)
         found = compute([task(sampled_hashes, cache, part.key, every) for part in model.run.parts(model.record.folder)])
         return None if any(hashes is None for hashes in found) else cls(np.concatenate(found), every)

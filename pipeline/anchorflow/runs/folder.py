@@ -1,7 +1,7 @@
 """A run folder: its manifests, its versions and its cache. docs/run-folder.md describes the layout."""
 
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
@@ -56,6 +56,10 @@ class RunFolder:
             return storage.read_bytes(self.path(*parts))
         except FileNotFoundError:
             raise self.damaged("/".join(parts), "is missing") from None
+
+    def write(self, folder: str, files: Mapping[str, bytes]) -> None:
+        for name, data in files.items():
+            storage.write_bytes(self.path(folder, name), data)
 
     def damaged(self, name: str, how: str) -> InputError:
         return InputError(f"{self}/{name} {how}. Restore it, roll back, or fit again into another folder.")

@@ -35,14 +35,10 @@ class Checkpoint:
                 return cls(run, f"{VERSIONS}/{name}", has_model=True)
         return cls(run, f"{VERSIONS}/{prefix}{uuid.uuid4().hex[:8]}", has_model=False)
 
-    def save(self, files: Mapping[str, bytes]) -> None:
-        for name, data in files.items():
-            storage.write_bytes(self.run.path(self.folder, name), data)
-
     def save_model(self, record: Version, files: Mapping[str, bytes]) -> None:
         # The record comes last, and so tells a later attempt that the model is whole.
-        self.save(files)
-        self.save({VERSION_FILE: record.to_bytes()})
+        self.run.write(self.folder, files)
+        self.run.write(self.folder, {VERSION_FILE: record.to_bytes()})
 
 
 def with_version(manifest: Manifest, record: Version) -> Manifest:
