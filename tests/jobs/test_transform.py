@@ -6,8 +6,8 @@ import pytest
 
 import anchorflow
 from anchorflow.errors import InputError
-from anchorflow.jobs import transform as transform_job
 from anchorflow.model import scoring
+from anchorflow.runs import sinks
 from tests.support.corpora import write_shard
 from tests.support.runs import SHARD_ROWS, add_shard, daily_corpus, fit_daily, rows_in, snapshot
 
@@ -65,19 +65,19 @@ def test_a_deleted_part_and_other_row_settings_are_made_good(run, corpus, out):
 
 
 def test_an_interrupted_job_keeps_its_finished_parts_and_loses_track_of_none(run, corpus, out, monkeypatch):
-    score_part, calls = transform_job._score_part, []
+    score_part, calls = sinks._write_part, []
 
     def stop_at_the_fourth(*arguments):
-        calls.append(arguments[0])
+        calls.append(arguments[0].piece.partition)
         if len(calls) > 3:
             raise KeyboardInterrupt
         return score_part(*arguments)
 
     with monkeypatch.context() as patch:
-        patch.setattr(transform_job, "_score_part", stop_at_the_fourth)
+        patch.setattr(sinks, "_write_part", stop_at_the_fourth)
         with pytest.raises(KeyboardInterrupt):
             transform(run, corpus, out, workers=1)
-    shutil.rmtree(corpus / calls[0].split("/")[0])
+    shutil.rmtree(corpus / calls[0])
     facts = transform(run, corpus, out)
     assert (facts["parts_written"], facts["parts_removed"]) == (2, 1)
     assert rows_in(out)["id"] == rows_in(corpus)["id"]

@@ -7,8 +7,8 @@ from pathlib import PurePosixPath
 import numpy as np
 import pyarrow as pa
 
+from anchorflow.corpus.columns import common_type
 from anchorflow.corpus.options import ReadOptions
-from anchorflow.corpus.reading.columns import common_type
 from anchorflow.corpus.reading.pieces import Piece
 from anchorflow.errors import InputError
 from anchorflow.jobs.catalog import Summary

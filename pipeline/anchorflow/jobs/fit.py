@@ -11,7 +11,7 @@ from scipy.sparse import csr_array
 from anchorflow.corpus.counted import CountedCorpus, count_corpus
 from anchorflow.corpus.options import ReadOptions
 from anchorflow.corpus.reading.batches import item_names
-from anchorflow.corpus.reading.shards import fingerprint_of
+from anchorflow.corpus.shards import fingerprint_of
 from anchorflow.corpus.text_options import EVERYTHING, TextOptions, with_files_read
 from anchorflow.corpus.tokenizing.blocks import TokenBlock
 from anchorflow.corpus.vocabulary.lexicon import Lexicon

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, Protocol
 from anchorflow.corpus.counted import CountedCorpus
 from anchorflow.corpus.options import ReadOptions
 from anchorflow.corpus.reading.pieces import Layout, Piece, plan_pieces
-from anchorflow.corpus.reading.shards import fingerprint_of
+from anchorflow.corpus.shards import fingerprint_of
 from anchorflow.corpus.tokenizing.blocks import TokenBlock
 from anchorflow.jobs.catalog import Summary
 from anchorflow.jobs.dry_run import skipped_notes

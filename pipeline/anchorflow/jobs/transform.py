@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from anchorflow.corpus.options import ReadOptions
 from anchorflow.corpus.reading.pieces import Layout, Piece, plan_pieces
-from anchorflow.corpus.reading.shards import fingerprint_of
+from anchorflow.corpus.shards import fingerprint_of
 from anchorflow.corpus.tokenizing.blocks import TokenBlock
 from anchorflow.corpus.tokenizing.tokens import token_blocks
 from anchorflow.jobs.catalog import Summary, quantity

@@ -15,7 +15,6 @@ from anchorflow.errors import InputError
 from anchorflow.runs.guard import Guard
 from anchorflow.runs.records import Record
 from anchorflow.runs.rows import RowWriter, open_rows, part_path
-from anchorflow.runs.versions import restaged
 from anchorflow.runtime import storage
 from anchorflow.runtime.secrets import redact
 from anchorflow.runtime.tasks import compute, shared, task
@@ -106,7 +105,7 @@ class ParquetFolder:
 
     def standing(self) -> list[Piece]:
         # They will not be read, so they must not be staged again for want of their copies.
-        return [restaged(Piece.model_validate(part.piece), None) for part in self._inventory()[1].parts.values()]
+        return [Piece.model_validate(part.piece).restaged(None) for part in self._inventory()[1].parts.values()]
 
     def write(self, pieces: Sequence[Piece], source: RowSource) -> Written:
         # Hidden folders may be another job's.

@@ -4,7 +4,6 @@ import uuid
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
-from posixpath import basename
 
 from anchorflow.corpus.options import ReadOptions
 from anchorflow.corpus.reading.listing import find_shards
@@ -84,7 +83,7 @@ def _unneeded_in(run: RunFolder, folder: str, needed: set[str]) -> list[str]:
 def readable_again(run: RunFolder, record: Version) -> list[Piece]:
     """The version's pieces, for a job that opens their shards, which therefore must be as they were."""
     pieces, corpus = pieces_of(run, run.parts(record.folder)), record.corpus
-    shards = [span.shard for piece in pieces for span in piece.spans if not span.staged_url]
+    shards = [shard for piece in pieces for shard in piece.shards_in_place]
     if corpus is None or not shards:
         return pieces
     cause = f"This reads the shards that version {record.number} was fitted to"
@@ -101,16 +100,7 @@ def readable_again(run: RunFolder, record: Version) -> list[Piece]:
 
 def pieces_of(run: RunFolder, parts: Iterable[Part]) -> list[Piece]:
     """Staged copies are looked for where the run is now, since it may have been moved."""
-    return [restaged(Piece.model_validate(part.piece), run.path(STAGED)) for part in parts]
-
-
-def restaged(piece: Piece, staging_url: str | None) -> Piece:
-    """The piece with its staged copies in another folder, or with none."""
-    spans = []
-    for span in piece.spans:
-        url = storage.join(staging_url, basename(span.staged_url)) if staging_url and span.staged_url else None
-        spans.append(span.model_copy(update={"staged_url": url}))
-    return piece.model_copy(update={"spans": tuple(spans)})
+    return [Piece.model_validate(part.piece).restaged(run.path(STAGED)) for part in parts]
 
 
 def shards_in(pieces: Iterable[Piece]) -> dict[str, str]:
