@@ -168,7 +168,7 @@ def test_an_interrupted_update_resumes_and_the_cache_can_be_deleted(fitted, monk
         raise KeyboardInterrupt
 
     with monkeypatch.context() as patch:
-        patch.setattr(pipeline, "commit_and_sweep", fail)
+        patch.setattr(pipeline, "commit_and_prune", fail)
         with pytest.raises(KeyboardInterrupt):
             update(run)
     assert row_versions(run) == [1] * 5

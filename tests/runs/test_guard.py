@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 import anchorflow
-from anchorflow.corpus import counted
+from anchorflow.corpus.tokenizing.cache import TokenCache
 from anchorflow.errors import InputError, RunError
 from anchorflow.jobs import evaluate
 from anchorflow.moments import planner
@@ -89,14 +89,14 @@ def test_a_first_fit_that_is_short_of_memory_keeps_its_tokens(tmp_path, monkeypa
 
 
 def test_a_first_fit_whose_shard_changes_keeps_the_tokens_of_the_others(tmp_path, monkeypatch):
-    corpus, cache_corpus = daily_corpus(tmp_path / "corpus"), counted.cache_corpus
+    corpus, fill = daily_corpus(tmp_path / "corpus"), TokenCache.fill
 
-    def changing_the_last(pieces, *arguments):
-        cache_corpus(pieces[:-1], *arguments)
+    def changing_the_last(cache, pieces):
+        fill(cache, pieces[:-1]).compute()
         add_shard(corpus, 4, rows=50)
-        return cache_corpus(pieces, *arguments)
+        return fill(cache, pieces)
 
-    monkeypatch.setattr(counted, "cache_corpus", changing_the_last)
+    monkeypatch.setattr(TokenCache, "fill", changing_the_last)
     with pytest.raises(RunError, match="changed during the run"):
         anchorflow.fit(corpus, 4, tmp_path / "run")
     assert len(list(tmp_path.glob("run/cache/tokens/*.tokens.arrow"))) == 4

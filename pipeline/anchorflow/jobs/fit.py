@@ -68,8 +68,7 @@ class _FirstVersion(ABC, Generic[Settings]):
         with folder.building(settings) as manifest:
             if manifest.versions and not settings.overwrite:
                 return self._confirm(Model.read(folder, folder.entry(manifest).folder, manifest.names))
-            # What --overwrite replaces stays whole until this manifest, which lists none of it, is committed.
-            self.request = replace(self.request, manifest=Manifest(sequence=manifest.sequence))
+            self.request = replace(self.request, manifest=manifest)
             model = build_version(self, make_plan(self.request))
         rows = quantity(model.record.facts["documents"], model.fitted.nouns[1])
         return published_summary(model, f"Fitted {_size(model)} to {rows}: version {model.version} of {folder}.")

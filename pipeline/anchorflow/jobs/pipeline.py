@@ -40,7 +40,7 @@ class Request:
 
     run: RunFolder
     manifest: Manifest
-    """What the new version is added to."""
+    """The run's state when the job began."""
     source: object
     reading: ReadOptions
     reporting: ReportOptions

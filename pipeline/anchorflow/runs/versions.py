@@ -41,7 +41,9 @@ class Checkpoint:
 
 
 def with_version(manifest: Manifest, record: Version) -> Manifest:
-    """The manifest that makes this version current."""
+    """The manifest that makes this version current. One with no parent starts the run afresh."""
+    if record.parent is None:
+        manifest = Manifest(sequence=manifest.sequence)
     entry = Entry(version=record.number, folder=record.folder, published=f"{datetime.now(UTC):%Y-%m-%dT%H:%M:%SZ}")
     return manifest.model_copy(
         update={
