@@ -129,6 +129,7 @@ def row_chunks(array: da.Array) -> list[tuple[range, Delayed]]:
 
 
 def persisted(array: da.Array) -> da.Array:
+    """Persisting the array itself would fuse counting, reduction and normalization, and hide them in the stream."""
     chunks = persist([chunk for _, chunk in row_chunks(array)])
     graph = {chunk.key: chunk.dask[chunk.key] for chunk in chunks}
     return da.Array(graph, array.name, array.chunks, meta=array._meta)
