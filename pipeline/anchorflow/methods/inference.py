@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from typing import TYPE_CHECKING
 
 import numpy as np
 from scipy.sparse import csr_array
@@ -12,8 +13,10 @@ from anchorflow.kernels.mixes import e_step, pack_table
 from anchorflow.kernels.products import CHUNK_ROWS, csr_parts, entry_products, scatter
 from anchorflow.kernels.row_hashes import entry_coins
 from anchorflow.kernels.vectors import padded, padded_zeros
-from anchorflow.methods.topics import Topics
 from anchorflow.methods.tuning import TUNING
+
+if TYPE_CHECKING:
+    from anchorflow.methods.topics import Topics
 
 # A word that no topic holds must still go somewhere.
 _LEAST_CHANCE = 1e-12
@@ -49,7 +52,7 @@ class WordTopics:
     alpha: Floats
 
     @classmethod
-    def of(cls, topics: Topics) -> "WordTopics":
+    def of(cls, topics: "Topics") -> "WordTopics":
         cells = padded(np.maximum(topics.components.T, np.float32(_LEAST_CHANCE)))
         return cls(cells, topics.components.sum(axis=1), topics.alpha)
 
@@ -126,10 +129,10 @@ def halves(block: csr_array) -> tuple[csr_array, csr_array]:
     return parts[0], parts[1]
 
 
-def infer_mixes(topics: Topics, counts: csr_array) -> Floats:
+def infer_mixes(topics: "Topics", counts: csr_array) -> Floats:
     return WordTopics.of(topics).mixes(counts)
 
 
-def completion_loss(topics: Topics, counts: csr_array) -> tuple[float, float]:
+def completion_loss(topics: "Topics", counts: csr_array) -> tuple[float, float]:
     """How well half of each document's tokens predict the other half."""
     return WordTopics.of(topics).completion_loss(*halves(counts))
