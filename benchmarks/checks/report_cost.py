@@ -14,9 +14,8 @@ from anchorflow.corpus.options import ReadOptions
 from anchorflow.corpus.tokenizing.tokens import tokenize_piece
 from anchorflow.options import restored
 from anchorflow.report.aggregates import ReportContext, aggregate_piece, merge_aggregates
-from anchorflow.report.examples import worth_fetching
 from anchorflow.report.options import ReportOptions
-from anchorflow.report.page import provenance, render_report
+from anchorflow.report.page import provenance, quoted_examples, render_report
 from anchorflow.runs.versions import pieces_of
 from anchorflow.runtime.cluster import open_cluster
 from anchorflow.runtime.options import ClusterOptions
@@ -51,13 +50,13 @@ def measure(run):
     with timed("merge"):
         digest = merge_aggregates(digests)
     with timed("excerpts"):
-        examples = digest.examples(pieces, reading)
+        examples = quoted_examples(model, digest, pieces, context)
     with timed("page"):
         page = render_report(model, digest, examples, options, provenance(model))
     return {
         **{name: round(value, 3) for name, value in seconds.items()},
         "pieces": len(pieces),
-        "pieces_read_for_excerpts": len(set(worth_fetching(digest.shortlist)["piece"])),
+        "pieces_read_for_excerpts": len(set(digest.shortlist["piece"])),
         "digest_bytes": len(saved),
         "page_bytes": len(page.encode()),
     }

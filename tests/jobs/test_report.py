@@ -64,7 +64,8 @@ def test_after_an_update_prevalence_equals_the_mean_of_all_document_rows(tmp_pat
         for entry in row["weights"]:
             sums[labels[row["id"]], entry["topic"]] += entry["weight"]
     found = pq.read_table(tmp_path / "run/prevalence.parquet").sort_by([("group", "ascending"), ("topic", "ascending")])
-    np.testing.assert_allclose(found["prevalence"], (sums / np.bincount(labels)[:, None]).ravel(), atol=1e-5)
+    np.testing.assert_allclose(found["mean_weight"], (sums / np.bincount(labels)[:, None]).ravel(), atol=1e-5)
+    np.testing.assert_allclose(found["prevalence"], found["mean_weight"], atol=0.05)
     assert 'data-view="changes"' in (tmp_path / "run/report.html").read_text(encoding="utf-8")
 
 

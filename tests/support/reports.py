@@ -11,7 +11,7 @@ from anchorflow.corpus.options import ReadOptions
 from anchorflow.corpus.reading.pieces import Piece, plan_pieces
 from anchorflow.methods.topics import Topics
 from anchorflow.model.model import Model
-from anchorflow.report.aggregates import ReportContext, aggregate_piece, merge_aggregates
+from anchorflow.report.aggregates import Aggregates, ReportContext, aggregate_piece, merge_aggregates
 from anchorflow.report.columns import check_columns
 from anchorflow.report.options import ReportOptions
 from anchorflow.report.page import Provenance, report_files
@@ -41,7 +41,9 @@ class Scene:
     model: Model
     table: pa.Table
     counts: csr_array
-    mixes: np.ndarray
+    mixes: np.ndarray | csr_array
+    weak: np.ndarray | None = None
+    repeated: np.ndarray | None = None
 
     def with_columns(self, **columns) -> "Scene":
         return replace(self, table=pa.table({name: self.table[name] for name in self.table.column_names} | columns))
@@ -55,7 +57,9 @@ class Scene:
         for piece in pieces:
             stop = start + piece.n_rows
             slices = [slice(row, min(row + slice_rows, stop)) for row in range(start, stop, slice_rows)]
-            parts.append(aggregate_piece(piece, [(self.counts[rows], self.mixes[rows]) for rows in slices], context))
+            columns = self.counts, self.mixes, self.weak, self.repeated
+            sliced = [[None if each is None else each[rows] for each in columns] for rows in slices]
+            parts.append(Aggregates.from_bytes(aggregate_piece(piece, sliced, context).to_bytes()))
             start = stop
         return merge_aggregates(parts), pieces, context
 

@@ -152,7 +152,7 @@ def _score(model: Model, corpus: CountedCorpus, standing: Sequence[Part]) -> _Sc
     scorer = shared(Scorer.of(model, corpus.lexicon, restored(RowOptions, record.settings).min_weight))
     shared_context = shared(context)
     each_piece = [
-        task(_saved_aggregates, run.path(part.digest), shared_context)
+        task(_saved_aggregates, run.path(part.digest))
         if piece.key in kept or f"{piece.key}.bin" in finished
         else task(_score_block, corpus.block(piece), scorer, shared_context, run, part)
         for piece, part in zip(corpus.pieces, parts, strict=True)
@@ -226,5 +226,5 @@ def _score_block(block: TokenBlock, scorer: Scorer, context: ReportContext, run:
     return aggregates
 
 
-def _saved_aggregates(url: str, context: ReportContext) -> Aggregates:
-    return Aggregates.from_bytes(storage.read_bytes(url)).restated(context)
+def _saved_aggregates(url: str) -> Aggregates:
+    return Aggregates.from_bytes(storage.read_bytes(url))

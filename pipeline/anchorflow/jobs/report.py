@@ -10,7 +10,7 @@ from anchorflow.model.scoring import Scorer
 from anchorflow.options import restored
 from anchorflow.report.aggregates import Aggregates, ReportContext, aggregate_piece, merge_aggregates
 from anchorflow.report.columns import check_columns
-from anchorflow.report.examples import Example
+from anchorflow.report.examples import Example, read_examples
 from anchorflow.report.options import ReportOptions
 from anchorflow.report.page import (
     AGGREGATES_FILE,
@@ -18,7 +18,7 @@ from anchorflow.report.page import (
     EXCERPTS_NOTICE,
     prevalence_parquet,
     provenance,
-    read_examples,
+    quoted_examples,
     render_report,
 )
 from anchorflow.runs.folder import PREVALENCE_FILE, REPORT_FILE, TOKENS
@@ -39,7 +39,7 @@ def run(settings: ReportSettings) -> Summary:
     page_url, table_url = _destinations(model, settings)
     saved = restored(ReportOptions, model.record.report_settings)
     options = _changed(saved, settings)
-    has_table = bool(options.time_column or options.by)
+    has_table = options.has_prevalence
     if has_table:
         check_outside(model.record.corpus, table_url)
     digest = Aggregates.from_bytes(model.run.read(model.record.folder, AGGREGATES_FILE))
@@ -48,13 +48,13 @@ def run(settings: ReportSettings) -> Summary:
     needs_examples = options.excerpts and not saved.excerpts
     if needs_sums or needs_examples:
         with open_cluster(settings):
-            examples = _examples(model, digest) if needs_examples else examples
             digest = _digest_again(model, options) if needs_sums else digest
+            examples = _examples(model, digest) if options.excerpts else []
 
     storage.write_bytes(page_url, render_report(model, digest, examples, options, provenance(model)).encode())
     facts = {"report": redact(page_url)}
     if has_table:
-        storage.write_bytes(table_url, prevalence_parquet(digest))
+        storage.write_bytes(table_url, prevalence_parquet(model, digest))
         facts["prevalence"] = redact(table_url)
     return Summary(f"Wrote {' and '.join(facts.values())}.", facts, notes=[EXCERPTS_NOTICE] if options.excerpts else [])
 
@@ -80,7 +80,8 @@ def _changed(saved: ReportOptions, settings: ReportSettings) -> ReportOptions:
 
 def _examples(model: Model, digest: Aggregates) -> list[Example]:
     with stage("Fetching excerpts"):
-        return digest.examples(readable_again(model.run, model.record), model.reading)
+        context = ReportContext.of(model, model.reading, ReportOptions())
+        return quoted_examples(model, digest, readable_again(model.run, model.record), context)
 
 
 def _digest_again(model: Model, options: ReportOptions) -> Aggregates:

@@ -1,62 +1,72 @@
 """What the report needs from the documents: sums that workers make as they score, of a size that levels off."""
 
 import io
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, fields, replace
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
-from scipy.sparse import csr_array
+from scipy.sparse import csr_array, eye_array
 
 from anchorflow.arrays import Array, Floats, Integers
 from anchorflow.corpus.options import ReadOptions
 from anchorflow.corpus.reading.pieces import Piece
+from anchorflow.methods.topics import Topics
 from anchorflow.model.metrics import TOP_WORDS, pair_counts
 from anchorflow.model.model import Model
 from anchorflow.model.words import likeliest_words
 from anchorflow.report.columns import RowLabels, read_labels
 from anchorflow.report.dates import NESTED_UNITS, evident_unit, fitting_unit, period_label, period_starts
-from anchorflow.report.examples import Example, fetch_examples, merge_shortlists, shortlist_block
+from anchorflow.report.examples import CANDIDATE, candidates, ranks, shortlisted
 from anchorflow.report.options import ReportOptions
-from anchorflow.report.prevalence import WeightSums, prevalence_rows
+from anchorflow.report.prevalence import MOST_TOPICS_SOLVED, FirstMoment, WeightSums, prevalence_rows
 
 AUTO_PERIODS = 120
+
+# Two documents look made from one template if they share this many words, and this part of the words in either.
+_TEMPLATE_WORDS, _TEMPLATE_OVERLAP = 8, 0.5
+_ROWS_COMPARED = 16
 
 
 @dataclass(frozen=True)
 class ReportContext:
     """The little that a worker needs to know of the model and the job."""
 
-    topic_ids: Integers
     top_words: Integers
     """Topics x words: each topic's likeliest words, as columns of the counts."""
-    top_spellings: Array
+    members: csr_array
+    """Topics x (topics, then groups of topics): 1 where a topic is, or belongs to, the other."""
+    first_moment: FirstMoment | None
     reading: ReadOptions
     options: ReportOptions
 
     @classmethod
     def of(cls, model: Model, reading: ReadOptions, options: ReportOptions) -> "ReportContext":
-        top_words = likeliest_words(model.components, TOP_WORDS)
-        spellings = np.array([[model.words[word] for word in topic] for topic in top_words], np.str_)
-        return cls(np.asarray(model.topic_ids, np.int64), top_words, spellings, reading, options)
+        is_solved = options.has_prevalence and isinstance(model.fitted, Topics) and len(model) <= MOST_TOPICS_SOLVED
+        first_moment = FirstMoment.of(model.components, model.shares) if is_solved else None
+        members = eye_array(len(model), format="csr", dtype=np.float32)
+        return cls(likeliest_words(model.components, TOP_WORDS), members, first_moment, reading, options)
 
 
 @dataclass(frozen=True)
 class Aggregates:
-    """Topics are known by id and words by spelling, so saved sums outlive the model that made them."""
+    """Sums over some rows under one model, with topics in the model's order. They hold no word and no text."""
 
-    topic_ids: Integers
-    top_spellings: Array
     n_rows: int
+    n_repeated: int
+    """Rows that were delivered again. They are in no other count."""
+    n_weak: int
     n_scored: int
-    """Rows that have topics."""
-    offered: Integers
-    """For each topic, the rows that were scored by a model that had it."""
+    """Rows that have topics and are not weak."""
     leading: Integers
     """For each topic, the rows whose main topic it is."""
-    pairs: Integers
-    """`pair_counts` of the top words."""
+    meetings: Integers
+    """Topics x words x words: the rows that hold both of two top words."""
+    compared: Integers
+    """For each topic, how many pairs of the rows that it leads were compared."""
+    templated: Integers
+    """How many of those pairs had most of their words in common."""
     shortlist: Array
     period: str
     """The setting, which may be "auto"."""
@@ -69,22 +79,27 @@ class Aggregates:
     def shown_unit(self) -> str:
         return evident_unit(self.by_period.keys, self.unit) if self.period == "auto" else self.unit
 
-    def prevalence_table(self) -> pa.Table:
-        """One row for each topic in each period, then in each group."""
-        starts, unit = self.by_period.keys.tolist(), self.shown_unit
-        labels: list[object] = [period_label(start, unit) for start in starts]
-        periods = prevalence_rows(self.by_period, self.topic_ids, period=labels, period_start=starts)
-        groups = prevalence_rows(self.by_group, self.topic_ids, group=self.by_group.keys.tolist())
-        return pa.concat_tables([periods, groups])
+    @property
+    def pairs(self) -> Integers:
+        """The meetings as `pair_counts` gives them."""
+        first = np.diagonal(self.meetings, axis1=1, axis2=2)[:, :, None]
+        return np.stack(np.broadcast_arrays(self.meetings, first, np.int64(self.n_rows - self.n_repeated)))
 
-    def examples(self, pieces: Sequence[Piece], reading: ReadOptions) -> list[Example]:
-        return fetch_examples(self.shortlist, self.topic_ids, self.top_spellings, pieces, reading)
+    def prevalence_table(self, members: csr_array, ids: Integers) -> pa.Table:
+        """One row for each column of `members` in each period, then in each group."""
+        periods, groups = self.by_period.with_documents(), self.by_group.with_documents()
+        starts, unit = periods.keys.tolist(), self.shown_unit
+        labels: list[object] = [period_label(start, unit) for start in starts]
+        return pa.concat_tables(
+            [
+                prevalence_rows(periods, members, ids, period=labels, period_start=starts),
+                prevalence_rows(groups, members, ids, group=groups.keys.tolist()),
+            ]
+        )
 
     def to_bytes(self) -> bytes:
-        arrays = {}
-        for name, value in vars(self).items():
-            parts = vars(value).items() if isinstance(value, WeightSums) else [("", value)]
-            arrays.update({f"{name}.{part}": array for part, array in parts})
+        arrays = {name: value for name, value in vars(self).items() if not isinstance(value, WeightSums)}
+        arrays |= self.by_period.arrays("by_period") | self.by_group.arrays("by_group")
         archive, packed = io.BytesIO(), pa.BufferOutputStream()
         np.savez(archive, allow_pickle=False, **arrays)
         with pa.CompressedOutputStream(packed, "zstd") as stream:
@@ -94,122 +109,166 @@ class Aggregates:
     @classmethod
     def from_bytes(cls, data: bytes) -> "Aggregates":
         arrays = np.load(io.BytesIO(pa.input_stream(pa.py_buffer(data), "zstd").read()))
-        values: list[Any] = []
-        for field in fields(cls):
-            if field.type is WeightSums:
-                values.append(WeightSums(*(arrays[f"{field.name}.{part.name}"] for part in fields(WeightSums))))
-            else:
-                array = arrays[f"{field.name}."]
-                values.append(array if array.ndim else array.item())
-        return cls(*values)
+        if "offered." in arrays:
+            return _from_format_1(arrays)
+        values: list[Any] = [
+            WeightSums.from_arrays(arrays, field.name) if field.type is WeightSums else arrays[field.name]
+            for field in fields(cls)
+        ]
+        return cls(*(value.item() if getattr(value, "ndim", 1) == 0 else value for value in values))
 
-    def restated(self, context: ReportContext) -> "Aggregates":
-        """The same sums for a later model: a topic added since has none of these rows, and a retired one drops out."""
-        matches = context.topic_ids[:, None] == self.topic_ids
-        source, known = matches.argmax(axis=1), matches.any(axis=1)
 
-        def carried(sums: WeightSums) -> WeightSums:
-            return replace(sums, weights=sums.weights[:, source] * known, squares=sums.squares[:, source] * known)
+def _from_format_1(arrays: Mapping[str, Array]) -> Aggregates:
+    def sums(name: str) -> WeightSums:
+        keys, documents = arrays[f"{name}.keys"], arrays[f"{name}.documents"]
+        weights, squares = csr_array(arrays[f"{name}.weights"]), csr_array(arrays[f"{name}.squares"])
+        return WeightSums(keys, documents, np.zeros_like(documents), weights, weights, squares)
 
-        shortlist = self.shortlist[matches.any(axis=0)[self.shortlist["topic"]]]
-        shortlist["topic"] = matches.argmax(axis=0)[shortlist["topic"]]
-        same_word = (context.top_spellings[:, :, None] == self.top_spellings[source, None, :]) & known[:, None, None]
-        return replace(
-            self,
-            topic_ids=context.topic_ids,
-            top_spellings=context.top_spellings,
-            offered=self.offered[source] * known,
-            leading=self.leading[source] * known,
-            pairs=same_word @ self.pairs[:, source] @ same_word.transpose(0, 2, 1),
-            shortlist=shortlist,
-            by_period=carried(self.by_period),
-            by_group=carried(self.by_group),
-        )
+    n_rows, leading, stored = arrays["n_rows."].item(), arrays["leading."], arrays["shortlist."]
+    shortlist = np.zeros(len(stored), CANDIDATE)
+    shortlist[list(stored.dtype.names or ())] = stored
+    shortlist["bonus"], shortlist["day"] = 1, np.datetime64("NaT")
+    # After an update, a pair of words may have been counted in only some of the rows.
+    both, _, counted = arrays["pairs."]
+    return Aggregates(
+        n_rows=n_rows,
+        n_repeated=0,
+        n_weak=0,
+        n_scored=arrays["n_scored."].item(),
+        leading=leading,
+        meetings=np.rint(both * (n_rows / np.maximum(counted, 1))).astype(np.int64),
+        compared=np.zeros_like(leading),
+        templated=np.zeros_like(leading),
+        shortlist=shortlisted(shortlist, len(leading)),
+        period=arrays["period."].item(),
+        unit=arrays["unit."].item(),
+        by_period=sums("by_period"),
+        by_group=sums("by_group"),
+    )
 
 
 class Aggregator:
-    """Sums up a piece from the counts and mixes of its rows, slice after slice. A row of zeros has no topics."""
+    """Sums up a piece from the counts and mixes of its rows, slice after slice."""
 
     def __init__(self, piece: Piece, context: ReportContext) -> None:
         self._piece, self._context = piece, context
         self._labels = read_labels(piece, context.reading, context.options)
         self._so_far: Aggregates | None = None
 
-    def add(self, counts: csr_array, mixes: Floats) -> None:
-        first_row = self._so_far.n_rows if self._so_far else 0
-        part = _aggregate_slice(self._piece, first_row, counts, mixes, self._labels, self._context)
+    def add(
+        self, counts: csr_array, mixes: Floats | csr_array, weak: Array | None = None, repeated: Array | None = None
+    ) -> None:
+        """A row of zeros has no topics. `weak` marks the rows to count apart, and `repeated` those not to count."""
+        weak, repeated = (np.zeros(counts.shape[0], bool) if mask is None else mask for mask in (weak, repeated))
+        part = self._slice(counts, mixes, weak & ~repeated, repeated)
         self._so_far = merge_aggregates([self._so_far, part]) if self._so_far else part
 
     def result(self) -> Aggregates:
         if self._so_far:
             return self._so_far
-        context = self._context
-        nothing = csr_array((0, context.top_words.max() + 1)), np.empty((0, len(context.topic_ids)), np.float32)
-        return _aggregate_slice(self._piece, 0, *nothing, self._labels, context)
+        top_words, no_rows = self._context.top_words, np.empty(0, bool)
+        return self._slice(csr_array((0, top_words.max() + 1)), np.empty((0, len(top_words))), no_rows, no_rows)
+
+    def _slice(self, counts: csr_array, mixes: Floats | csr_array, weak: Array, repeated: Array) -> Aggregates:
+        context, (n_rows, n_topics) = self._context, mixes.shape
+        first_row = self._so_far.n_rows if self._so_far else 0
+        labels = RowLabels(*(None if each is None else each[first_row : first_row + n_rows] for each in self._labels))
+        main_topics, main_weights = _main_topics(mixes)
+        counted = (main_weights > 0) & ~weak & ~repeated
+
+        n_words = np.diff(counts.indptr)
+        rows = np.flatnonzero(counted & (n_words > 0))
+        topics, weights = main_topics[rows], main_weights[rows]
+        days = np.datetime64("NaT") if labels.days is None else labels.days[rows]
+        purity = weights / mixes.sum(axis=1)[rows]
+        found = candidates(self._piece, first_row + rows, topics, weights, purity, n_words[rows], days)
+        compared, templated = _template_evidence(counts, rows, topics, n_topics)
+        unit, by_period, by_group = _cell_sums(labels, counted, weak, counts, mixes, context)
+        return Aggregates(
+            n_rows=n_rows,
+            n_repeated=int(repeated.sum()),
+            n_weak=int(weak.sum()),
+            n_scored=int(counted.sum()),
+            leading=np.bincount(main_topics[counted], minlength=n_topics),
+            meetings=pair_counts(counts[~repeated] if repeated.any() else counts, context.top_words)[0].copy(),
+            compared=compared,
+            templated=templated,
+            shortlist=shortlisted(found, n_topics),
+            period=context.options.period,
+            unit=unit,
+            by_period=by_period,
+            by_group=by_group,
+        )
 
 
-def aggregate_piece(piece: Piece, slices: Iterable[tuple[csr_array, Floats]], context: ReportContext) -> Aggregates:
-    builder = Aggregator(piece, context)
-    for counts, mixes in slices:
-        builder.add(counts, mixes)
-    return builder.result()
+def aggregate_piece(piece: Piece, slices: Iterable[tuple[Any, ...]], context: ReportContext) -> Aggregates:
+    """Each slice holds the arguments of `Aggregator.add`."""
+    aggregator = Aggregator(piece, context)
+    for each in slices:
+        aggregator.add(*each)
+    return aggregator.result()
 
 
-def _aggregate_slice(
-    piece: Piece, first_row: int, counts: csr_array, mixes: Floats, labels: RowLabels, context: ReportContext
-) -> Aggregates:
-    n_rows, n_topics = mixes.shape
-    main_topics = mixes.argmax(axis=1)
-    scored = mixes[np.arange(n_rows), main_topics] > 0
-    days, groups = (None if column is None else column[first_row : first_row + n_rows] for column in labels)
-    unit, by_period = _sums_by_period(days, scored, mixes, context.options.period)
-    return Aggregates(
-        topic_ids=context.topic_ids,
-        top_spellings=context.top_spellings,
-        n_rows=n_rows,
-        n_scored=int(scored.sum()),
-        offered=np.full(n_topics, scored.sum()),
-        leading=np.bincount(main_topics[scored], minlength=n_topics),
-        pairs=pair_counts(counts, context.top_words),
-        shortlist=shortlist_block(
-            piece.key, first_row, mixes, np.where(scored, main_topics, -1), np.diff(counts.indptr)
-        ),
-        period=context.options.period,
-        unit=unit,
-        by_period=by_period,
-        by_group=_sums_by_group(groups, scored, mixes),
+def _main_topics(mixes: Floats | csr_array) -> tuple[Integers, Floats]:
+    if isinstance(mixes, np.ndarray):
+        topics = mixes.argmax(axis=1)
+        return topics, mixes[np.arange(len(mixes)), topics]
+    # SciPy's own argmax loops over the rows in Python.
+    weights, sizes = mixes.max(axis=1).toarray(), np.diff(mixes.indptr)
+    largest = np.flatnonzero(mixes.data == np.repeat(weights, sizes))[::-1]
+    topics = np.zeros(len(sizes), np.int64)
+    topics[np.searchsorted(mixes.indptr, largest, "right") - 1] = mixes.indices[largest]
+    return topics, weights
+
+
+def _template_evidence(counts: csr_array, rows: Integers, topics: Integers, n_topics: int) -> tuple[Integers, Integers]:
+    """Compare a few of the rows that each topic leads, two by two."""
+    # Neighbouring rows are often alike for other reasons, so the rows are shuffled.
+    order = np.lexsort((np.random.default_rng(0).random(len(rows)), topics))
+    place = ranks(topics[order])
+    seconds = np.flatnonzero((place % 2 == 1) & (place < _ROWS_COMPARED))
+    first, second = (counts[rows[order[each]]].astype(bool) for each in (seconds - 1, seconds))
+    common = np.diff(first.multiply(second).indptr)
+    either = np.diff(first.indptr) + np.diff(second.indptr) - common
+    alike, topics = (common >= _TEMPLATE_WORDS) & (common >= _TEMPLATE_OVERLAP * either), topics[order[seconds]]
+    return np.bincount(topics, minlength=n_topics), np.bincount(topics[alike], minlength=n_topics)
+
+
+def _cell_sums(
+    labels: RowLabels, counted: Array, weak: Array, counts: csr_array, mixes: Floats | csr_array, context: ReportContext
+) -> tuple[str, WeightSums, WeightSums]:
+    """The unit of time, and the sums by period and by group."""
+    if not context.options.has_prevalence or not len(counted):
+        counted, weak, estimates = counted[:0], weak[:0], (mixes := mixes[:0])
+    elif context.first_moment:
+        estimates = context.first_moment.estimates(counts, mixes if isinstance(mixes, np.ndarray) else mixes.toarray())
+    else:
+        estimates = mixes
+    terms = mixes, estimates, (estimates @ context.members) ** 2
+    days = np.full(len(counted), "NaT", "datetime64[D]") if labels.days is None else labels.days
+    groups = np.full(len(counted), "") if labels.groups is None else labels.groups
+    dated, grouped, unit = ~np.isnat(days), groups != "", context.options.period
+    fitted = fitting_unit(np.unique(days[dated & (counted | weak)]), "day", AUTO_PERIODS) if unit == "auto" else unit
+    return (
+        fitted,
+        WeightSums.of(period_starts(days, fitted), counted & dated, weak & dated, *terms),
+        WeightSums.of(groups, counted & grouped, weak & grouped, *terms),
     )
 
 
-def _sums_by_period(days: Array | None, scored: Array, mixes: Floats, period: str) -> tuple[str, WeightSums]:
-    rows = np.empty(0, int) if days is None else np.flatnonzero(scored & ~np.isnat(days))
-    dated = np.empty(0, "datetime64[D]") if days is None else days[rows]
-    unit = fitting_unit(np.unique(dated), "day", AUTO_PERIODS) if period == "auto" else period
-    return unit, WeightSums.of(period_starts(dated, unit), mixes[rows])
-
-
-def _sums_by_group(groups: Array | None, scored: Array, mixes: Floats) -> WeightSums:
-    if groups is None:
-        return WeightSums.of(np.empty(0, np.str_), mixes[:0])
-    rows = scored & (groups != "")
-    return WeightSums.of(groups[rows], mixes[rows])
-
-
 def merge_aggregates(parts: Sequence[Aggregates]) -> Aggregates:
-    """Join aggregates that were made, or restated, for one context."""
+    """Join aggregates that were made for one model and one choice of columns."""
     first = parts[0]
     by_period, unit = WeightSums.merged([part.by_period for part in parts]), first.unit
     if first.period == "auto":
         coarsest = max((part.unit for part in parts), key=NESTED_UNITS.index)
         unit = fitting_unit(by_period.keys, coarsest, AUTO_PERIODS)
+    counts = "n_rows", "n_repeated", "n_weak", "n_scored", "leading", "meetings", "compared", "templated"
+    sums: dict[str, Any] = {name: sum(getattr(part, name) for part in parts) for name in counts}
     return replace(
         first,
-        n_rows=sum(part.n_rows for part in parts),
-        n_scored=sum(part.n_scored for part in parts),
-        offered=np.sum([part.offered for part in parts], axis=0),
-        leading=np.sum([part.leading for part in parts], axis=0),
-        pairs=np.sum([part.pairs for part in parts], axis=0),
-        shortlist=merge_shortlists([part.shortlist for part in parts]),
+        **sums,
+        shortlist=shortlisted(np.concatenate([part.shortlist for part in parts]), len(first.leading)),
         unit=unit,
         by_period=by_period.regrouped(period_starts(by_period.keys, unit)),
         by_group=WeightSums.merged([part.by_group for part in parts]),

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from scipy.sparse import eye_array
 
 from anchorflow.arrays import Array, Floats, Integers
 from anchorflow.methods.topics import Topics
@@ -13,7 +14,8 @@ from anchorflow.model.words import DEFAULT_RELEVANCE, POOL_SIZE, likeliest_words
 from anchorflow.report import layout
 from anchorflow.report.aggregates import Aggregates
 from anchorflow.report.dates import fitting_unit, period_label, period_starts
-from anchorflow.report.examples import Example, clipped
+from anchorflow.report.examples import Example, best_distinct
+from anchorflow.report.excerpts import clipped
 from anchorflow.report.prevalence import WeightSums, prevalence
 
 MOST_PERIODS_SHOWN = 300
@@ -44,7 +46,7 @@ def page_content(model: Model, aggregates: Aggregates, examples: Sequence[Exampl
     # Causes are independent by assumption, so only their symptoms can relate them.
     similarity = layout.correlations(model.fitted.moments) if isinstance(model.fitted, Topics) else cosines[:-1, :-1]
     noun = "topic" if are_topics else "cause"
-    identities, flags = _identities(model), _flags(aggregates, cosines, noun)
+    identities, flags = _identities(model), _flags(aggregates, model.topic_ids, cosines, noun)
     spellings, words = _words(model, pool, frequencies)
     topics = [
         {
@@ -52,10 +54,13 @@ def page_content(model: Model, aggregates: Aggregates, examples: Sequence[Exampl
             **words[topic],
             "coherence": round(float(coherence[topic]), 3),
             "leading": int(aggregates.leading[topic]),
-            "unscored": aggregates.n_scored - int(aggregates.offered[topic]),
+            "unscored": 0,
             "flags": flags[topic],
-            "related": _related(similarity, topic, aggregates.topic_ids),
-            "examples": [example._asdict() for example in examples if example.topic == aggregates.topic_ids[topic]],
+            "related": _related(similarity, topic, model.topic_ids),
+            "examples": [
+                {name: getattr(each, name) for name in ("document", "weight", "excerpt")}
+                for each in best_distinct([each for each in examples if each.topic == model.topic_ids[topic]], (), 3)
+            ],
         }
         for topic in order
     ]
@@ -85,13 +90,13 @@ def _identities(model: Model) -> list[dict[str, Any]]:
     ]
 
 
-def _flags(aggregates: Aggregates, cosines: Floats, noun: str) -> list[list[tuple[str, str]]]:
+def _flags(aggregates: Aggregates, ids: Integers, cosines: Floats, noun: str) -> list[list[tuple[str, str]]]:
     """For each topic, a label and a reason for each warning. The last row of `cosines` is the whole corpus's."""
-    count, leading, offered = len(aggregates.topic_ids), aggregates.leading, aggregates.offered
+    count, leading, offered = len(ids), aggregates.leading, aggregates.n_scored
     others = cosines[:-1, :-1] * (1 - np.eye(count))
     flags: list[list[tuple[str, str]]] = [[] for _ in range(count)]
     for topic in np.flatnonzero(others.max(axis=1) >= _DUPLICATE_COSINE):
-        twin, cosine = aggregates.topic_ids[others[topic].argmax()], others[topic].max()
+        twin, cosine = ids[others[topic].argmax()], others[topic].max()
         flags[topic].append(("duplicate", f"Nearly the same as {noun} {twin} (cosine {cosine:.2f})."))
     for topic in np.flatnonzero((npmi(aggregates.pairs) < 0) & (pair_lift(aggregates.pairs) < _INCOHERENT_LIFT)):
         reason = "Its likeliest words appear together little more often than by chance, if at all."
@@ -99,7 +104,7 @@ def _flags(aggregates: Aggregates, cosines: Floats, noun: str) -> list[list[tupl
     for topic in np.flatnonzero((cosines[-1, :-1] >= _GENERAL_COSINE) & (count >= _FEWEST_FOR_GENERAL)):
         flags[topic].append(("general", "Its words are much the same as those of the whole corpus."))
     for topic in np.flatnonzero(leading < _MINOR_PART_OF_EVEN_SHARE * offered / count):
-        flags[topic].append(("minor", f"It is the main {noun} of only {leading[topic]:,} of {offered[topic]:,} rows."))
+        flags[topic].append(("minor", f"It is the main {noun} of only {leading[topic]:,} of {offered:,} rows."))
     return flags
 
 
@@ -130,7 +135,7 @@ def _related(similarity: Floats, topic: int, ids: Integers) -> list[tuple[int, f
 
 
 def _trends(aggregates: Aggregates, order: Integers) -> dict[str, Any] | None:
-    sums = aggregates.by_period
+    sums = aggregates.by_period.with_documents()
     if not len(sums.keys):
         return None
     unit = fitting_unit(sums.keys, aggregates.shown_unit, MOST_PERIODS_SHOWN)
@@ -144,7 +149,7 @@ def _trends(aggregates: Aggregates, order: Integers) -> dict[str, Any] | None:
 
 
 def _groups(aggregates: Aggregates, order: Integers) -> dict[str, Any] | None:
-    sums = aggregates.by_group
+    sums = aggregates.by_group.with_documents()
     if not len(sums.keys):
         return None
     largest = np.sort(np.argsort(-sums.documents, kind="stable")[:MOST_GROUPS_SHOWN])
@@ -161,7 +166,10 @@ def _estimates(sums: WeightSums, cells: Integers, order: Integers) -> dict[str, 
         "documents": sums.documents[cells].tolist(),
         "covered": int(sums.documents.sum()),
         "overall": _rounded(sums.weights.sum(axis=0)[order] / sums.documents.sum()),
-        **{name: _rounded(values[cells].T[order]) for name, values in vars(prevalence(sums)).items()},
+        **{
+            name: _rounded(values[cells].T[order])
+            for name, values in vars(prevalence(sums, eye_array(len(order), format="csr"))).items()
+        },
     }
 
 

@@ -1,7 +1,9 @@
-"""Each topic's example documents: a shortlist made while scoring, kept to a few pieces, and then their excerpts."""
+"""Each topic's example documents: a shortlist that is made while scoring, and then their excerpts."""
 
-from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+import json
+import zlib
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -9,91 +11,31 @@ from anchorflow.arrays import Array, Floats, Integers
 from anchorflow.corpus.options import ReadOptions
 from anchorflow.corpus.reading.batches import pick_rows
 from anchorflow.corpus.reading.pieces import Piece
+from anchorflow.report.excerpts import EXCERPT_LENGTH, clipped, excerpt, masked, masked_line
 from anchorflow.runtime.tasks import compute, shared, task
 
-EXAMPLES_SHOWN = 3
-MOST_PIECES = 16
-EXCERPT_LENGTH = 320
-
-_ID_LENGTH = 100
-_NEARLY_THE_SAME = 0.6
-# Spares take the place of candidates whose text turns out to be nearly the same.
-_KEPT_FOR_TOPIC = 8
+# Spares take the place of candidates whose text turns out to be nearly the same. A large model can afford fewer.
+_KEPT, _KEPT_IN_LARGE_MODEL, _LARGE_MODEL = 8, 4, 300
+_ERAS = 4
+# An era is given an example only if that scores this much of the topic's best.
+_WORTH_AN_ERA = 0.4
 # A document of this many distinct words gets half marks: a very short one is pure in its topic, but shows little.
 _HALF_MARKS_WORDS = 15
-# No further piece is read once the examples are this close to the best on the list.
-_GOOD_ENOUGH = 0.9
+# Each piece has a bonus, a uniform draw to this power, so that a few pieces supply most examples and few are read.
+_BONUS_POWER = -0.15
+
+_ID_LENGTH = 100
+_SEARCHED_LENGTH = 4000
+_PASSAGES, _PASSAGE_LENGTH = 2, 120
+_NEARLY_THE_SAME = 0.6
 
 # A shortlist is an array of these. `piece` is a piece's key, and `topic` a position in the model.
-CANDIDATE = np.dtype([("piece", "S64"), ("topic", "i4"), ("row", "i8"), ("weight", "f4"), ("score", "f4")])
-
-
-def shortlist_block(piece_key: str, first_row: int, mixes: Floats, main_topics: Integers, n_words: Integers) -> Array:
-    """The best documents of a block for the topic that leads in each."""
-    rows = np.flatnonzero((main_topics >= 0) & (n_words > 0))
-    topics = main_topics[rows]
-    weights = mixes[rows, topics]
-    purity = weights / mixes.sum(axis=1)[rows]
-    scores = (weights * purity * n_words[rows] / (n_words[rows] + _HALF_MARKS_WORDS)).astype(np.float32)
-    best = _best_of_each(topics, scores, _KEPT_FOR_TOPIC)
-    shortlist = np.empty(len(best), CANDIDATE)
-    shortlist["piece"], shortlist["topic"], shortlist["row"] = piece_key, topics[best], first_row + rows[best]
-    shortlist["weight"], shortlist["score"] = weights[best], scores[best]
-    return shortlist
-
-
-def merge_shortlists(shortlists: Sequence[Array]) -> Array:
-    joined = np.concatenate(shortlists)
-    _, piece = np.unique(joined["piece"], return_inverse=True)
-    joined = joined[_best_of_each(joined["topic"] * len(joined) + piece, joined["score"], _KEPT_FOR_TOPIC)]
-    if piece.max(initial=0) < MOST_PIECES:
-        return joined
-    kept: Array = joined[np.isin(joined["piece"], [key for key, _ in _best_pieces(joined)])]
-    return kept
-
-
-def worth_fetching(shortlist: Array) -> Array:
-    """The candidates of as few pieces as give every topic nearly its best examples."""
-    steps = list(_best_pieces(shortlist))
-    keys = []
-    for key, scores in steps:
-        keys.append(key)
-        attainable = steps[-1][1]
-        if scores.sum() >= _GOOD_ENOUGH * attainable.sum() and (scores.any(axis=1) == attainable.any(axis=1)).all():
-            break
-    chosen: Array = shortlist[np.isin(shortlist["piece"], np.array(keys, CANDIDATE["piece"]))]
-    return chosen
-
-
-def _best_of_each(groups: Integers, scores: Floats, count: int) -> Integers:
-    """Positions of each group's highest scores, group by group. Equal scores come from copies, and count once."""
-    order = np.lexsort((-scores, groups))
-    order = order[(np.diff(groups[order], prepend=-1) != 0) | (np.diff(scores[order], prepend=-1) != 0)]
-    best: Integers = order[_ranks(groups[order]) < count]
-    return best
-
-
-def _ranks(sorted_groups: Integers) -> Integers:
-    return np.arange(len(sorted_groups)) - np.searchsorted(sorted_groups, sorted_groups)
-
-
-def _best_pieces(shortlist: Array) -> Iterator[tuple[bytes, Floats]]:
-    """Again and again, the piece that most improves the examples, with the examples' scores (topics x shown)."""
-    keys, piece = np.unique(shortlist["piece"], return_inverse=True)
-    n_topics = int(shortlist["topic"].max(initial=0)) + 1
-    cell = piece * n_topics + shortlist["topic"]
-    best = _best_of_each(cell, shortlist["score"], EXAMPLES_SHOWN)
-    offers = np.zeros((len(keys), n_topics, EXAMPLES_SHOWN))
-    offers[piece[best], shortlist["topic"][best], _ranks(cell[best])] = shortlist["score"][best]
-    scores = np.zeros(offers.shape[1:])
-    for _ in range(min(len(keys), MOST_PIECES)):
-        outcomes = np.sort(np.concatenate([np.broadcast_to(scores, offers.shape), offers], axis=2))
-        outcomes = outcomes[:, :, -EXAMPLES_SHOWN:]
-        # A topic's first example is worth more than any better score.
-        choice = int((outcomes.sum(axis=2) + outcomes.any(axis=2)).sum(axis=1).argmax())
-        scores = outcomes[choice]
-        yield keys[choice], scores
-        keys, offers = np.delete(keys, choice), np.delete(offers, choice, axis=0)
+CANDIDATE = np.dtype(
+    {
+        "names": ["piece", "topic", "row", "weight", "score", "bonus", "day"],
+        "formats": ["S64", "i4", "i8", "f4", "f4", "f4", "datetime64[D]"],
+    }
+)
 
 
 class Example(NamedTuple):
@@ -103,61 +45,128 @@ class Example(NamedTuple):
     """The document's id."""
     weight: float
     excerpt: str
+    passages: Sequence[str] = ()
+    """Later parts of the document, which show words of the topic that the excerpt lacks."""
+    day: str | None = None
+    piece: str = ""
+    row: int = 0
+
+
+def examples_json(examples: Sequence[Example]) -> bytes:
+    return json.dumps([example._asdict() for example in examples]).encode()
+
+
+def read_examples(data: bytes) -> list[Example]:
+    examples = [Example(**fields) for fields in json.loads(data)]
+    # Runs of format 1 name no piece, and stored their excerpts unmasked.
+    return [
+        each if each.piece else each._replace(document=_shown_id(each.document), excerpt=masked(each.excerpt))
+        for each in examples
+    ]
+
+
+def candidates(
+    piece: Piece, rows: Integers, topics: Integers, weights: Floats, purity: Floats, n_words: Integers, days: Any
+) -> Array:
+    """Some rows of a piece as candidates for their main topics. `purity` is that topic's part of the row's weights."""
+    found = np.empty(len(rows), CANDIDATE)
+    found["piece"], found["topic"], found["row"], found["weight"], found["day"] = piece.key, topics, rows, weights, days
+    found["score"] = weights * purity * n_words / (n_words + _HALF_MARKS_WORDS)
+    found["bonus"] = ((zlib.crc32(piece.name.encode()) + 1) / 2**32) ** _BONUS_POWER
+    return found
+
+
+def shortlisted(found: Array, n_topics: int) -> Array:
+    """Each topic's best few candidates, best first. The best of every era comes before the second best of any."""
+    topics, scores, merits = found["topic"], found["score"], found["score"] * found["bonus"]
+    # Equal scores come from copies, which count once.
+    order = np.lexsort((-merits, scores, topics))
+    order = order[(np.diff(topics[order], prepend=-1) != 0) | (np.diff(scores[order], prepend=-1) != 0)]
+    topics, scores, merits = topics[order], scores[order], merits[order]
+
+    days, day = np.unique(found["day"][order], return_inverse=True)
+    best = np.zeros(n_topics, np.float32)
+    np.maximum.at(best, topics, scores)
+    is_poor = scores < _WORTH_AN_ERA * best[topics]
+    cells = topics * _ERAS + day * _ERAS // max(len(days), 1)
+    by_cell, turns = np.lexsort((-merits, is_poor, cells)), np.empty(len(order), int)
+    turns[by_cell] = ranks(cells[by_cell])
+
+    ranked = np.lexsort((-merits, turns, is_poor, topics))
+    kept: Array = found[
+        order[ranked[ranks(topics[ranked]) < (_KEPT if n_topics <= _LARGE_MODEL else _KEPT_IN_LARGE_MODEL)]]
+    ]
+    return kept
+
+
+def ranks(sorted_groups: Integers) -> Integers:
+    """Each item's place within its run of equal values."""
+    return np.arange(len(sorted_groups)) - np.searchsorted(sorted_groups, sorted_groups)
 
 
 def fetch_examples(
-    shortlist: Array, topic_ids: Integers, top_spellings: Array, pieces: Sequence[Piece], reading: ReadOptions
+    shortlist: Array,
+    topic_ids: Integers,
+    top_spellings: Sequence[Sequence[str]],
+    pieces: Sequence[Piece],
+    reading: ReadOptions,
+    earlier: Sequence[Example] = (),
 ) -> list[Example]:
-    candidates = worth_fetching(shortlist)
-    by_key = {piece.key.encode(): piece for piece in pieces}
-    options = shared(reading)
-    openings = compute(
-        {
-            key: task(_read_openings, by_key[key], options, candidates["row"][candidates["piece"] == key])
-            for key in np.unique(candidates["piece"]).tolist()
-        }
-    )
-    offers: list[list[tuple[float, Example]]] = [[] for _ in topic_ids]
-    for key, topic, row, weight, score in candidates.tolist():
-        document, excerpt = openings[key][row]
-        example = Example(int(topic_ids[topic]), document, round(weight, 3), excerpt)
-        offers[topic].append((score * _clarity(excerpt, top_spellings[topic].tolist()), example))
-    return [example for offered in offers for example in _best_distinct(offered)]
+    """The shortlist with its excerpts, in the same order. Only rows that `earlier` does not quote are read."""
+    listed = [(key.decode(), *rest) for key, *rest in shortlist[["piece", "row", "topic", "weight", "day"]].tolist()]
+    quotes = {(each.piece, each.row): (each.document, each.excerpt, each.passages) for each in earlier}
+    wanted: dict[str, dict[int, Sequence[str]]] = {}
+    for key, row, topic, *_ in listed:
+        if (key, row) not in quotes:
+            wanted.setdefault(key, {})[row] = top_spellings[topic]
+    if wanted:
+        options = shared(reading)
+        for found in compute([task(_quotes, each, options, wanted[each.key]) for each in pieces if each.key in wanted]):
+            quotes.update(found)
+    examples = []
+    for key, row, topic, weight, day in listed:
+        document, opening, passages = quotes[key, row]
+        when = day and day.isoformat()
+        examples.append(Example(int(topic_ids[topic]), document, round(weight, 3), opening, passages, when, key, row))
+    return examples
 
 
-def _clarity(excerpt: str, top_words: list[str]) -> int:
-    """A table of figures can be pure in a topic, yet show a reader none of its words."""
-    lowered = excerpt.lower()
-    return len(top_words) + sum(word in lowered for word in top_words)
+def _quotes(piece: Piece, reading: ReadOptions, words_by_row: dict[int, Sequence[str]]) -> dict[tuple[str, int], Any]:
+    quotes = {}
+    for row, document, text in pick_rows(piece, reading, words_by_row):
+        whole = text if isinstance(text, str) else (", " if reading.items else " ").join(filter(None, text or ()))
+        line = masked_line(whole, _SEARCHED_LENGTH)
+        opening = clipped(line, EXCERPT_LENGTH)
+        quotes[piece.key, row] = _shown_id(str(document)), opening, _passages(line, opening, words_by_row[row])
+    return quotes
 
 
-def _best_distinct(offers: list[tuple[float, Example]]) -> list[Example]:
-    chosen: list[Example] = []
-    for _, example in sorted(offers, reverse=True):
-        if len(chosen) < EXAMPLES_SHOWN and not any(_alike(example.excerpt, other.excerpt) for other in chosen):
-            chosen.append(example)
-    return chosen
+def _shown_id(document: str) -> str:
+    """A long number is an ordinary id, and a reader needs it to find the row. An address is masked."""
+    return excerpt(document, _ID_LENGTH) if "@" in document else clipped(document, _ID_LENGTH)
 
 
-def _read_openings(piece: Piece, reading: ReadOptions, rows: Integers) -> dict[int, tuple[str, str]]:
-    """The id and the excerpt of each of these rows."""
-    openings = {}
-    for row, document, text in pick_rows(piece, reading, rows.tolist()):
-        line = text if isinstance(text, str) else (", " if reading.items else " ").join(filter(None, text))
-        openings[row] = clipped(str(document), _ID_LENGTH), clipped(line, EXCERPT_LENGTH)
-    return openings
+def _passages(line: str, opening: str, words: Sequence[str]) -> list[str]:
+    lowered, shown, passages = line.lower(), opening.lower(), list[str]()
+    for word in words:
+        if len(passages) < _PASSAGES and word not in shown and (at := lowered.find(word)) >= 0:
+            start = max(at - _PASSAGE_LENGTH // 2, 0)
+            start = line.find(" ", start, at) + 1 or start
+            passages.append("…" + clipped(line[start : start + 2 * _PASSAGE_LENGTH], _PASSAGE_LENGTH))
+            shown += passages[-1].lower()
+    return passages
 
 
-def clipped(text: str, length: int) -> str:
-    """The text on one line, cut to about this length, between words where it has spaces."""
-    line = " ".join(text.split(maxsplit=length)[:length])
-    if len(line) <= length:
-        return line
-    space = line.rfind(" ", length * 4 // 5, length)
-    return line[: space if space > 0 else length].rstrip(".,:;") + "…"
-
-
-def _alike(first: str, second: str) -> bool:
-    # Runs of characters, because not every script has spaces.
-    ours, theirs = ({text[at : at + 5] for at in range(max(1, len(text) - 4))} for text in (first, second))
-    return len(ours & theirs) >= _NEARLY_THE_SAME * min(len(ours), len(theirs))
+def best_distinct(examples: Sequence[Example], top_words: Sequence[str], count: int) -> list[Example]:
+    """Up to `count` of one topic's examples, with no near copies."""
+    # A table of figures can be pure in a topic, yet show a reader none of its words.
+    clear_first = sorted(examples, key=lambda each: not any(word in each.excerpt.lower() for word in top_words))
+    chosen: list[tuple[Example, set[str]]] = []
+    for example in clear_first:
+        # Runs of characters, because not every script has spaces.
+        runs = {example.excerpt[at : at + 5] for at in range(max(1, len(example.excerpt) - 4))}
+        if all(len(runs & other) < _NEARLY_THE_SAME * min(len(runs), len(other)) for _, other in chosen):
+            chosen.append((example, runs))
+        if len(chosen) == count:
+            break
+    return [example for example, _ in chosen]

@@ -18,3 +18,7 @@ class ReportOptions(Options):
     by: str | None = Field(None, description="Column that puts documents in groups: adds topics by group.")
     title: str | None = Field(None, description="The heading of the report. By default, the name of the corpus.")
     excerpts: bool = Field(True, description="Quote a few documents for each topic in the report.")
+
+    @property
+    def has_prevalence(self) -> bool:
+        return bool(self.time_column or self.by)

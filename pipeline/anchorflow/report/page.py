@@ -3,18 +3,18 @@
 import base64
 import hashlib
 import io
-import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
 
 import pyarrow.parquet as pq
+from scipy.sparse import eye_array
 
 from anchorflow.corpus.reading.pieces import Piece
 from anchorflow.model.model import Model
 from anchorflow.report.aggregates import Aggregates, ReportContext
 from anchorflow.report.content import page_content
-from anchorflow.report.examples import Example
+from anchorflow.report.examples import Example, examples_json, fetch_examples, read_examples
 from anchorflow.report.options import ReportOptions
 from anchorflow.runs.folder import PREVALENCE_FILE, REPORT_FILE
 
@@ -69,28 +69,40 @@ def _shown(name: str, value: object) -> str:
 
 
 def report_files(
-    model: Model, aggregates: Aggregates, pieces: Sequence[Piece], context: ReportContext, provenance: Provenance
+    model: Model,
+    aggregates: Aggregates,
+    pieces: Sequence[Piece],
+    context: ReportContext,
+    provenance: Provenance,
+    earlier: bytes | None = None,
 ) -> dict[str, bytes]:
-    """The page, the prevalence table if one was asked for, and all that it takes to make the page again."""
+    """The page, the prevalence table if one was asked for, and all that it takes to make the page again.
+
+    `earlier` is the parent version's file of examples. Rows that it quotes are not read again.
+    """
     options = context.options
-    examples = aggregates.examples(pieces, context.reading) if options.excerpts else []
+    examples = quoted_examples(model, aggregates, pieces, context, earlier) if options.excerpts else []
     files = {
         REPORT_FILE: render_report(model, aggregates, examples, options, provenance).encode(),
         AGGREGATES_FILE: aggregates.to_bytes(),
-        EXAMPLES_FILE: json.dumps([example._asdict() for example in examples]).encode(),
+        EXAMPLES_FILE: examples_json(examples),
     }
-    if options.time_column or options.by:
-        files[PREVALENCE_FILE] = prevalence_parquet(aggregates)
+    if options.has_prevalence:
+        files[PREVALENCE_FILE] = prevalence_parquet(model, aggregates)
     return files
 
 
-def read_examples(data: bytes) -> list[Example]:
-    return [Example(**fields) for fields in json.loads(data)]
+def quoted_examples(
+    model: Model, aggregates: Aggregates, pieces: Sequence[Piece], context: ReportContext, earlier: bytes | None = None
+) -> list[Example]:
+    spellings = [[model.words[word] for word in topic] for topic in context.top_words.tolist()]
+    known = read_examples(earlier) if earlier else []
+    return fetch_examples(aggregates.shortlist, model.topic_ids, spellings, pieces, context.reading, known)
 
 
-def prevalence_parquet(aggregates: Aggregates) -> bytes:
+def prevalence_parquet(model: Model, aggregates: Aggregates) -> bytes:
     file = io.BytesIO()
-    pq.write_table(aggregates.prevalence_table(), file)
+    pq.write_table(aggregates.prevalence_table(eye_array(len(model), format="csr"), model.topic_ids), file)
     return file.getvalue()
 
 

@@ -1,23 +1,24 @@
-"""The mean topic weight of the documents in each period or group, with confidence intervals."""
+"""How much of each period or group is about each topic, with confidence intervals."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
-from scipy.sparse import csr_array
+from scipy.sparse import csr_array, vstack
 
 from anchorflow.arrays import Array, Floats, Integers
 
-_NORMAL_QUANTILE = 1.959964
+# The first moment costs every entry of a document a pass over all topics, so larger models do without it.
+MOST_TOPICS_SOLVED = 256
 
+_NORMAL_QUANTILE = 1.959964
 # How much a cell's spread leans on the other cells', in units of summed variance. Tiny cells then get an honest
 # interval even when none of their documents is about the topic, and large cells speak for themselves.
 _POOLED_WEIGHT = 5.0
-
-# Inferred mixes show less than the whole of a cell's difference from the average, however many documents it has.
-# This is the share that the intervals allow to have been lost; docs/report.md gives the measurements.
-_PULL = 0.1
+# Word counts cannot tell apart topics that are almost equal. This leaves those as the inferred mixes divide them.
+_RIDGE = 1e-4
+_DENSE_FIELDS, _SPARSE_FIELDS = ("keys", "documents", "weak"), ("weights", "estimates", "squares")
 
 SCHEMA = pa.schema(
     {
@@ -29,8 +30,42 @@ SCHEMA = pa.schema(
         "prevalence": pa.float64(),
         "low": pa.float64(),
         "high": pa.float64(),
+        "mean_weight": pa.float64(),
+        "weak": pa.int64(),
     }
 )
+
+
+@dataclass(frozen=True)
+class FirstMoment:
+    """An estimate of a document's mix that is linear in its word frequencies, and so is right on average.
+
+    Inferred mixes are pulled toward the corpus's average, however many documents are averaged. Expected word
+    frequencies are the mix times the topics, so weighted least squares has no such pull. It is noisy for one document.
+    """
+
+    from_words: Floats
+    """Words x topics."""
+    from_mixes: Floats
+    """Topics x topics: what the ridge leaves to the inferred mix. It is near zero unless topics are almost equal."""
+
+    @classmethod
+    def of(cls, components: Floats, shares: Floats) -> "FirstMoment":
+        topics, shares = components.astype(np.float64), np.maximum(shares, 1e-9)
+        weighted = topics / np.maximum(shares @ topics, 1e-30)
+        ridge = np.diag(_RIDGE / shares)
+        inverse = np.linalg.inv(weighted @ topics.T + ridge)
+        return cls((weighted.T @ inverse).astype(np.float32), (ridge @ inverse).astype(np.float32))
+
+    def estimates(self, counts: csr_array, mixes: Floats) -> Floats:
+        """Documents x topics. A document with no counted word keeps its mix."""
+        # Numba is slow to import, and making the page again does not need it.
+        from anchorflow.kernels.products import times
+
+        tokens = times(counts, self.from_words)
+        # A word's row sums to 1, or to 0 if no topic holds the word.
+        lengths = tokens.sum(axis=1, keepdims=True)
+        return np.where(lengths > 0, tokens / np.maximum(lengths, np.float32(1e-30)) + mixes @ self.from_mixes, mixes)
 
 
 @dataclass(frozen=True)
@@ -39,75 +74,132 @@ class WeightSums:
 
     keys: Array
     documents: Integers
-    weights: Floats
-    """Cells x topics."""
-    squares: Floats
-    """Cells x topics."""
+    weak: Integers
+    """Rows that no topic explains. They are in no other sum."""
+    weights: csr_array
+    """Cells x topics: the inferred mixes."""
+    estimates: csr_array
+    """Cells x topics: the first moment's estimates, or else the mixes again."""
+    squares: csr_array
+    """Cells x (topics, then groups of topics): the squares of those estimates."""
 
     @classmethod
-    def of(cls, keys: Array, mixes: Floats) -> "WeightSums":
-        """From one key and one mix for each document."""
-        weights = mixes.astype(np.float64)
-        return cls(keys, np.ones(len(keys), np.int64), weights, weights**2).regrouped(keys)
+    def of(cls, keys: Array, counted: Array, weak: Array, *values: csr_array | Floats) -> "WeightSums":
+        """From a key for each row, masks of the counted and the weak rows, and the rows' terms of the three sums."""
+        rows = np.flatnonzero(counted | weak)
+        distinct, cell = np.unique(keys[rows], return_inverse=True)
+        is_counted = counted[rows]
+        member = csr_array(
+            (np.ones(is_counted.sum()), (cell[is_counted], rows[is_counted])), shape=(len(distinct), len(keys))
+        )
+        documents, weak = (np.bincount(cell[which], minlength=len(distinct)) for which in (is_counted, ~is_counted))
+        return cls(distinct, documents, weak, *(csr_array(member @ each) for each in values))
 
     @classmethod
     def merged(cls, parts: Sequence["WeightSums"]) -> "WeightSums":
-        columns = zip(*((part.keys, part.documents, part.weights, part.squares) for part in parts), strict=True)
-        stacked = cls(*map(np.concatenate, columns))
+        keys, documents, weak, *sums = zip(*(vars(part).values() for part in parts), strict=True)
+        stacked = cls(
+            np.concatenate(keys),
+            np.concatenate(documents),
+            np.concatenate(weak),
+            *(vstack(each, "csr") for each in sums),
+        )
         return stacked.regrouped(stacked.keys)
+
+    def arrays(self, prefix: str) -> dict[str, Array]:
+        arrays = {f"{prefix}.{name}": getattr(self, name) for name in _DENSE_FIELDS}
+        return arrays | {
+            f"{prefix}.{name}.{part}": np.asarray(getattr(getattr(self, name), part))
+            for name in _SPARSE_FIELDS
+            for part in ("data", "indices", "indptr", "shape")
+        }
+
+    @classmethod
+    def from_arrays(cls, arrays: Mapping[str, Array], prefix: str) -> "WeightSums":
+        def matrix(name: str) -> csr_array:
+            data, indices, starts, shape = (arrays[f"{name}.{part}"] for part in ("data", "indices", "indptr", "shape"))
+            return csr_array((data, indices, starts), tuple(shape))
+
+        keys, documents, weak = (arrays[f"{prefix}.{name}"] for name in _DENSE_FIELDS)
+        return cls(keys, documents, weak, *(matrix(f"{prefix}.{name}") for name in _SPARSE_FIELDS))
 
     def regrouped(self, keys: Array) -> "WeightSums":
         """Give each cell a new key, and add up the cells that share one. Keys come out sorted."""
         distinct, cell = np.unique(keys, return_inverse=True)
         member = csr_array((np.ones_like(cell), (cell, np.arange(len(cell)))), shape=(len(distinct), len(cell)))
-        return WeightSums(distinct, member @ self.documents, member @ self.weights, member @ self.squares)
+        return WeightSums(distinct, *(member @ each for each in list(vars(self).values())[1:]))
+
+    def take(self, cells: Integers) -> "WeightSums":
+        return WeightSums(*(each[cells] for each in vars(self).values()))
+
+    def with_documents(self) -> "WeightSums":
+        """Without the cells that hold only weak rows."""
+        return self.take(np.flatnonzero(self.documents))
 
 
 @dataclass(frozen=True)
 class Prevalence:
-    """Each array is cells x topics."""
+    """Each array is cells x (topics, then groups of topics)."""
 
     mean: Floats
     low: Floats
     high: Floats
 
 
-def prevalence(sums: WeightSums) -> Prevalence:
-    """Means with 95% Wilson intervals, which stay within 0 and 1 and lean the way that rare topics need.
+def prevalence(sums: WeightSums, members: csr_array) -> Prevalence:
+    """Estimates with 95% Wilson intervals, which stay within 0 and 1 and lean the way that rare topics need.
 
-    Weights vary less than coin flips of the same mean, so each cell counts as more flips than it has documents.
-    The end that faces away from the average also makes room for the pull of the mixes toward it.
+    `members` is topics x (topics, then groups), with a 1 where a topic is or belongs to the other. Weights vary less
+    than coin flips of the same mean, so each cell counts as more flips than it has documents.
     """
-    documents = sums.documents[:, None]
-    mean = np.clip(sums.weights / documents, 0, 1)
-    slack = _NORMAL_QUANTILE**2 * _dispersion(sums, mean) / documents
+    documents, totals = sums.documents[:, None], sums.estimates.toarray()
+    mean = np.clip(_nearest_nonnegative(totals / documents) @ members, 0, 1)
+    totals = totals @ members
+    # A run of format 1 has no squares for groups. No weight's square exceeds the weight.
+    squares = np.hstack([sums.squares.toarray(), totals[:, sums.squares.shape[1] :]])
+    spread = np.maximum(squares - totals**2 / documents, 0)
+    coin_spread = (documents - 1) * mean * (1 - mean)
+    # The first moment's noise does not vanish at 0 and 1 as a coin's does, so what exceeds a coin's is added apart.
+    noise = np.maximum(spread - documents * mean * (1 - mean), 0)
+    slack = _NORMAL_QUANTILE**2 * _dispersion(spread - noise, coin_spread) / documents
     centre = (mean + slack / 2) / (1 + slack)
-    margin = np.sqrt(slack * mean * (1 - mean) + slack**2 / 4) / (1 + slack)
-    lost = (mean - sums.weights.sum(axis=0) / max(sums.documents.sum(), 1)) * _PULL / (1 - _PULL)
-    low, high = centre - margin + np.minimum(lost, 0), centre + margin + np.maximum(lost, 0)
-    return Prevalence(mean, np.clip(low, 0, mean), np.clip(high, mean, 1))
+    margin = np.sqrt(
+        (slack * mean * (1 - mean) + slack**2 / 4) / (1 + slack) ** 2
+        + _NORMAL_QUANTILE**2 * noise / (documents * np.maximum(documents - 1, 1))
+    )
+    return Prevalence(mean, np.clip(centre - margin, 0, mean), np.clip(centre + margin, mean, 1))
 
 
-def _dispersion(sums: WeightSums, mean: Floats) -> Floats:
+def _nearest_nonnegative(means: Floats) -> Floats:
+    """For each row, the nearest one that has the same sum and no negative entry."""
+    if means.min(initial=0) >= 0:
+        return means
+    excess = np.cumsum(-np.sort(-means), axis=1) - means.sum(axis=1, keepdims=True)
+    threshold = (excess / np.arange(1, means.shape[1] + 1)).max(axis=1, keepdims=True)
+    nearest: Floats = np.maximum(means - threshold, 0)
+    return nearest
+
+
+def _dispersion(spread: Floats, coin_spread: Floats) -> Floats:
     """The variance of the weights, as a share of that of coin flips with the same mean."""
-    spread = np.maximum(sums.squares - sums.weights * mean, 0)
-    coin_spread = (sums.documents[:, None] - 1) * mean * (1 - mean)
     # With nothing to go on, one imagined document makes this the coin's own variance, the largest possible.
     pooled = (spread.sum(axis=0) + 0.25) / (coin_spread.sum(axis=0) + 0.25)
     dispersion: Floats = (spread + _POOLED_WEIGHT * pooled) / (coin_spread + _POOLED_WEIGHT)
     return dispersion
 
 
-def prevalence_rows(sums: WeightSums, topic_ids: Integers, **labels: list[object]) -> pa.Table:
-    """A row for each topic in each cell. `labels` are the columns that name the cells."""
-    cell, topic = np.indices(sums.weights.shape).reshape(2, -1)
-    estimate = prevalence(sums)
+def prevalence_rows(sums: WeightSums, members: csr_array, ids: Integers, **labels: list[object]) -> pa.Table:
+    """A row for each topic and group of topics in each cell. `labels` are the columns that name the cells."""
+    estimate = prevalence(sums, members)
+    cell, topic = np.indices(estimate.mean.shape).reshape(2, -1)
     columns = {
-        "topic": topic_ids[topic],
+        "topic": ids[topic],
         "documents": sums.documents[cell],
         "prevalence": estimate.mean.ravel(),
         "low": estimate.low.ravel(),
         "high": estimate.high.ravel(),
+        "mean_weight": (sums.weights @ members).toarray().ravel() / sums.documents[cell],
+        "weak": sums.weak[cell],
         **{name: pa.array(values, SCHEMA.field(name).type).take(cell) for name, values in labels.items()},
     }
     return pa.table([columns.get(field.name, pa.nulls(len(cell), field.type)) for field in SCHEMA], schema=SCHEMA)
