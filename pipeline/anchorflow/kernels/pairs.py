@@ -1,6 +1,7 @@
 """Count the pairs of tokens that share a document, one row of the result at a time."""
 
 import numpy as np
+from numpy.typing import DTypeLike
 from scipy.sparse import csr_array
 
 from anchorflow.arrays import Flags, Floats, Integers
@@ -13,10 +14,12 @@ _RUN = 16
 Parts = tuple[Integers, Integers, Floats]
 
 
-def pair_rows(counts: csr_array, by_word: csr_array, weights: Floats, rows: range, *, upper: bool = False) -> csr_array:
-    """These rows of the sum over documents of weight * (c c' - diag(c)), in float64. `by_word` is `counts` transposed.
+def pair_rows(
+    counts: csr_array, by_word: csr_array, weights: Floats, rows: range, dtype: DTypeLike, *, upper: bool = False
+) -> csr_array:
+    """These rows of the sum over documents of weight * (c c' - diag(c)). `by_word` is `counts` transposed.
 
-    With `upper`, entries left of the diagonal are left out.
+    Sums are made in float64 and rounded once to `dtype`. With `upper`, entries left of the diagonal are left out.
     """
     n_words = counts.shape[1]
     edges = by_word.indptr[rows.start : rows.stop + 1]
@@ -30,7 +33,7 @@ def pair_rows(counts: csr_array, by_word: csr_array, weights: Floats, rows: rang
     _fill_rows(csr_parts(counts), csr_parts(by_word), weights, rows.start, upper, scratch, (starts, columns, values))
     size = starts[-1]
     narrow = starts.astype(np.int32) if size < 2**31 else starts
-    return csr_array((values[:size].copy(), columns[:size].copy(), narrow), shape=(len(rows), n_words))
+    return csr_array((values[:size].astype(dtype), columns[:size].copy(), narrow), shape=(len(rows), n_words))
 
 
 @kernel
@@ -66,13 +69,13 @@ def _fill_rows(
         starts[word - first + 1] = size
 
 
-def triple_rows(counts: csr_array, by_word: csr_array, weights: Floats, rows: range) -> csr_array:
+def triple_rows(counts: csr_array, by_word: csr_array, weights: Floats, rows: range, dtype: DTypeLike) -> csr_array:
     """The weighted triples of distinct tokens with words i <= j <= k: row i, column j * words + k.
 
     A word's triples are the pairs among the other tokens of its documents.
     """
     n_words = counts.shape[1]
-    columns, values = [np.empty(0, np.int64)], [np.empty(0)]
+    columns, values = [np.empty(0, np.int64)], [np.empty(0, dtype)]
     sizes = np.zeros(len(rows) + 1, np.int64)
     for word in np.flatnonzero(np.diff(by_word.indptr[rows.start : rows.stop + 1])) + rows.start:
         places = slice(by_word.indptr[word], by_word.indptr[word + 1])
@@ -80,7 +83,7 @@ def triple_rows(counts: csr_array, by_word: csr_array, weights: Floats, rows: ra
         others = counts[documents][:, word:]
         others.data[others.indices == 0] -= 1
         each_token = weights[documents] * by_word.data[places]
-        pairs = pair_rows(others, others.T.tocsr(), each_token, range(n_words - word), upper=True).tocoo()
+        pairs = pair_rows(others, others.T.tocsr(), each_token, range(n_words - word), dtype, upper=True).tocoo()
         columns.append((pairs.row.astype(np.int64) + word) * n_words + pairs.col + word)
         values.append(pairs.data)
         sizes[word - rows.start + 1] = pairs.nnz

@@ -66,7 +66,7 @@ def cheaper_form(matrix: ShardedMatrix, totals: WordTotals, order: int, rank: in
     words, pairs = matrix.n_columns, totals.n_pairs
     entries = expected_entries(pairs * totals.row_sums / max(totals.row_sums.sum(), 1), 2).sum()
     each_entry = PRODUCTS * _width(rank)
-    factored = 2.0 * matrix.n_entries * each_entry + PRODUCTS * _DOCUMENT_COST * matrix.n_rows
+    factored = (2.0 * matrix.n_entries + matrix.n_rows) * each_entry + PRODUCTS * _DOCUMENT_COST * matrix.n_rows
     stored = _STORED_OVERHEAD + _INDEXING_COST * matrix.n_entries + _COUNTING_COST * pairs
     stored += entries * (_STORING_COST + each_entry)
     if order == 3:

@@ -165,9 +165,7 @@ def _index_batch(blocks: list[csr_array], counting: Counting) -> Batch:
 
 def count_rows(batch: Batch, rows: range, counting: Counting) -> csr_array:
     """Sums are kept as SciPy matrices, which add quickly. A triple is at row i, column j * words + k."""
-    counts = (pair_rows if counting.order == 2 else triple_rows)(*batch, rows)
-    counts.data = counts.data.astype(counting.dtype, copy=False)
-    return counts
+    return (pair_rows if counting.order == 2 else triple_rows)(*batch, rows, counting.dtype)
 
 
 def _reduce(counts: list[Delayed]) -> Delayed:
