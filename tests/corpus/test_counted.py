@@ -7,6 +7,7 @@ import pytest
 from sklearn.feature_extraction.text import CountVectorizer
 
 from anchorflow.corpus import duplicates
+from anchorflow.corpus.counted import grown_lexicon
 from anchorflow.corpus.options import ReadOptions
 from anchorflow.corpus.reading.pieces import plan_pieces
 from anchorflow.corpus.text_options import EVERYTHING, TextOptions
@@ -139,6 +140,27 @@ def test_an_update_reads_only_new_text_and_takes_in_new_words(tmp_path, monkeypa
     assert read == [piece.key for piece in second.pieces if piece.partition == "day=2"] != []
     assert second.lexicon.words == ["pear", "apple", "kiwi"]
     assert second.unseen_share == pytest.approx(3 / 10)
+
+
+def test_growing_keeps_every_column_and_adds_the_frequent_new_words(tmp_path):
+    old = count(tmp_path, ["apple pear plum fig", "apple pear the"], max_words=30).lexicon.without([2, 3])
+    nights = [[f"kiwi the pear {word}" for word in WORDS[:60]], ["...", None]]
+    grown, same = (
+        grown_lexicon(old, count(tmp_path, ["x1", *texts], 2).pieces[1:], ReadOptions(), str(tmp_path / "cache"))
+        for texts in ([*TEXTS[:59], *nights[0]], nights[1])
+    )
+    assert grown.lexicon.words == [*old.words, "kiwi"]
+    assert grown.document_frequency[[old.find("pear"), old.find("apple"), 4]].tolist() == [60, 0, 60]
+    assert same.lexicon.words == old.words
+
+
+def test_a_forgotten_word_leaves_no_trace_and_moves_no_column(tmp_path):
+    texts = [f"{text} Jane Doe" if row % 4 == 0 else text for row, text in enumerate(TEXTS[:80])]
+    lexicon = count(tmp_path, texts, phrases=True).lexicon
+    erased = Lexicon.from_bytes(lexicon.without([lexicon.find("jane doe")]).to_bytes())
+    assert b"jane" not in erased.to_bytes()
+    assert erased.count_texts(["Jane Doe", erased.words[lexicon.find("jane doe")]]).nnz == 0
+    assert (erased.count_texts(TEXTS) != lexicon.count_texts(TEXTS)).nnz == 0
 
 
 def test_each_piece_is_tokenized_once(tmp_path, monkeypatch):

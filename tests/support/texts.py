@@ -27,9 +27,9 @@ def as_lists(tokens: Tokens) -> list[list[str]]:
     return [[words[word] for word in row] for row in np.split(tokens.ids, tokens.offsets[1:-1])]
 
 
-def count_folder(corpus: Path, cache: Path, previous=None, **settings) -> CountedCorpus:
+def count_folder(corpus: Path, cache: Path, previous=None, cache_url=None, **settings) -> CountedCorpus:
     pieces = plan_pieces(str(corpus), ReadOptions(), str(cache / "staged")).pieces
-    return count_corpus(pieces, ReadOptions(), TextOptions(**settings), str(cache), previous)
+    return count_corpus(pieces, ReadOptions(), TextOptions(**settings), cache_url or str(cache), previous)
 
 
 def count(folder: Path, texts: Sequence, pieces: int = 1, ids: Sequence | None = None, **settings) -> CountedCorpus:

@@ -108,44 +108,62 @@ def count_corpus(
     cache_url: str,
     previous: Lexicon | None = None,
 ) -> CountedCorpus:
-    """With `previous`, its settings and rules stay, and new words follow its own."""
+    """With `previous`, its settings and rules stay, its words that still occur stay, and new words follow them."""
     options = previous.options if previous else with_files_read(text_options)
+    corpus = _tokenize(pieces, read_options, options, cache_url)
+    if not corpus.n_tokens:
+        raise InputError(
+            f"The vocabulary is empty: none of the {corpus.n_rows:,} rows holds a word. "
+            "Check --text-column and --filter."
+        )
+    counted = _choose_words(corpus, previous, is_growth=False)
+    if options.vocabulary and not counted.document_frequency.any():
+        raise InputError("No word of --vocabulary occurs in the corpus. Check the file and --text-column.")
+    if not len(counted.lexicon):
+        raise InputError(
+            f"The vocabulary is empty: no word of the {corpus.n_documents:,} documents is left after stop words and "
+            "frequency bounds. Try --min-df 1, --max-df 1 or --stop-words none."
+        )
+    return counted
+
+
+def grown_lexicon(
+    lexicon: Lexicon, pieces: Sequence[Piece], read_options: ReadOptions, cache_url: str
+) -> CountedCorpus:
+    """Count new pieces alone. Every word of the lexicon keeps its column, and their frequent new words follow."""
+    corpus = _tokenize(pieces, read_options, lexicon.options, cache_url)
+    if corpus.n_tokens:
+        return _choose_words(corpus, lexicon, is_growth=True)
+    frequency = np.zeros(len(lexicon), np.int64)
+    return CountedCorpus(**vars(corpus), lexicon=lexicon, document_frequency=frequency, unseen_share=0.0)
+
+
+@stage("Choosing words")
+def _choose_words(corpus: _Tokenized, previous: Lexicon | None, is_growth: bool) -> CountedCorpus:
+    options = corpus.cache.options
+    candidates = _candidates(corpus, options, previous)
+    frequencies = dask.bag.from_delayed(corpus.map(_document_frequency, shared(candidates)))
+    frequency = compute(frequencies.reduction(_total, _total, name="document-frequency"))
+    if options.vocabulary:
+        return CountedCorpus(**vars(corpus), lexicon=candidates, document_frequency=frequency, unseen_share=0.0)
+    n_known = len(previous) if previous else 0
+    columns = choice.choose_columns(candidates, frequency, corpus.n_documents, n_known, corpus.is_ready, is_growth)
+    lexicon = replace(candidates, words=[candidates.words[column] for column in columns.tolist()])
+    kept = frequency[columns]
+    unseen_share = float(kept[columns >= n_known].sum() / max(kept.sum(), 1)) if previous else 0.0
+    return CountedCorpus(**vars(corpus), lexicon=lexicon, document_frequency=kept, unseen_share=unseen_share)
+
+
+@stage("Tokenizing")
+def _tokenize(pieces: Sequence[Piece], read_options: ReadOptions, options: TextOptions, cache_url: str) -> _Tokenized:
+    """Fill the cache, and find the copies and the repeated ids."""
     if not pieces:
         raise InputError("The corpus has no rows. Check the path and --filter.")
     if any(piece.is_count_matrix for piece in pieces):
         if options.phrases:
             raise InputError("A count matrix has no word order, so it has no phrases. Drop --phrases.")
         options = options.model_copy(update={"keep_duplicates": True})
-    with stage("Tokenizing"):
-        corpus = _tokenize(pieces, TokenCache(cache_url, read_options, options))
-    if not corpus.n_tokens:
-        raise InputError(
-            f"The vocabulary is empty: none of the {corpus.n_rows:,} rows holds a word. "
-            "Check --text-column and --filter."
-        )
-    with stage("Choosing words"):
-        candidates = _candidates(corpus, options, previous)
-        frequencies = dask.bag.from_delayed(corpus.map(_document_frequency, shared(candidates)))
-        frequency = compute(frequencies.reduction(_total, _total, name="document-frequency"))
-        if options.vocabulary:
-            if not frequency.any():
-                raise InputError("No word of --vocabulary occurs in the corpus. Check the file and --text-column.")
-            return CountedCorpus(**vars(corpus), lexicon=candidates, document_frequency=frequency, unseen_share=0.0)
-        n_known = len(previous) if previous else 0
-        columns = choice.choose_columns(candidates, frequency, corpus.n_documents, n_known, corpus.is_ready)
-    if not len(columns):
-        raise InputError(
-            f"The vocabulary is empty: no word of the {corpus.n_documents:,} documents is left after stop words and "
-            "frequency bounds. Try --min-df 1, --max-df 1 or --stop-words none."
-        )
-    lexicon = replace(candidates, words=[candidates.words[column] for column in columns.tolist()])
-    kept = frequency[columns]
-    unseen_share = float(kept[columns >= n_known].sum() / kept.sum()) if previous else 0.0
-    return CountedCorpus(**vars(corpus), lexicon=lexicon, document_frequency=kept, unseen_share=unseen_share)
-
-
-def _tokenize(pieces: Sequence[Piece], cache: TokenCache) -> _Tokenized:
-    """Fill the cache, and find the copies and the repeated ids."""
+    cache = TokenCache(cache_url, read_options, options)
     partitions = persist(cache.fill(pieces).to_delayed())
     n_rows = sum(piece.n_rows for piece in pieces)
     if cache.options.keep_duplicates:

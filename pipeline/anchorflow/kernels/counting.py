@@ -8,6 +8,9 @@ from anchorflow.kernels.compiler import kernel
 _ODD = np.uint64(0xD6E8FEB86659FD93)
 _HALF = np.uint64(32)
 
+# Enough for 2**28 distinct words in a block.
+MOST_VARINT_BYTES = 4
+
 
 @kernel
 def expand_chunks(
@@ -26,6 +29,35 @@ def expand_chunks(
                 place += 1
                 filled += 1
         lengths[document] = filled - before
+
+
+@kernel
+def pack_varints(tokens: Integers, ranks: Integers, packed: Integers) -> int:
+    """Write each token's rank in LEB128, and return the number of bytes. `packed` has room for the longest form."""
+    filled = np.uint64(0)
+    for token in tokens:
+        rank = np.int64(ranks[np.uint32(token)])
+        # All four bytes are written and the spare ones overwritten, since a branch on the length is hard to predict.
+        two, three, four = np.int64(rank >= 1 << 7), np.int64(rank >= 1 << 14), np.int64(rank >= 1 << 21)
+        spread = (rank & 0x7F) | (rank << 1 & 0x7F00) | (rank << 2 & 0x7F0000) | (rank << 3 & 0x7F000000)
+        spread |= two << 7 | three << 15 | four << 23
+        for place in range(MOST_VARINT_BYTES):
+            packed[filled + np.uint64(place)] = spread >> 8 * place
+        filled += np.uint64(1 + two + three + four)
+    return int(np.int64(filled))
+
+
+@kernel
+def unpack_varints(packed: Integers, tokens: Integers) -> None:
+    """Fill `tokens` from LEB128. It goes byte by byte with no branch, and writes each number until it is whole."""
+    filled, value, shift = np.uint64(0), np.int64(0), np.int64(0)
+    for byte in packed:
+        if filled == len(tokens):
+            break
+        value |= (byte & 0x7F) << shift
+        tokens[filled] = value
+        goes_on = -np.int64(byte >> 7)
+        filled, value, shift = filled + np.uint64(1 + goes_on), value & goes_on, (shift + 7) & goes_on
 
 
 @kernel

@@ -8,6 +8,7 @@ import pyarrow as pa
 from scipy.sparse import csr_array
 
 from anchorflow.arrays import Flags, Integers
+from anchorflow.corpus.buffers import arrow_nulls
 from anchorflow.corpus.reading.pieces import Piece
 from anchorflow.corpus.tokenizing.words import Words, WordTable, frozen, offsets_of
 from anchorflow.kernels.counting import count_documents, count_words, hash_documents
@@ -96,3 +97,23 @@ class TokenBlock:
     @property
     def lengths(self) -> Integers:
         return self.tokens.lengths
+
+    def row_hashes(self) -> Integers:
+        """For each row, a hash of its id and its words."""
+        return row_hashes(self.ids, self.tokens.hashes(), self.piece.key)
+
+
+def id_hashes(ids: pa.Array) -> Integers:
+    """Hashes of the ids that are not null. The number 7 and the text 7 are one id, whichever shard holds them."""
+    if ids.null_count == len(ids):
+        return np.empty(0, np.uint64)
+    is_bytes = ids.type in (pa.binary(), pa.large_binary()) or pa.types.is_fixed_size_binary(ids.type)
+    return Words.from_arrow(ids.cast(pa.large_binary() if is_bytes else pa.large_string())).hashes[~arrow_nulls(ids)]
+
+
+def row_hashes(ids: pa.Array, content_hashes: Integers, piece_key: str) -> Integers:
+    """A row with no id cannot be known again, so its place in its piece stands for one."""
+    hashes = Words.of([piece_key]).hashes + np.arange(len(ids), dtype=np.uint64)
+    hashes[~arrow_nulls(ids)] = id_hashes(ids)
+    both: Integers = np.add(hashes * np.uint64(0x9E3779B97F4A7C15), content_hashes)
+    return both

@@ -1,4 +1,7 @@
-"""Token blocks as Arrow files, so that each piece is tokenized once for all stages, reruns and updates."""
+"""The token cache: one file a piece, so that it is tokenized once for all stages, reruns and updates.
+
+No file holds anything of another piece, so deleting a piece's file erases it.
+"""
 
 import hashlib
 import json
@@ -6,46 +9,37 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import dask.bag
-import numpy as np
 import pyarrow as pa
 from dask.tokenize import tokenize as dask_token
 
-from anchorflow.arrays import Array, Integers
-from anchorflow.corpus.buffers import arrow_nulls, to_arrow, to_numpy
+from anchorflow.arrays import Integers
 from anchorflow.corpus.options import ReadOptions
 from anchorflow.corpus.reading.pieces import Piece
 from anchorflow.corpus.text_options import TextOptions
-from anchorflow.corpus.tokenizing.blocks import TokenBlock, Tokens
+from anchorflow.corpus.tokenizing.blocks import TokenBlock
+from anchorflow.corpus.tokenizing.encoding import BlockSummary, DamagedError, decode_tokens, encode
 from anchorflow.corpus.tokenizing.tokens import tokenize_piece
-from anchorflow.corpus.tokenizing.words import Words
 from anchorflow.runtime import storage
+from anchorflow.runtime.spool import Spool
 from anchorflow.runtime.tasks import shared
 
-# Raise this whenever the tokenizer's output or the files' layout changes.
-_FORMAT = 4
-
-
-@dataclass(frozen=True, eq=False)
-class BlockSummary:
-    """What is known of a block without its tokens. `frequency` counts the documents that hold each word."""
-
-    words: Words
-    frequency: Integers
-    hashes: Integers
-    lengths: Integers
-    id_hashes: Integers
+# Raise this whenever the files' layout changes.
+_FORMAT = 5
 
 
 class TokenCache:
+    """A file that is missing or fails its checksum is made again from the corpus, by whoever reads it."""
+
     def __init__(self, url: str, reading: ReadOptions, options: TextOptions) -> None:
         self.url, self.reading, self.options = url, reading, options
         # The identity covers a function's code, and Dask's token the values that it has captured.
         function = options.tokenizer and [options.tokenizer_identity, dask_token(options.tokenizer)]
         self._key = hashlib.sha256(json.dumps([_FORMAT, options.vocabulary, function]).encode()).hexdigest()[:12]
+        self._spool = None if storage.local_path(url) else Spool()
 
-    def files(self, key: str) -> tuple[str, str]:
-        """The names of the tokens and of the summary of the piece with this key."""
-        return f"{key}-{self._key}.tokens.arrow", f"{key}-{self._key}.outline.arrow"
+    def files(self, key: str) -> tuple[str]:
+        """The name of the file of the piece with this key."""
+        return (f"{key}-{self._key}.tokens.arrow",)
 
     def fill(self, pieces: Sequence[Piece]) -> dask.bag.Bag:
         """A bag with one CachedPiece a partition. Pieces that are not in the cache are tokenized."""
@@ -58,43 +52,44 @@ class TokenCache:
         return dask.bag.from_sequence(pieces, partition_size=1).map(_read_block, shared(self))
 
     def block(self, piece: Piece) -> TokenBlock:
-        """The piece's block, which is tokenized and stored if it is not in the cache."""
-        try:
-            return CachedPiece(self, piece).block()
-        except FileNotFoundError:
-            return self.store(piece)
+        return self.read(piece)[1]
 
-    def hashes(self, key: str) -> Integers | None:
-        """The content hashes of a piece that may be gone from the corpus; None if it is not in the cache."""
+    def read(self, piece: Piece) -> tuple[BlockSummary, TokenBlock]:
         try:
-            return self.summary(key).hashes
-        except FileNotFoundError:
+            summary, tokens = decode_tokens(self._fetch(piece.key), piece.key)
+        except (FileNotFoundError, DamagedError):
+            summary, tokens = decode_tokens(self.store(piece), piece.key)
+        return summary, TokenBlock(piece, tokens, summary.ids, summary.is_null)
+
+    def summary(self, piece: Piece) -> BlockSummary:
+        return self.stored_summary(piece.key) or BlockSummary(self.store(piece), piece.key)
+
+    def stored_summary(self, key: str) -> BlockSummary | None:
+        """For a piece that may be gone from the corpus: None if its file is missing or damaged."""
+        try:
+            return BlockSummary(self._fetch(key), key)
+        except (FileNotFoundError, DamagedError):
             return None
 
-    def store(self, piece: Piece) -> TokenBlock:
-        block = tokenize_piece(piece, self.reading, self.options)
-        tokens_url, summary_url = (storage.join(self.url, name) for name in self.files(piece.key))
-        tokens = block.tokens
-        rows = {"tokens": tokens.ids, "offsets": tokens.offsets, "is_null": block.is_null.view(np.uint8)}
-        _write(tokens_url, rows, ids=block.ids)
-        summary = {
-            "word_bytes": tokens.words.data,
-            "word_offsets": tokens.words.offsets,
-            "frequency": tokens.document_frequency(np.arange(len(tokens))).astype(np.int32),
-            "hashes": tokens.hashes(),
-            "lengths": tokens.lengths.astype(np.int32),
-            "id_hashes": _hash_ids(block.ids),
-        }
-        _write(summary_url, summary)
-        return block
+    def hashes(self, key: str) -> Integers | None:
+        """The content hashes in `stored_summary`."""
+        summary = self.stored_summary(key)
+        return summary.hashes if summary else None
 
-    def summary(self, key: str) -> BlockSummary:
-        stored = {name: to_numpy(values) for name, values in self.read(self.files(key)[1]).items()}
-        return BlockSummary(Words(stored.pop("word_bytes"), stored.pop("word_offsets")), **stored)
+    def store(self, piece: Piece) -> pa.Buffer:
+        data = encode(tokenize_piece(piece, self.reading, self.options))
+        storage.write_bytes(storage.join(self.url, *self.files(piece.key)), memoryview(data))
+        if self._spool:
+            self._spool.put(piece.key, data)
+        return data
 
-    def read(self, name: str) -> dict[str, pa.Array]:
-        batch = pa.ipc.open_file(storage.read_buffer(storage.join(self.url, name))).get_batch(0)
-        return {column: batch[column].values for column in batch.schema.names}
+    def _fetch(self, key: str) -> pa.Buffer:
+        if self._spool and (kept := self._spool.get(key)):
+            return pa.py_buffer(kept)
+        data = storage.read_buffer(storage.join(self.url, *self.files(key)))
+        if self._spool:
+            self._spool.put(key, data)
+        return data
 
 
 @dataclass(frozen=True, eq=False)
@@ -105,12 +100,13 @@ class CachedPiece:
     piece: Piece
 
     def summary(self) -> BlockSummary:
-        return self.cache.summary(self.piece.key)
+        return self.cache.summary(self.piece)
 
     def block(self) -> TokenBlock:
-        stored = self.cache.read(self.cache.files(self.piece.key)[0])
-        tokens = Tokens(self.summary().words, to_numpy(stored["tokens"]), to_numpy(stored["offsets"]))
-        return TokenBlock(self.piece, tokens, stored["ids"], to_numpy(stored["is_null"]).view(bool))
+        return self.cache.block(self.piece)
+
+    def read(self) -> tuple[BlockSummary, TokenBlock]:
+        return self.cache.read(self.piece)
 
 
 def _cache_piece(wanted: tuple[Piece, bool], cache: TokenCache) -> CachedPiece:
@@ -122,24 +118,3 @@ def _cache_piece(wanted: tuple[Piece, bool], cache: TokenCache) -> CachedPiece:
 
 def _read_block(piece: Piece, cache: TokenCache) -> TokenBlock:
     return cache.block(piece)
-
-
-def _hash_ids(ids: pa.Array) -> Integers:
-    """Hashes of the ids that are not null."""
-    if ids.null_count == len(ids):
-        return np.empty(0, np.uint64)
-    is_bytes = (
-        pa.types.is_binary(ids.type) or pa.types.is_large_binary(ids.type) or pa.types.is_fixed_size_binary(ids.type)
-    )
-    return Words.from_arrow(ids.cast(pa.large_binary() if is_bytes else pa.large_string())).hashes[~arrow_nulls(ids)]
-
-
-def _write(url: str, arrays: dict[str, Array], **columns: pa.Array) -> None:
-    """Arrays of different lengths go in one file as a single row of lists."""
-    columns |= {name: to_arrow(values) for name, values in arrays.items()}
-    lists = [pa.LargeListArray.from_arrays(to_arrow(np.array([0, len(each)])), each) for each in columns.values()]
-    batch = pa.RecordBatch.from_arrays(lists, names=list(columns))
-    sink = pa.BufferOutputStream()
-    with pa.ipc.new_file(sink, batch.schema) as writer:
-        writer.write_batch(batch)
-    storage.write_bytes(url, memoryview(sink.getvalue()))

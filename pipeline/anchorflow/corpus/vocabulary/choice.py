@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from anchorflow.arrays import Flags, Integers
-from anchorflow.corpus.text_options import TextOptions, names_languages, read_words
+from anchorflow.corpus.text_options import MOST_WORDS, TextOptions, names_languages, read_words
 from anchorflow.corpus.tokenizing.blocks import Tokens
 from anchorflow.corpus.tokenizing.spelling import is_han_character, is_word, normalize
 from anchorflow.corpus.tokenizing.words import Words
@@ -26,6 +26,8 @@ from anchorflow.errors import InputError
 
 # In an update, a known word stays until it falls this far past the size cap.
 _GRACE = 1.2
+# One growth adds at most this share of the size cap.
+_MOST_GROWTH = 0.1
 
 
 def least_documents(options: TextOptions, n_documents: int) -> int:
@@ -101,15 +103,17 @@ def given_lexicon(options: TextOptions, is_ready: bool) -> Lexicon:
 def candidate_lexicon(common: WordCounts, rules: Rules, options: TextOptions, known: Sequence[str]) -> Lexicon:
     """The known words and then every candidate, each key under its most common spelling."""
     spellings = [*common.words.to_list(), *map(spelled, rules.phrases)]
-    candidates = [*known, *(word for word, keep in zip(spellings, _are_content(spellings, rules), strict=True) if keep)]
-    shown: dict[str, str] = {}
+    candidates = [word for word, keep in zip(spellings, _are_content(spellings, rules), strict=True) if keep]
+    taken, words = set(rules.keys(known)), list(known)
     for key, word in zip(rules.keys(candidates), candidates, strict=True):
-        shown.setdefault(key, word)
-    return Lexicon(list(shown.values()), options, rules)
+        if key not in taken:
+            taken.add(key)
+            words.append(word)
+    return Lexicon(words, options, rules)
 
 
 def choose_columns(
-    candidates: Lexicon, frequency: Integers, n_documents: int, n_known: int, is_ready: bool
+    candidates: Lexicon, frequency: Integers, n_documents: int, n_known: int, is_ready: bool, is_growth: bool
 ) -> Integers:
     """The candidates' columns to keep: known words in their order, then new ones by falling frequency."""
     options = candidates.options
@@ -120,6 +124,9 @@ def choose_columns(
     elif not is_ready:
         is_allowed &= ~_too_common(frequency, is_allowed, n_documents)
     ranked = by_frequency(Words.of(candidates.words), frequency)
+    if is_growth:
+        room = min(max(options.max_words - n_known, int(_MOST_GROWTH * options.max_words)), MOST_WORDS - n_known)
+        return np.concatenate([np.arange(n_known), ranked[(is_allowed & ~is_known)[ranked]][: max(room, 0)]])
     ranked = ranked[(is_allowed | (is_known & (frequency > 0)))[ranked]]
     lasting, leading = ranked[: int(_GRACE * options.max_words)], ranked[: options.max_words]
     return np.concatenate([np.sort(lasting[is_known[lasting]]), leading[~is_known[leading]]])

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -16,7 +16,7 @@ from anchorflow.corpus.tokenizing.blocks import TokenBlock, Tokens
 from anchorflow.corpus.tokenizing.spelling import fold, normalize, split_words
 from anchorflow.corpus.tokenizing.tokens import tokenize
 from anchorflow.corpus.tokenizing.words import WordMap, Words
-from anchorflow.corpus.vocabulary.ngrams import Phrase, join_phrases, remove_templates
+from anchorflow.corpus.vocabulary.ngrams import Phrase, join_phrases, remove_templates, spelled
 from anchorflow.corpus.vocabulary.stopwords import StopWords
 from anchorflow.errors import InputError
 
@@ -115,6 +115,17 @@ class Lexicon:
     def document_frequency(self, tokens: Tokens, rows: Integers) -> Integers:
         tokens, rows = self._rewritten(tokens, rows)
         return tokens.document_frequency(rows, self.columns(tokens.words), len(self))
+
+    def without(self, columns: Iterable[int]) -> "Lexicon":
+        """Forget these words. Each keeps its column, under a placeholder. A given vocabulary stays as it is."""
+        if self.options.vocabulary:
+            return self
+        words, forgotten = list(self.words), set()
+        for column in columns:
+            forgotten.add(words[column])
+            words[column] = f"(erased-{column})"
+        phrases = [phrase for phrase in self.rules.phrases if spelled(phrase) not in forgotten]
+        return Lexicon(words, self.options, replace(self.rules, phrases=phrases))
 
     def to_bytes(self) -> bytes:
         saved = {
