@@ -99,6 +99,13 @@ class WordTopics:
         mixes /= np.maximum(mixes.sum(axis=1, keepdims=True), np.float32(1e-30))
         return mixes
 
+    def chances(self, block: csr_array, mixes: Floats) -> Floats:
+        """For each stored entry, the chance of its word under its row's mix."""
+        starts, columns, values = csr_parts(block)
+        weights, chances = np.divide(mixes, self.sums, dtype=np.float32), np.empty_like(values)
+        entry_products(starts, columns, padded(weights), padded(self.cells), chances)
+        return chances
+
     def completion_loss(
         self, seen: csr_array, hidden: csr_array, iterations: int = TUNING.scoring_iterations
     ) -> tuple[float, float]:

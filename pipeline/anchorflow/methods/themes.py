@@ -1,8 +1,9 @@
-"""Themes of new documents that a model's topics fail to explain.
+"""Themes of new documents that a model's topics fail to explain, and the topics that are added for them.
 
 Real text always has structure finer than its topics, so a better fit proves nothing. But over the documents that they
 were fitted to, topics predict each word's total count. A theme is new if it is made of words that now occur far more
-often than predicted. That compares new documents with old ones without reading the old.
+often than predicted. That compares new documents with old ones without reading the old. The test counts documents
+and not their share, so a narrow theme passes once enough of it has built up.
 """
 
 from collections.abc import Sequence
@@ -14,24 +15,31 @@ from scipy.sparse import csr_array, vstack
 
 from anchorflow.arrays import Array, Flags, Floats, Integers
 from anchorflow.kernels.row_hashes import row_hashes
-from anchorflow.methods.inference import infer_mixes
+from anchorflow.methods.inference import WordTopics
 from anchorflow.methods.topics import Topics
 from anchorflow.runtime.sharded import Documents
 from anchorflow.runtime.tasks import compute, shared, task
 
-_SAMPLE_ENTRIES = 250_000
-_CHUNK_ENTRIES = 10_000
-_MOST_THEMES = 10
-_MOST_MISSES = 4
-_ROUNDS = 10
-
-# A word is surprising at this many times its predicted count, and with this log likelihood ratio over its documents.
-_LEAST_EXCESS = 1.5
-_LEAST_SURPRISE = 5.0
-# A theme has this much of its weight on surprising words, and more if it leads few documents, which differ by chance.
-_LEAST_NOVELTY = 0.1
-_CHANCE_DOCUMENTS = 4
-_LEAST_SHARE = 0.01
+_SAMPLE_ENTRIES = 2_000_000
+_SLICE_CELLS = 4_000_000
+_MOST_THEMES = 20
+_MOST_MISSES = 6
+_ROUNDS = 8
+# A theme is fitted to this many documents, and this many more for each one that holds its anchor.
+_POOL = (600, 6)
+# An anchor's log likelihood ratio must pass the log of the number of words by this much, since every word is tested.
+_SURPRISE_MARGIN = 5.0
+_LEAST_WORD_EXCESS = 1.5
+# A theme leads a document if it takes this share of the tokens, and raises their log likelihood by this much.
+_LEADING_WEIGHT = 0.25
+_LEADING_GAIN = 2.0
+# One word that comes into fashion is no theme. A theme's other words are in excess too, in several documents.
+_LEAST_THEME_EXCESS = 1.3
+_FEWEST_DOCUMENTS = 5
+# A few documents show few of a theme's words, so the topics that explained them so far count as this many more.
+_PRIOR_DOCUMENTS = 30
+_MOST_PRIOR_SHARE = 0.6
+_BACKGROUND_SHARE = 0.05
 
 
 @dataclass(frozen=True)
@@ -43,45 +51,34 @@ class Theme:
 
 
 def find_themes(documents: Documents, topics: Topics) -> list[Theme]:
-    """The themes of a capped sample of the documents, largest first."""
+    """The themes of a capped sample of the documents, largest first. Their words may go on past the topics' own."""
     share = min(1.0, _SAMPLE_ENTRIES / max(int(documents.document_frequency.sum()), 1))
-    themes: list[Theme] = compute(task(search_themes, documents.matrix(share).blocks, shared(topics)))
+    known = shared(topics)
+    readings = documents.matrix(share).map(_read, task(WordTopics.of, known), task(_word_shares, known))
+    themes: list[Theme] = compute(task(_search, readings, known))
     return themes
 
 
-def with_themes(topics: Topics, themes: Sequence[Theme]) -> Topics:
-    """The topics followed by the themes, each as large as an average topic until a refit says otherwise."""
-    moments = np.pad(topics.moments, (0, len(themes)))
+def grow_topics(documents: Documents, topics: Topics, themes: Sequence[Theme], share: float = 1.0) -> Topics:
+    """The topics as they are, followed by the themes of these documents, which are this share of the whole corpus."""
+    n_words = len(documents.document_frequency)
+    wider = replace(topics, components=np.pad(topics.components, ((0, 0), (0, n_words - topics.components.shape[1]))))
+    return with_themes(wider, themes, [share * theme.share for theme in themes])
+
+
+def with_themes(topics: Topics, themes: Sequence[Theme], shares: Sequence[float] | None = None) -> Topics:
+    """The topics followed by the themes. Without `shares`, each is as large as an average topic."""
+    sizes = np.full(len(themes), 1 / (len(topics) + len(themes))) if shares is None else np.array(shares)
+    moments = np.pad(topics.moments * max(1 - sizes.sum(), 0.01), (0, len(themes)))
     added = np.arange(len(topics), len(moments))
-    moments[added, added] = 1 / len(topics)
-    return Topics(
-        np.vstack([topics.components, *(theme.component for theme in themes)], dtype=np.float32),
-        np.pad(topics.alpha, (0, len(themes)), mode="mean"),
-        moments / moments.sum(),
-        np.append(topics.anchors, [theme.anchor for theme in themes]).astype(topics.anchors.dtype),
+    moments[added, added] = sizes
+    return replace(
+        topics,
+        components=np.vstack([topics.components, *(theme.component for theme in themes)], dtype=np.float32),
+        alpha=np.pad(topics.alpha, (0, len(themes)), mode="median"),
+        moments=moments / moments.sum(),
+        anchors=np.append(topics.anchors, [theme.anchor for theme in themes]).astype(topics.anchors.dtype),
     )
-
-
-def search_themes(blocks: list[csr_array], topics: Topics) -> list[Theme]:
-    """Grow a theme from the most surprising word, keep it if it is new and large enough, and go on to the next."""
-    counts = vstack(blocks, format="csr")
-    if not counts.nnz:
-        return []
-    batch, surprise = _read(counts[np.argsort(row_hashes(counts), kind="stable")], topics)
-    themes: list[Theme] = []
-    misses = 0
-    while surprise.any() and len(themes) < _MOST_THEMES and misses < _MOST_MISSES:
-        anchor = int(surprise.argmax())
-        component, weights = batch.grow(anchor, surprise > 0)
-        share = float(weights @ batch.lengths / batch.lengths.sum())
-        novelty, n_led = component[surprise > 0].sum(), np.count_nonzero(weights > 0.5)
-        surprise[batch.by_word(batch.claimed(component, weights) - batch.counts.data / 2) > 0] = surprise[anchor] = 0
-        if share >= _LEAST_SHARE and (novelty - _LEAST_NOVELTY) * n_led >= _CHANCE_DOCUMENTS:
-            themes.append(Theme(component.astype(np.float32), share, anchor))
-            batch = replace(batch, chances=batch.chances_with(component, weights))
-        else:
-            misses += 1
-    return sorted(themes, key=lambda theme: -theme.share)
 
 
 @dataclass(frozen=True)
@@ -93,11 +90,11 @@ class _Batch:
 
     @cached_property
     def rows(self) -> Integers:
-        return _entry_rows(self.counts)
+        return np.repeat(np.arange(self.counts.shape[0]), np.diff(self.counts.indptr))
 
     @cached_property
     def lengths(self) -> Floats:
-        return np.maximum(self.by_document(self.counts.data), 1e-9)
+        return self.by_document(self.counts.data)
 
     def by_word(self, values: Array) -> Floats:
         return np.asarray(np.bincount(self.counts.indices, values, self.counts.shape[1]), float)
@@ -105,46 +102,166 @@ class _Batch:
     def by_document(self, values: Array) -> Floats:
         return np.asarray(np.bincount(self.rows, values, self.counts.shape[0]), float)
 
-    def chances_with(self, component: Floats, weights: Floats) -> Floats:
-        """The chances when a theme has these weights in the documents, and the topics have the rest."""
-        chances: Floats = self.chances + weights[self.rows] * (component[self.counts.indices] - self.chances)
-        return chances
-
-    def claimed(self, component: Floats, weights: Floats) -> Floats:
-        """The tokens of each entry that belong to the theme."""
-        from_theme = weights[self.rows] * component[self.counts.indices]
-        claimed: Floats = self.counts.data * from_theme / (self.chances_with(component, weights) + 1e-30)
-        return claimed
-
-    def grow(self, anchor: int, is_surprising: Flags) -> tuple[Floats, Floats]:
-        """A theme and its weight in each document, by EM from the documents that hold the anchor."""
-        holds_anchor = self.by_document(self.counts.indices == anchor)
-        claimed = self.counts.data * holds_anchor[self.rows] * np.where(is_surprising, 1, 0.1)[self.counts.indices]
-        weights = np.full(len(holds_anchor), 0.1)
-        for _ in range(_ROUNDS):
-            component = self.by_word(claimed) / claimed.sum()
-            claimed = self.claimed(component, weights)
-            weights = self.by_document(claimed) / self.lengths
-        return component, weights
+    def take(self, rows: Integers) -> tuple["_Batch", Integers]:
+        """Those documents, and the places that their entries have here."""
+        numbered = csr_array((np.arange(self.counts.nnz), self.counts.indices, self.counts.indptr), self.counts.shape)
+        taken = numbered[rows]
+        counts = csr_array((self.counts.data[taken.data], taken.indices, taken.indptr), taken.shape)
+        return _Batch(counts, self.chances[taken.data]), taken.data
 
 
-def _read(counts: csr_array, topics: Topics) -> tuple[_Batch, Floats]:
-    """The batch, and each word's surprise: zero unless the word is well above its predicted count."""
-    frequencies = topics.shares @ topics.components
+def _word_shares(topics: Topics) -> Floats:
+    shares: Floats = topics.shares @ topics.components
+    return shares
+
+
+def _read(block: csr_array, topics: WordTopics, word_shares: Floats) -> tuple[_Batch, Floats, Floats]:
+    """The block's batch, its tokens of each topic, and each word's chance outside the topics."""
+    n_new = block.shape[1] - len(word_shares)
     # A word that is new to the vocabulary may have been almost as common as the rarest that were in it.
-    floor = np.quantile(frequencies[frequencies > 0], 0.05)
-    unknown = np.where(frequencies > 0, 0, floor)
-    mixes, rows, by_word = infer_mixes(topics, counts), _entry_rows(counts), np.ascontiguousarray(topics.components.T)
-    chunks = (slice(start, start + _CHUNK_ENTRIES) for start in range(0, counts.nnz, _CHUNK_ENTRIES))
-    chances = np.concatenate([np.vecdot(mixes[rows[chunk]], by_word[counts.indices[chunk]]) for chunk in chunks])
-    batch = _Batch(counts, chances + unknown[counts.indices])
+    rarest = np.quantile(word_shares[word_shares > 0], 0.05)
+    word_shares = np.pad(word_shares, (0, n_new))
+    outside = np.where(word_shares > 0, 0, rarest)
+    chances, tokens = (_BACKGROUND_SHARE * word_shares + outside)[block.indices], np.zeros(len(topics))
+    step, explained = max(1, _SLICE_CELLS // len(topics)), [np.empty(0, np.float32)]
+    for start in range(0, block.shape[0], step):
+        rows = block[start : start + step]
+        known = rows[:, : block.shape[1] - n_new]
+        mixes = topics.mixes(known)
+        explained.append(topics.chances(known, mixes))
+        tokens += rows.sum(axis=1) @ mixes
+    chances[block.indices < block.shape[1] - n_new] += (1 - _BACKGROUND_SHARE) * np.concatenate(explained)
+    return _Batch(block, chances), tokens, outside
 
-    predicted = by_word @ (batch.lengths @ mixes) + unknown * batch.lengths.sum()
-    excess = np.maximum(batch.by_word(counts.data) / np.maximum(predicted, 1e-3), 1)
-    # Words come in bursts, so the evidence is counted in documents, and the first proves nothing.
-    surprise = (batch.by_word(counts.data > 0) - 1) * (np.log(excess) - 1 + 1 / excess)
-    return batch, np.where((excess >= _LEAST_EXCESS) & (surprise >= _LEAST_SURPRISE), surprise, 0)
+
+def _search(readings: list[tuple[_Batch, Floats, Floats]], topics: Topics) -> list[Theme]:
+    """Fit a theme from the most surprising word, keep it if it is new, and go on to the next word."""
+    batches, tokens, outside = zip(*readings, strict=True)
+    batch = _Batch(vstack([each.counts for each in batches], "csr"), np.concatenate([each.chances for each in batches]))
+    if not batch.counts.nnz:
+        return []
+    # Ties are broken by the order of the rows, which must not depend on how the corpus is sharded.
+    batch = batch.take(np.argsort(row_hashes(batch.counts), kind="stable"))[0]
+    words = _Words.of(batch, _in_words(sum(tokens), topics, len(outside[0])) + outside[0] * batch.lengths.sum())
+    themes, misses, is_tried = list[Theme](), 0, np.zeros(len(words.observed), bool)
+    while len(themes) < _MOST_THEMES and misses < _MOST_MISSES:
+        surprise = np.where(is_tried, 0, words.surprise())
+        anchor = int(surprise.argmax())
+        if surprise[anchor] < np.log(len(surprise)) + _SURPRISE_MARGIN:
+            break
+        fit, places = _fit_theme(batch, words, anchor)
+        is_tried[anchor] = True
+        is_tried |= fit.word_counts > words.observed / 2
+        if not fit.is_new(words, anchor):
+            misses += 1
+            continue
+        led = fit.pool.counts[np.flatnonzero(fit.leads)]
+        themes.append(Theme(_as_topic(led, topics), float(led.sum() / batch.lengths.sum()), anchor))
+        batch.chances[places] = fit.chances
+        words = replace(words, predicted=words.predicted + fit.word_counts)
+    return sorted(themes, key=lambda theme: -theme.share)
 
 
-def _entry_rows(counts: csr_array) -> Integers:
-    return np.repeat(np.arange(counts.shape[0]), np.diff(counts.indptr))
+def _in_words(tokens: Floats, topics: Topics, n_words: int) -> Floats:
+    counts = tokens @ topics.components
+    return np.pad(counts, (0, n_words - len(counts)))
+
+
+@dataclass(frozen=True)
+class _Words:
+    """For each word: its tokens, as seen and as predicted, its documents, and the most tokens in one of them."""
+
+    observed: Floats
+    predicted: Floats
+    documents: Floats
+    burst: Floats
+
+    @classmethod
+    def of(cls, batch: _Batch, predicted: Floats) -> "_Words":
+        counts, burst = batch.counts, np.zeros(len(predicted), np.float32)
+        np.maximum.at(burst, counts.indices, counts.data)
+        return cls(batch.by_word(counts.data), np.maximum(predicted, 1e-3), batch.by_word(counts.data > 0), burst)
+
+    @property
+    def excess(self) -> Floats:
+        excess: Floats = np.maximum((self.observed - self.burst) / self.predicted, 1)
+        return excess
+
+    def surprise(self) -> Floats:
+        """A Poisson log likelihood ratio. Words come in bursts, so it counts documents, and one proves nothing."""
+        excess = self.excess
+        return np.where(excess >= _LEAST_WORD_EXCESS, (self.documents - 1) * (np.log(excess) - 1 + 1 / excess), 0)
+
+
+@dataclass(frozen=True)
+class _ThemeFit:
+    """For each entry of the pool: the tokens that the theme takes, and the word's chance with the theme."""
+
+    pool: _Batch
+    claimed: Floats
+    chances: Floats
+
+    @cached_property
+    def word_counts(self) -> Floats:
+        return self.pool.by_word(self.claimed)
+
+    @cached_property
+    def weights(self) -> Floats:
+        return self.pool.by_document(self.claimed) / (self.pool.lengths + 1)
+
+    @cached_property
+    def leads(self) -> Flags:
+        gains = self.pool.by_document(self.pool.counts.data * np.log(self.chances / self.pool.chances))
+        return (self.weights > _LEADING_WEIGHT) & (gains > _LEADING_GAIN)
+
+    def improved(self) -> "_ThemeFit":
+        """A step of EM. Each document is judged by the others' words, or a theme would learn a few of them by heart."""
+        pool, totals = self.pool, self.pool.by_document(self.claimed)
+        others = np.maximum(self.word_counts[pool.counts.indices] - self.claimed, 0)
+        return _e_step(pool, others / (totals.sum() - totals + 1)[pool.rows], self.weights)
+
+    def is_new(self, words: _Words, anchor: int) -> bool:
+        if np.count_nonzero(self.leads) < _FEWEST_DOCUMENTS or self.word_counts[anchor] < words.observed[anchor] / 2:
+            return False
+        columns, counts = self.pool.counts.indices, self.pool.counts.data
+        # An entry has more say the more it, and its word elsewhere, belong to the theme.
+        say = self.leads[self.pool.rows] * self.claimed / counts * self.word_counts[columns] / words.observed[columns]
+        expected = np.minimum(words.predicted[columns] / np.maximum(words.observed[columns] - counts, 1e-3), 2)
+        return bool(say.sum() >= _LEAST_THEME_EXCESS * (say @ expected))
+
+
+def _e_step(pool: _Batch, theme_chances: Floats, weights: Floats) -> _ThemeFit:
+    from_theme = weights[pool.rows] * theme_chances
+    chances = from_theme + (1 - weights[pool.rows]) * pool.chances
+    return _ThemeFit(pool, pool.counts.data * from_theme / chances, chances)
+
+
+def _fit_theme(batch: _Batch, words: _Words, anchor: int) -> tuple[_ThemeFit, Integers]:
+    """Fit first to the documents that hold the anchor, and then to those most like them. The topics stay fixed."""
+    size = _POOL[0] + _POOL[1] * int(words.documents[anchor])
+
+    def pool_of(marks: Array) -> tuple[_Batch, Integers]:
+        scores = batch.counts @ marks.astype(np.float32) / (batch.lengths + 5)
+        return batch.take(np.argsort(-scores, kind="stable")[: min(size, int(np.count_nonzero(scores)))])
+
+    def converged(fit: _ThemeFit) -> _ThemeFit:
+        for _ in range(_ROUNDS):
+            fit = fit.improved()
+        return fit
+
+    pool = pool_of(np.arange(len(words.observed)) == anchor)[0]
+    in_excess = np.minimum(1 + _BACKGROUND_SHARE - 1 / words.excess, 1)
+    counts = converged(_ThemeFit(pool, pool.counts.data * in_excess[pool.counts.indices], pool.chances)).word_counts
+    component = counts / max(counts.sum(), 1e-9)
+    pool, places = pool_of(np.sqrt(component) * (counts / np.maximum(words.observed, 1e-9)) ** 1.5)
+    return converged(_e_step(pool, component[pool.counts.indices], np.full(len(pool.lengths), 0.1))), places
+
+
+def _as_topic(documents: csr_array, topics: Topics) -> Floats:
+    """All the words of the theme's documents. With only the surprising ones, it would be the main topic of few."""
+    known = documents[: 10 * _PRIOR_DOCUMENTS, : topics.components.shape[1]]
+    prior = _in_words(WordTopics.of(topics).mixes(known).mean(axis=0), topics, documents.shape[1])
+    prior_share = min(_PRIOR_DOCUMENTS / (_PRIOR_DOCUMENTS + documents.shape[0]), _MOST_PRIOR_SHARE)
+    component = (1 - prior_share) * documents.sum(axis=0) / documents.sum() + prior_share * prior
+    topic: Floats = (component / component.sum()).astype(np.float32)
+    return topic
