@@ -6,7 +6,7 @@ import pytest
 
 import anchorflow
 from anchorflow.errors import InputError
-from anchorflow.model import scoring
+from anchorflow.model import trust
 from anchorflow.runs import sinks
 from tests.support.corpora import write_shard
 from tests.support.runs import SHARD_ROWS, add_shard, daily_corpus, fit_daily, rows_in, snapshot
@@ -32,7 +32,7 @@ def transform(run, corpus, out, **settings):
 
 
 def test_rows_equal_those_of_the_fit_however_they_are_sliced(run, corpus, out, monkeypatch):
-    monkeypatch.setattr(scoring, "SLICE_CELLS", 4 * 70)
+    monkeypatch.setattr(trust, "SLICE_CELLS", 4 * 70)
     transform(run, corpus, out, keep="label,day")
     rows, source = rows_in(out), rows_in(corpus)
     assert rows.drop_columns(["label", "day"]).equals(anchorflow.load(run).documents().sort_by("id"))

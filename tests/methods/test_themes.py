@@ -2,11 +2,13 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from scipy.sparse import csr_array, vstack
+from scipy.sparse import csr_array, hstack, vstack
 
+from anchorflow.methods.inference import infer_mixes
 from anchorflow.methods.learn import learn_topics, relearn_topics
 from anchorflow.methods.options import MethodOptions
-from anchorflow.methods.themes import find_themes, with_themes
+from anchorflow.methods.themes import find_themes, grow_topics, with_themes
+from anchorflow.runtime.tasks import compute
 from anchorflow.synthetic import plant
 from tests.support.corpora import match_topics
 from tests.support.documents import documents_of
@@ -35,7 +37,7 @@ def test_an_ordinary_batch_has_no_theme(topics, n_documents):
 
 
 def test_a_topic_that_only_grew_is_no_theme(topics):
-    assert find_themes(documents_of(about([3], 500, 1)), topics) == []
+    assert [find_themes(documents_of(about([topic], 1000, 1)), topics) for topic in OLD] == [[]] * 10
 
 
 def test_structure_that_the_old_documents_had_too_is_no_theme():
@@ -63,3 +65,32 @@ def test_two_themes_are_found_once_each_and_a_refit_keeps_them(topics):
     assert matches[10:].tolist() == [11, 10]
     assert cosines.min() > 0.95
     assert find_themes(documents_of(about(range(12), 500, 4)), grown) == []
+
+
+def test_a_narrow_theme_is_found_once_it_has_built_up(topics):
+    assert find_themes(documents_of(vstack([about(OLD, 500, 1), about([10], 2, 2)])), topics) == []
+    (theme,) = find_themes(documents_of(vstack([about(OLD, 10_000, 1), about([10], 40, 2)]), 4), topics)
+    assert theme.share == pytest.approx(0.004, rel=0.25)
+
+
+def test_growing_takes_in_new_words_and_leaves_the_other_topics_as_they_are(topics):
+    def night(seed):
+        new_words = csr_array(np.random.default_rng(seed).poisson(0.5, (60, 40)))
+        ordinary = hstack([about(OLD, 1000, seed), csr_array((1000, 40))])
+        return documents_of(vstack([ordinary, hstack([about(OLD, 60, seed + 1) > 1, new_words])]))
+
+    documents = night(1)
+    grown = grow_topics(documents, topics, find_themes(documents, topics), share=0.25)
+    np.testing.assert_array_equal(grown.components[:10], np.pad(topics.components, ((0, 0), (0, 40))))
+    np.testing.assert_array_equal(grown.alpha[:10], topics.alpha)
+    assert (len(grown), grown.components[10].sum(), grown.shares.sum()) == pytest.approx((11, 1, 1))
+    assert 0.004 < grown.shares[10] < 0.012
+    (later,) = compute(night(5).matrix().blocks)
+    is_new = infer_mixes(grown, later).argmax(axis=1) == 10
+    assert is_new[:1000].mean() < 0.01 < 0.95 < is_new[1000:].mean()
+    assert find_themes(night(5), grown) == []
+
+
+def test_a_word_that_was_too_common_for_the_fit_is_no_theme(topics):
+    common = csr_array(np.random.default_rng(0).poisson(0.6, (2000, 1)))
+    assert find_themes(documents_of(hstack([about(OLD, 2000, 1), common])), topics) == []

@@ -12,7 +12,7 @@ import pyarrow as pa
 from dask.delayed import Delayed
 from scipy.sparse import csr_array
 
-from anchorflow.arrays import Integers
+from anchorflow.arrays import Floats, Integers
 from anchorflow.corpus.duplicates import Hashed, find_repeats
 from anchorflow.corpus.options import ReadOptions
 from anchorflow.corpus.reading.pieces import Piece
@@ -87,6 +87,10 @@ class CountedCorpus(_Tokenized):
         blocks = self.map(_count_block, self._shared_lexicon, share)
         n_entries = int(self.document_frequency.sum())
         return ShardedMatrix(blocks, round(share * self.n_documents), len(self.lexicon), round(share * n_entries))
+
+    def with_unknown(self, share: float) -> list[Delayed]:
+        """Each block of `matrix(share)`, paired with its rows' numbers of unknown tokens."""
+        return self.map(_count_with_unknown, self._shared_lexicon, min(share, 1.0))
 
     def rows(self, share: float = 1.0) -> list[Delayed]:
         """For each block of `matrix(share)`, the numbers of its rows within their piece."""
@@ -247,6 +251,12 @@ def _sample_block(partition: Sequence[CachedPiece], skipped: Integers, share: fl
 
 def _count_block(partition: Sequence[CachedPiece], skipped: Integers, lexicon: Lexicon, share: float) -> csr_array:
     return lexicon.count_rows(partition[0].block().tokens, _chosen_rows(partition, skipped, share))
+
+
+def _count_with_unknown(
+    partition: Sequence[CachedPiece], skipped: Integers, lexicon: Lexicon, share: float
+) -> tuple[csr_array, Floats]:
+    return lexicon.count_with_unknown(partition[0].block().tokens, _chosen_rows(partition, skipped, share))
 
 
 def _document_frequency(partition: Sequence[CachedPiece], skipped: Integers, lexicon: Lexicon) -> list[Integers]:

@@ -13,7 +13,7 @@ from anchorflow.corpus.reading.pieces import Layout, Piece, plan_pieces
 from anchorflow.corpus.text_options import TextOptions
 from anchorflow.corpus.tokenizing.tokens import tokenize_piece
 from anchorflow.jobs.catalog import Summary, quantity
-from anchorflow.model.scoring import SLICE_CELLS
+from anchorflow.model.trust import SLICE_CELLS
 from anchorflow.moments.planner import peak_bytes
 from anchorflow.runs.places import location
 from anchorflow.runs.versions import shards_in

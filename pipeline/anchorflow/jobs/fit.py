@@ -25,6 +25,7 @@ from anchorflow.methods.learn import learn_topics
 from anchorflow.methods.options import MethodOptions, NetworkOptions
 from anchorflow.model.model import Model
 from anchorflow.model.seeds import read_seed_file, read_seeds
+from anchorflow.model.trust import learn_trust
 from anchorflow.model.updating import Findings, learning_facts
 from anchorflow.report.options import ReportOptions
 from anchorflow.runs.folder import TOKENS, RunFolder
@@ -107,7 +108,8 @@ class _TopicFit(_FirstVersion[FitSettings]):
         seeds = read_seeds(settings.seeds, corpus.lexicon) if settings.seeds else {}
         learned = learn_topics(corpus, settings.topics, settings.only(MethodOptions), list(seeds.values()))
         notes = [learned.remark] if learned.remark else []
-        return _numbered(learned.topics, learning_facts(learned, settings.method), notes, list(seeds))
+        findings = _numbered(learned.topics, learning_facts(learned, settings.method), notes, list(seeds))
+        return replace(findings, trust=learn_trust(corpus, learned.topics))
 
 
 class _CauseFit(_FirstVersion[NoisyOrSettings]):

@@ -136,6 +136,7 @@ def _learn(build: Build, plan: Plan, corpus: CountedCorpus, reporting: ReportOpt
         facts=(parent.record.facts if parent else {}) | _corpus_facts(plan.layout, corpus) | findings.facts,
         notes=[*_corpus_notes(plan.layout, corpus), *findings.notes],
         changes=findings.changes,
+        trust=findings.trust or (parent.record.trust if parent else None),
     )
     model = Model(run, record, findings.fitted, corpus.lexicon.words, corpus.lexicon.to_bytes())
     checkpoint.save_model(record, model.files())

@@ -33,13 +33,16 @@ _LEAST_WORD_EXCESS = 1.5
 # A theme leads a document if it takes this share of the tokens, and raises their log likelihood by this much.
 _LEADING_WEIGHT = 0.25
 _LEADING_GAIN = 2.0
-# One word that comes into fashion is no theme. A theme's other words are in excess too, in several documents.
-_LEAST_THEME_EXCESS = 1.3
+# One word that comes into fashion, or that its topic underrates, is no theme. A theme's words are in excess with the
+# anchor and without it, and it explains each token of several documents clearly better.
+_LEAST_THEME_EXCESS = (1.3, 1.12)
+_LEAST_TOKEN_GAIN = 0.22
 _FEWEST_DOCUMENTS = 5
 # A few documents show few of a theme's words, so the topics that explained them so far count as this many more.
 _PRIOR_DOCUMENTS = 30
 _MOST_PRIOR_SHARE = 0.6
 _BACKGROUND_SHARE = 0.05
+_COMMON_SHARE = 1 / 3
 
 
 @dataclass(frozen=True)
@@ -118,8 +121,9 @@ def _word_shares(topics: Topics) -> Floats:
 def _read(block: csr_array, topics: WordTopics, word_shares: Floats) -> tuple[_Batch, Floats, Floats]:
     """The block's batch, its tokens of each topic, and each word's chance outside the topics."""
     n_new = block.shape[1] - len(word_shares)
-    # A word that is new to the vocabulary may have been almost as common as the rarest that were in it.
-    rarest = np.quantile(word_shares[word_shares > 0], 0.05)
+    # A word that is new to the vocabulary may have been almost as common as the rarest that were in it. Where even
+    # those are common, no word was left out for being rare.
+    rarest = min(np.quantile(word_shares[word_shares > 0], 0.05), 0.15 / len(word_shares))
     word_shares = np.pad(word_shares, (0, n_new))
     outside = np.where(word_shares > 0, 0, rarest)
     chances, tokens = (_BACKGROUND_SHARE * word_shares + outside)[block.indices], np.zeros(len(topics))
@@ -143,6 +147,11 @@ def _search(readings: list[tuple[_Batch, Floats, Floats]], topics: Topics) -> li
     # Ties are broken by the order of the rows, which must not depend on how the corpus is sharded.
     batch = batch.take(np.argsort(row_hashes(batch.counts), kind="stable"))[0]
     words = _Words.of(batch, _in_words(sum(tokens), topics, len(outside[0])) + outside[0] * batch.lengths.sum())
+    # A very common word that the topics lack was over the fit's bound on frequency, unless the whole batch is foreign.
+    is_common = (outside[0] > 0) & (words.documents > _COMMON_SHARE * len(batch.lengths))
+    is_common &= words.observed[outside[0] > 0].sum() < _COMMON_SHARE * words.observed.sum()
+    words = replace(words, predicted=np.where(is_common, words.observed, words.predicted))
+    batch.chances[:] += (is_common * words.observed / words.observed.sum())[batch.counts.indices]
     themes, misses, is_tried = list[Theme](), 0, np.zeros(len(words.observed), bool)
     while len(themes) < _MOST_THEMES and misses < _MOST_MISSES:
         surprise = np.where(is_tried, 0, words.surprise())
@@ -210,9 +219,12 @@ class _ThemeFit:
         return self.pool.by_document(self.claimed) / (self.pool.lengths + 1)
 
     @cached_property
+    def gains(self) -> Floats:
+        return self.pool.by_document(self.pool.counts.data * np.log(self.chances / self.pool.chances))
+
+    @cached_property
     def leads(self) -> Flags:
-        gains = self.pool.by_document(self.pool.counts.data * np.log(self.chances / self.pool.chances))
-        return (self.weights > _LEADING_WEIGHT) & (gains > _LEADING_GAIN)
+        return (self.weights > _LEADING_WEIGHT) & (self.gains > _LEADING_GAIN)
 
     def improved(self) -> "_ThemeFit":
         """A step of EM. Each document is judged by the others' words, or a theme would learn a few of them by heart."""
@@ -223,11 +235,14 @@ class _ThemeFit:
     def is_new(self, words: _Words, anchor: int) -> bool:
         if np.count_nonzero(self.leads) < _FEWEST_DOCUMENTS or self.word_counts[anchor] < words.observed[anchor] / 2:
             return False
+        if self.gains[self.leads].sum() < _LEAST_TOKEN_GAIN * self.pool.lengths[self.leads].sum():
+            return False
         columns, counts = self.pool.counts.indices, self.pool.counts.data
         # An entry has more say the more it, and its word elsewhere, belong to the theme.
         say = self.leads[self.pool.rows] * self.claimed / counts * self.word_counts[columns] / words.observed[columns]
         expected = np.minimum(words.predicted[columns] / np.maximum(words.observed[columns] - counts, 1e-3), 2)
-        return bool(say.sum() >= _LEAST_THEME_EXCESS * (say @ expected))
+        tests = zip((say, say * (columns != anchor)), _LEAST_THEME_EXCESS, strict=True)
+        return all(each.sum() > least * (each @ expected) for each, least in tests)
 
 
 def _e_step(pool: _Batch, theme_chances: Floats, weights: Floats) -> _ThemeFit:

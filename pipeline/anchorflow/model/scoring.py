@@ -3,24 +3,25 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 import pyarrow as pa
 from scipy.sparse import csr_array
 
-from anchorflow.arrays import Floats, Integers
+from anchorflow.arrays import Flags, Floats, Integers
 from anchorflow.corpus.options import ReadOptions
 from anchorflow.corpus.reading.batches import read_piece
 from anchorflow.corpus.reading.pieces import Piece
 from anchorflow.corpus.tokenizing.blocks import TokenBlock
 from anchorflow.corpus.vocabulary.lexicon import Lexicon
 from anchorflow.methods.fitted import Fitted
+from anchorflow.methods.inference import WordTopics
+from anchorflow.methods.topics import Topics
 from anchorflow.model.model import Model
+from anchorflow.model.trust import assumed_trust, confidences, row_fits, row_slices
+from anchorflow.runs.records import Trust
 from anchorflow.runs.rows import Status, document_rows
-
-SLICE_CELLS = 4_000_000
-"""Rows x topics held at once."""
 
 
 class Scored(NamedTuple):
@@ -28,6 +29,9 @@ class Scored(NamedTuple):
     counts: csr_array
     mixes: Floats
     rows: pa.Table
+    weak: Flags
+    unknown: Floats
+    """Each row's tokens that are neither in the vocabulary nor stop words. The known ones are in `counts`."""
 
 
 @dataclass(frozen=True)
@@ -39,23 +43,45 @@ class Scorer:
     topic_ids: Integers
     version: int
     min_weight: float
+    trust: Trust | None
 
     @classmethod
     def of(cls, model: Model, lexicon: Lexicon, min_weight: float) -> "Scorer":
-        return cls(lexicon, model.fitted, model.topic_ids, model.version, min_weight)
+        trust = model.record.trust or (assumed_trust(model.fitted) if isinstance(model.fitted, Topics) else None)
+        return cls(lexicon, model.fitted, model.topic_ids, model.version, min_weight, trust)
 
     def slices(self, block: TokenBlock) -> Iterator[Scored]:
         """Consecutive runs of the block's rows; one run, of no rows, for an empty block."""
-        counts = self.lexicon.count(block)
-        statuses = self._statuses(block, counts)
-        step = max(1, SLICE_CELLS // len(self.fitted))
-        for start in range(0, max(len(statuses), 1), step):
-            rows = slice(start, start + step)
-            sliced = counts if len(statuses) <= step else counts[rows]
-            mixes = self._infer(sliced)
+        counts, unknown = self.lexicon.count_with_unknown(block.tokens, np.arange(len(block.tokens)))
+        statuses, runs = self._statuses(block, counts), row_slices(counts.shape[0], len(self.fitted))
+        for rows in runs:
+            sliced = counts if len(runs) == 1 else counts[rows]
+            mixes, weak, confidence = self._judge(sliced, unknown[rows])
             mixes[statuses[rows] != Status.OK] = 0
-            table = document_rows(block.ids[rows], mixes, statuses[rows], self.topic_ids, self.version, self.min_weight)
-            yield Scored(start, sliced, mixes, table)
+            weak &= statuses[rows] == Status.OK
+            table = document_rows(
+                block.ids[rows],
+                mixes,
+                np.where(weak, Status.WEAK, statuses[rows]),
+                self.topic_ids,
+                self.version,
+                self.min_weight,
+                tokens=sliced.sum(axis=1),
+                confidence=confidence,
+            )
+            yield Scored(rows.start, sliced, mixes, table, weak, unknown[rows])
+
+    def _judge(self, counts: csr_array, unknown: Floats) -> tuple[Floats, Flags, Floats | None]:
+        """The mixes, which rows are weak, and each row's confidence. The posteriors of causes speak for themselves."""
+        if self.trust is None:
+            return self._infer(counts), np.zeros(counts.shape[0], bool), None
+        mixes = self._layout.mixes(counts)
+        fits = row_fits(counts, self._layout.chances(counts, mixes), unknown, self.trust.n_words)
+        return mixes, fits < self.trust.cut, confidences(mixes.max(axis=1), fits, self.trust)
+
+    @cached_property
+    def _layout(self) -> WordTopics:
+        return WordTopics.of(cast(Topics, self.fitted))
 
     @cached_property
     def _infer(self) -> Callable[[csr_array], Floats]:

@@ -16,8 +16,9 @@ from anchorflow.methods.sample import MatrixDocuments
 from anchorflow.methods.themes import Theme, find_themes, with_themes
 from anchorflow.methods.topics import Topics
 from anchorflow.model.model import Model
+from anchorflow.model.trust import learn_trust
 from anchorflow.model.words import ranked_words
-from anchorflow.runs.records import Changes, Unexplained
+from anchorflow.runs.records import Changes, Trust, Unexplained
 from anchorflow.runtime.progress import stage
 
 THEME_WORDS = 10
@@ -36,6 +37,8 @@ class Findings:
     notes: list[str] = field(default_factory=list)
     names: dict[int, str] = field(default_factory=dict)
     changes: Changes = field(default_factory=Changes)
+    trust: Trust | None = None
+    """Given when all topics were learnt anew. Otherwise the parent's cut stands, and with it the status of its rows."""
 
 
 def learning_facts(learned: Learned, method: str) -> dict[str, Any]:
@@ -72,7 +75,14 @@ def refitted(
     )
     facts = learning_facts(learned, options.method) | {"unseen_share": corpus.unseen_share}
     notes = _notes(changes, corpus.unseen_share)
-    return Findings(learned.topics.take(np.argsort(ids)), sorted(ids.tolist()), facts, notes, changes=changes)
+    return Findings(
+        learned.topics.take(np.argsort(ids)),
+        sorted(ids.tolist()),
+        facts,
+        notes,
+        changes=changes,
+        trust=learn_trust(corpus, learned.topics),
+    )
 
 
 def _in_words(model: Model, words: list[str]) -> Topics:

@@ -58,6 +58,13 @@ class Changes(Record):
     themes: list[Unexplained] = []
 
 
+class Trust(Record):
+    """A row whose fit is under `cut` is weak. Fits are scaled by the `n_words` that the vocabulary had at the time."""
+
+    cut: float
+    n_words: int
+
+
 class Version(Record):
     format: int = 1
     """The format that the version's files were written in. Format 1 did not record it."""
@@ -81,6 +88,8 @@ class Version(Record):
     facts: dict[str, Any] = {}
     notes: list[str] = []
     changes: Changes = Changes()
+    trust: Trust | None = None
+    """None for causes, and in format 1."""
 
 
 class Part(Record):

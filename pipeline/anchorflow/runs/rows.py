@@ -10,7 +10,17 @@ from anchorflow.arrays import Flags, Floats, Integers
 from anchorflow.corpus.buffers import to_arrow
 from anchorflow.runtime import storage
 
-COLUMNS = ("id", "topic", "weights", "status", "version")
+ROW_FIELDS = [
+    pa.field("topic", pa.int32()),
+    pa.field("weights", pa.list_(pa.struct([("topic", pa.int32()), ("weight", pa.float32())]))),
+    pa.field("status", pa.string()),
+    pa.field("version", pa.int32()),
+    pa.field("weight", pa.float32()),
+    pa.field("tokens", pa.int32()),
+    pa.field("confidence", pa.float32()),
+]
+"""The columns after `id`, whose type is the input's."""
+COLUMNS = ("id", *(field.name for field in ROW_FIELDS))
 
 
 class Status(IntEnum):
@@ -20,12 +30,21 @@ class Status(IntEnum):
     NULL = 1
     EMPTY = 2
     NO_KNOWN_WORDS = 3
+    WEAK = 4
 
 
 def document_rows(
-    ids: pa.Array, mixes: Floats, statuses: Integers, topic_ids: Integers, version: int, min_weight: float
+    ids: pa.Array,
+    mixes: Floats,
+    statuses: Integers,
+    topic_ids: Integers,
+    version: int,
+    min_weight: float,
+    *,
+    tokens: Floats,
+    confidence: Floats | None,
 ) -> pa.Table:
-    scored = statuses == Status.OK
+    scored = (statuses == Status.OK) | (statuses == Status.WEAK)
     main_topics = mixes.argmax(axis=1)
     listed = mixes >= min_weight
     listed[np.arange(len(mixes)), main_topics] = True
@@ -36,6 +55,9 @@ def document_rows(
         _weights(mixes, listed, topic_ids),
         _status_names(statuses),
         to_arrow(np.full(len(mixes), version, np.int32)),
+        to_arrow(mixes[np.arange(len(mixes)), main_topics].astype(np.float32), valid=scored),
+        to_arrow(np.ceil(tokens, dtype=np.float64).clip(max=2**31 - 1).astype(np.int32)),
+        pa.nulls(len(mixes), pa.float32()) if confidence is None else to_arrow(confidence, valid=scored),
     ]
     return pa.Table.from_arrays(columns, COLUMNS)
 
@@ -67,7 +89,7 @@ class RowWriter:
     def add(self, rows: pa.Table) -> None:
         if self._writer is None:
             # Ids and weights hardly repeat, so a dictionary of them only costs time.
-            repeating = ["topic", "weights.list.element.topic", *rows.column_names[COLUMNS.index("status") :]]
+            repeating = ["weights.list.element.topic", *set(rows.column_names) - {"id", "weight", "confidence"}]
             self._writer = pq.ParquetWriter(self._sink, rows.schema, use_dictionary=repeating)
         self._writer.write_table(rows)
 

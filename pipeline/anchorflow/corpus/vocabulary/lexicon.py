@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 from scipy.sparse import csr_array
 
-from anchorflow.arrays import Integers
+from anchorflow.arrays import Floats, Integers
 from anchorflow.corpus.text_options import TextOptions
 from anchorflow.corpus.tokenizing.blocks import TokenBlock, Tokens
 from anchorflow.corpus.tokenizing.spelling import fold, normalize, split_words
@@ -111,6 +111,15 @@ class Lexicon:
     def count_rows(self, tokens: Tokens, rows: Integers) -> csr_array:
         tokens, rows = self._rewritten(tokens, rows)
         return tokens.count(self.columns(tokens.words), len(self), rows)
+
+    def count_with_unknown(self, tokens: Tokens, rows: Integers) -> tuple[csr_array, Floats]:
+        """The counts, and for each row its number of tokens that are neither in the vocabulary nor stop words."""
+        tokens, rows = self._rewritten(tokens, rows)
+        columns = self.columns(tokens.words)
+        others = np.flatnonzero(columns == len(self))
+        is_accounted_for = np.ones_like(columns)
+        is_accounted_for[others] = self._maps[0].get(tokens.words.take(others), _UNKNOWN) != _UNKNOWN
+        return tokens.count(columns, len(self), rows), tokens.count(is_accounted_for, 1, rows).toarray()[:, 0]
 
     def document_frequency(self, tokens: Tokens, rows: Integers) -> Integers:
         tokens, rows = self._rewritten(tokens, rows)
