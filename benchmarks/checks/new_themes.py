@@ -1,42 +1,46 @@
-"""Fit 70% of a labelled corpus without one label. Look for themes in the rest, alone and with that label's documents.
+"""Leave some labels out of a fit, and let each arrive as a small share of a night. Does it get a topic?
 
-python benchmarks/checks/new_themes.py CORPUS TOPICS LABEL
+python benchmarks/checks/new_themes.py CORPUS TOPICS [LEFT_OUT] [NIGHT_ROWS] [SHARE]
+
+A label has got a topic if the added topics are the main one of a third of its later documents, and of under 2% of others.
 """
 
 import json
 import sys
+import tempfile
+from pathlib import Path
 
 import numpy as np
-import pyarrow.parquet as pq
-from scipy.sparse import vstack
+import pandas as pd
 
 import anchorflow
-from anchorflow.estimators.matrices import as_sharded
-from anchorflow.methods.sample import MatrixDocuments
-from anchorflow.methods.themes import find_themes
-from anchorflow.model.updating import in_vocabulary
 
 
-def measure(corpus, n_topics, label):
-    table = pq.read_table(corpus, columns=["text", "label"]).to_pandas().drop_duplicates("text")
-    known, novel = (table.text[chosen].tolist() for chosen in (table.label != label, table.label == label))
-    cut = len(known) * 7 // 10
-    model, lexicon = anchorflow.fit(known[:cut], n_topics), anchorflow.fit(known + novel, 1, refine=0).lexicon
-    topics = in_vocabulary(model.fitted, model.words, lexicon.words)
-    ordinary, theme = lexicon.count_texts(known[cut:]), lexicon.count_texts(novel[:100])
-    batches = {
-        "100 ordinary": ordinary[:100],
-        "500 ordinary": ordinary[:500],
-        "all ordinary": ordinary,
-        "the label alone": theme,
-        "with 300 ordinary": vstack([theme, ordinary[:300]]),
-        "with 900 ordinary": vstack([theme, ordinary[:900]]),
-    }
-    for name, batch in batches.items():
-        themes = find_themes(MatrixDocuments(as_sharded(batch)), topics)
-        words = [[lexicon.words[word] for word in np.argsort(-found.component)[:5]] for found in themes]
-        print(json.dumps({"label": label, "batch": name, "documents": batch.shape[0], "themes": words}), flush=True)
+def measure(corpus, n_topics, n_left_out=8, night_rows=2000, share=0.03):
+    table = pd.read_parquet(corpus, columns=["id", "text", "label"]).drop_duplicates("text")
+    left_out = np.random.default_rng(0).choice(sorted(set(table.label)), n_left_out, replace=False)
+    known = table[~table.label.isin(left_out)]
+    first, later = known[: len(known) * 7 // 10], known[len(known) * 7 // 10 :]
+    with tempfile.TemporaryDirectory() as folder:
+        shards, run = Path(folder, "corpus"), Path(folder, "run")
+        shards.mkdir()
+        first.to_parquet(shards / "first.parquet")
+        anchorflow.fit(shards, n_topics, out=run)
+        for trial, label in enumerate([*left_out, None, None, None, None]):
+            own, n_own = table[table.label == label], round(share * night_rows) if label else 0
+            others = later.sample(frac=1, random_state=trial)
+            pd.concat([own[:n_own], others[: night_rows - n_own]]).to_parquet(shards / "night.parquet")
+            model = anchorflow.update(run, grow=True, force=True)
+            outcome = {"label": label, "added": [" ".join(topic["words"][:5]) for topic in model.topics()[n_topics:]]}
+            if label:
+                its_own, of_others = (
+                    float((model.transform(rows.text).argmax(axis=1) >= n_topics).mean())
+                    for rows in (own[n_own:], others[-1000:])
+                )
+                outcome |= {"its_own": its_own, "others": of_others, "found": its_own > 1 / 3 and of_others < 0.02}
+            print(json.dumps(outcome), flush=True)
+            anchorflow.rollback(run, version=1)
 
 
 if __name__ == "__main__":
-    measure(sys.argv[1], int(sys.argv[2]), sys.argv[3])
+    measure(sys.argv[1], *map(json.loads, sys.argv[2:]))

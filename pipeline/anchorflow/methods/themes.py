@@ -43,6 +43,7 @@ _PRIOR_DOCUMENTS = 30
 _MOST_PRIOR_SHARE = 0.6
 _BACKGROUND_SHARE = 0.05
 _COMMON_SHARE = 1 / 3
+_LEAST_COVERED = 0.2
 
 
 @dataclass(frozen=True)
@@ -57,8 +58,9 @@ def find_themes(documents: Documents, topics: Topics) -> list[Theme]:
     """The themes of a capped sample of the documents, largest first. Their words may go on past the topics' own."""
     share = min(1.0, _SAMPLE_ENTRIES / max(int(documents.document_frequency.sum()), 1))
     known = shared(topics)
-    readings = documents.matrix(share).map(_read, task(WordTopics.of, known), task(_word_shares, known))
-    themes: list[Theme] = compute(task(_search, readings, known))
+    layout = task(WordTopics.of, known)
+    readings = documents.matrix(share).map(_read, layout, task(_word_shares, known))
+    themes: list[Theme] = compute(task(_search, readings, known, layout))
     return themes
 
 
@@ -138,7 +140,7 @@ def _read(block: csr_array, topics: WordTopics, word_shares: Floats) -> tuple[_B
     return _Batch(block, chances), tokens, outside
 
 
-def _search(readings: list[tuple[_Batch, Floats, Floats]], topics: Topics) -> list[Theme]:
+def _search(readings: list[tuple[_Batch, Floats, Floats]], topics: Topics, layout: WordTopics) -> list[Theme]:
     """Fit a theme from the most surprising word, keep it if it is new, and go on to the next word."""
     batches, tokens, outside = zip(*readings, strict=True)
     batch = _Batch(vstack([each.counts for each in batches], "csr"), np.concatenate([each.chances for each in batches]))
@@ -153,6 +155,7 @@ def _search(readings: list[tuple[_Batch, Floats, Floats]], topics: Topics) -> li
     words = replace(words, predicted=np.where(is_common, words.observed, words.predicted))
     batch.chances[:] += (is_common * words.observed / words.observed.sum())[batch.counts.indices]
     themes, misses, is_tried = list[Theme](), 0, np.zeros(len(words.observed), bool)
+    is_taken = np.zeros(len(batch.lengths), bool)
     while len(themes) < _MOST_THEMES and misses < _MOST_MISSES:
         surprise = np.where(is_tried, 0, words.surprise())
         anchor = int(surprise.argmax())
@@ -161,11 +164,20 @@ def _search(readings: list[tuple[_Batch, Floats, Floats]], topics: Topics) -> li
         fit, places = _fit_theme(batch, words, anchor)
         is_tried[anchor] = True
         is_tried |= fit.word_counts > words.observed / 2
-        if not fit.is_new(words, anchor):
+        # What is left over in the documents of an earlier theme is a detail of that theme.
+        rows = batch.rows[places[fit.pool.counts.indptr[:-1]]]
+        if not fit.is_new(words, anchor) or is_taken[rows[fit.leads]].mean() > 0.5:
             misses += 1
             continue
+        is_taken[rows[fit.weights > _LEADING_WEIGHT / 2]] = True
         led = fit.pool.counts[np.flatnonzero(fit.leads)]
-        themes.append(Theme(_as_topic(led, topics), float(led.sum() / batch.lengths.sum()), anchor))
+        known = led[: 10 * _PRIOR_DOCUMENTS, : topics.components.shape[1]]
+        mix, counts = layout.mixes(known).mean(axis=0), led.sum(axis=0, dtype=np.float64)
+        if _has_topic(counts, np.minimum(fit.word_counts, words.observed - words.predicted), topics, int(mix.argmax())):
+            misses += 1
+        else:
+            component = _as_topic(counts, led.shape[0], _in_words(mix, topics, len(counts)))
+            themes.append(Theme(component, float(counts.sum() / batch.lengths.sum()), anchor))
         batch.chances[places] = fit.chances
         words = replace(words, predicted=words.predicted + fit.word_counts)
     return sorted(themes, key=lambda theme: -theme.share)
@@ -233,7 +245,8 @@ class _ThemeFit:
         return _e_step(pool, others / (totals.sum() - totals + 1)[pool.rows], self.weights)
 
     def is_new(self, words: _Words, anchor: int) -> bool:
-        if np.count_nonzero(self.leads) < _FEWEST_DOCUMENTS or self.word_counts[anchor] < words.observed[anchor] / 2:
+        unexplained = words.observed[anchor] - words.predicted[anchor]
+        if np.count_nonzero(self.leads) < _FEWEST_DOCUMENTS or self.word_counts[anchor] < unexplained / 2:
             return False
         if self.gains[self.leads].sum() < _LEAST_TOKEN_GAIN * self.pool.lengths[self.leads].sum():
             return False
@@ -272,11 +285,18 @@ def _fit_theme(batch: _Batch, words: _Words, anchor: int) -> tuple[_ThemeFit, In
     return converged(_e_step(pool, component[pool.counts.indices], np.full(len(pool.lengths), 0.1))), places
 
 
-def _as_topic(documents: csr_array, topics: Topics) -> Floats:
+def _has_topic(counts: Floats, unexplained: Floats, topics: Topics, main: int) -> bool:
+    """Whether the documents' main topic is on this theme already, and only underrates its words, as a young one does."""
+    topic, rates = _in_words(np.eye(1, len(topics), main)[0], topics, len(counts)), counts / counts.sum()
+    anchor = topics.anchors[main] if topics.anchors[main] >= 0 else topic.argmax()
+    say = np.maximum(unexplained, 0) ** 2 * (counts > 0)
+    covered = say @ np.minimum(topic / np.maximum(rates, 1e-12), 1)
+    return bool(rates[anchor] >= topic[anchor] / 2 and covered >= _LEAST_COVERED * say.sum())
+
+
+def _as_topic(counts: Floats, n_documents: int, prior: Floats) -> Floats:
     """All the words of the theme's documents. With only the surprising ones, it would be the main topic of few."""
-    known = documents[: 10 * _PRIOR_DOCUMENTS, : topics.components.shape[1]]
-    prior = _in_words(WordTopics.of(topics).mixes(known).mean(axis=0), topics, documents.shape[1])
-    prior_share = min(_PRIOR_DOCUMENTS / (_PRIOR_DOCUMENTS + documents.shape[0]), _MOST_PRIOR_SHARE)
-    component = (1 - prior_share) * documents.sum(axis=0) / documents.sum() + prior_share * prior
+    prior_share = min(_PRIOR_DOCUMENTS / (_PRIOR_DOCUMENTS + n_documents), _MOST_PRIOR_SHARE)
+    component = (1 - prior_share) * counts / counts.sum() + prior_share * prior
     topic: Floats = (component / component.sum()).astype(np.float32)
     return topic
