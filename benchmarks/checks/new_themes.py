@@ -2,7 +2,7 @@
 
 python benchmarks/checks/new_themes.py CORPUS TOPICS [LEFT_OUT] [NIGHT_ROWS] [SHARE]
 
-A label has got a topic if the added topics are the main one of a third of its later documents, and of under 2% of others.
+A label is found if added topics are the main one of a third of its later documents, and of under 2% of others.
 """
 
 import json

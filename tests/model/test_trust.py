@@ -1,6 +1,7 @@
 from dataclasses import replace
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pytest
 
@@ -68,3 +69,15 @@ def test_a_model_that_was_stored_without_a_cut_is_judged_cautiously(model):
     own = texts(PLANTED, 500, 10, 1)[0]
     assert (score(older, own)[1].status == "weak").mean() < 0.05
     assert (score(older, [text + " zebra" * 40 for text in own])[1].status == "weak").all()
+
+
+def test_non_answers_are_weak_and_swell_no_topic(tmp_path):
+    answers = texts(plant(75, 3, concentration=0.01), 300, 6, 0)[0]
+    refusals = ["No comment", "no comments", "Nothing to add", "I have no comment", "No further comment, sorry"]
+    refusals = [f"{text}{ending}" for text in refusals for ending in ("", " really", " at all")] * 14
+    frame = pd.DataFrame({"text": answers + refusals, "wave": [1, 2] * 150 + [2] * len(refusals)})
+    rows = anchorflow.fit(frame, 3, by="wave", out=tmp_path / "run").documents().to_pandas()
+    assert (rows.status[:300] == "ok").mean() > 0.92
+    assert "weak" in set(rows.status[300:]) <= {"weak", "no_known_words"}
+    shares = pd.read_parquet(tmp_path / "run" / "prevalence.parquet")
+    assert shares.prevalence.max() < 0.5

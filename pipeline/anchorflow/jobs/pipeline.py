@@ -219,7 +219,7 @@ def _score_block(block: TokenBlock, scorer: Scorer, context: ReportContext, run:
     writer, aggregator = RowWriter(), Aggregator(block.piece, context)
     for scored in scorer.slices(block):
         writer.add(scored.rows)
-        aggregator.add(scored.counts, scored.mixes)
+        aggregator.add(scored.counts, scored.mixes, scored.weak)
     writer.save(run.path(part.rows))
     # The aggregates come last, and so mark the piece as finished.
     aggregates = aggregator.result()

@@ -97,4 +97,6 @@ def _digest_again(model: Model, options: ReportOptions) -> Aggregates:
 
 def _digest(piece: Piece, scorer: Scorer, cache: TokenCache, context: ReportContext) -> Aggregates:
     block = cache.block(piece)
-    return aggregate_piece(piece, ((scored.counts, scored.mixes) for scored in scorer.slices(block)), context)
+    return aggregate_piece(
+        piece, ((scored.counts, scored.mixes, scored.weak) for scored in scorer.slices(block)), context
+    )

@@ -286,7 +286,7 @@ def _fit_theme(batch: _Batch, words: _Words, anchor: int) -> tuple[_ThemeFit, In
 
 
 def _has_topic(counts: Floats, unexplained: Floats, topics: Topics, main: int) -> bool:
-    """Whether the documents' main topic is on this theme already, and only underrates its words, as a young one does."""
+    """Whether the documents' main topic is on this theme already, and only underrates its words, as new ones do."""
     topic, rates = _in_words(np.eye(1, len(topics), main)[0], topics, len(counts)), counts / counts.sum()
     anchor = topics.anchors[main] if topics.anchors[main] >= 0 else topic.argmax()
     say = np.maximum(unexplained, 0) ** 2 * (counts > 0)
