@@ -60,11 +60,13 @@ def test_after_an_update_prevalence_equals_the_mean_of_all_document_rows(tmp_pat
     summary_of("update", tmp_path / "run")
     labels = [*planted_table(PLANTED, 1200)["label"].to_pylist(), *added["label"].to_pylist()]
     sums = np.zeros((5, 5))
-    for row in anchorflow.load(tmp_path / "run").documents().to_pylist():
+    rows = [row for row in anchorflow.load(tmp_path / "run").documents().to_pylist() if row["status"] == "ok"]
+    sizes = np.bincount([labels[row["id"]] for row in rows])
+    for row in rows:
         for entry in row["weights"]:
             sums[labels[row["id"]], entry["topic"]] += entry["weight"]
     found = pq.read_table(tmp_path / "run/prevalence.parquet").sort_by([("group", "ascending"), ("topic", "ascending")])
-    np.testing.assert_allclose(found["mean_weight"], (sums / np.bincount(labels)[:, None]).ravel(), atol=1e-5)
+    np.testing.assert_allclose(found["mean_weight"], (sums / sizes[:, None]).ravel(), atol=1e-5)
     np.testing.assert_allclose(found["prevalence"], found["mean_weight"], atol=0.05)
     assert 'data-view="changes"' in (tmp_path / "run/report.html").read_text(encoding="utf-8")
 
