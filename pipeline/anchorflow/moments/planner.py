@@ -15,12 +15,14 @@ from anchorflow.runtime.tasks import FAN_IN
 # Costs are in multiply-adds of a sparse product with a thin matrix. Counting is scalar work; dense products are faster.
 _COUNTING_COST = 12
 _INDEXING_COST = 150
-_STORING_COST = 200
+_STORING_COST = 300
 _DENSE_COST = 0.2
+# A stored row is read in order of words, which is quicker than a document, and its size is estimated high.
+_STORED_PRODUCT_COST = 0.75
 # Each product costs this much for a document of any length, which is most of the cost of a short one.
 _DOCUMENT_COST = 500
 # A stored form must save more than this, to pay for its extra passes, imports and kernels.
-_STORED_OVERHEAD = 3e9
+_STORED_OVERHEAD = 2.5e9
 _SLICE_OVERHEAD = 5e6
 # The planner does not know the workers' memory, so it stores no more than a small worker can hold.
 _MOST_CHOSEN_ENTRIES = 30_000_000
@@ -68,7 +70,7 @@ def cheaper_form(matrix: ShardedMatrix, totals: WordTotals, order: int, rank: in
     each_entry = PRODUCTS * _width(rank)
     factored = (2.0 * matrix.n_entries + matrix.n_rows) * each_entry + PRODUCTS * _DOCUMENT_COST * matrix.n_rows
     stored = _STORED_OVERHEAD + _INDEXING_COST * matrix.n_entries + _COUNTING_COST * pairs
-    stored += entries * (_STORING_COST + each_entry)
+    stored += entries * (_STORING_COST + _STORED_PRODUCT_COST * each_entry)
     if order == 3:
         triples = min(totals.n_triples, words**3 / 6)
         entries += triples
