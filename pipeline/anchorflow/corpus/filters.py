@@ -67,6 +67,11 @@ def filter_columns(row_filter: str) -> list[str]:
     return sorted({column for column, _ in _tests(parse_filter(row_filter))})
 
 
+def columns_compared_with(value: str, row_filter: str | None) -> list[str]:
+    tests = _tests(parse_filter(row_filter)) if row_filter else []
+    return sorted({column for column, values in tests if value in values})
+
+
 def matching_rows(row_filter: str, columns: Mapping[str, pa.Array]) -> pa.Array:
     """The positions of the rows that pass. A comparison on a column that is not given rules out no row."""
     # A column without values may have any type: pandas writes one as floats.

@@ -16,15 +16,19 @@ class Format(NamedTuple):
     """Only a table has columns that its writer named. A file that holds one document is read in place."""
     reader: str = ""
     """A function in `corpus.formats`, from a shard and the options to Arrow batches."""
+    rank: int = 2
+    """A folder of several formats is read in those of the lowest rank."""
 
 
 # A file's format is the first whose pattern matches its name.
 FORMATS = {
-    "parquet": Format(r".*\.(parquet|parq|pq)", "table"),
+    "parquet": Format(r".*\.(parquet|parq|pq)", "table", rank=0),
     "csv": Format(r".*\.(csv|tsv|tab|psv)", "table", "delimited:read_delimited"),
     "jsonl": Format(r".*\.(jsonl|ndjson|json)", "table", "json_lines:read_json_lines"),
-    "uci": Format(r"docword\b.*|.*\.uci", "counts", "count_matrix:read_counts"),
-    "mtx": Format(r".*\.(mtx|mm)", "counts", "count_matrix:read_counts"),
+    "excel": Format(r".*\.(xlsx|xlsm|xlsb|xls|ods)", "table", "workbook:read_workbook", rank=3),
+    "mbox": Format(r".*\.mbox|mbox", "table", "mail:read_mailbox"),
+    "uci": Format(r"docword\b.*|.*\.uci", "counts", "count_matrix:read_counts", rank=1),
+    "mtx": Format(r".*\.(mtx|mm)", "counts", "count_matrix:read_counts", rank=1),
     "text": Format(r".*\.(txt|text|md|rst|html?|eml)|[^.]*(\.\d+)*", "document", "plain_text:read_document"),
     "lines": Format("", "lines", "plain_text:read_lines"),
 }
@@ -39,7 +43,7 @@ class ReadOptions(Options):
     text_column: tuple[str, ...] = Field(
         ("text",),
         min_length=1,
-        description="The column of text or of token lists. Several are joined; a.b names a nested field.",
+        description="The column of text or of token lists. Several are joined; a.b and a[k=v].b name nested fields.",
     )
     id_column: str | None = Field(
         None, description="The column of ids. By default `id`, or the shard and row where there is none."

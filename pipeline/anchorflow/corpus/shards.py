@@ -1,7 +1,9 @@
 """One file of a corpus: its identity, how it is opened, and how trouble with it is reported."""
 
 import hashlib
+import importlib
 import io
+import sys
 import tempfile
 import zlib
 from collections.abc import Iterator, Mapping
@@ -51,6 +53,8 @@ class Shard(Stored):
     """The positions of the rows to leave out, from `pack_rows`."""
     pinned: bool = False
     """Whether the file belongs to a table's snapshot, and so never changes."""
+    is_whole_corpus: bool = False
+    """Whether the user named this one file."""
 
     @property
     def holds(self) -> str:
@@ -111,14 +115,32 @@ def _version(info: Mapping[str, Any]) -> str:
 
 
 @contextmanager
-def open_text(shard: Shard, encoding: str) -> Iterator[IO[str]]:
-    """Decompressed and decoded, with every line end as \\n."""
+def open_decompressed(shard: Shard) -> Iterator[IO[bytes]]:
     store, path = storage.filesystem(shard.url)
     codec = CODECS.get(shard.name.rpartition(".")[2].lower())
-    by_arrow = codec in ("zstd", "lz4")
-    with store.open(path, "rb", compression=None if by_arrow else codec) as file:
-        stream = pa.CompressedInputStream(file, codec) if by_arrow else file
-        yield io.TextIOWrapper(stream, "utf-8-sig" if encoding == "utf-8" else encoding)
+    with store.open(path, "rb", compression=None if codec in ("zstd", "lz4") else codec) as file:
+        if codec == "zstd":
+            yield _zstd_stream(file)
+        else:
+            yield pa.CompressedInputStream(file, codec) if codec == "lz4" else file
+
+
+def _zstd_stream(file: IO[bytes]) -> IO[bytes]:
+    """Large dumps are packed with `--long=31`, whose window of 2 GiB a decoder must be told to allow."""
+    zstd = importlib.import_module("compression.zstd" if sys.version_info >= (3, 14) else "backports.zstd")
+    stream: IO[bytes] = zstd.open(file, options={zstd.DecompressionParameter.window_log_max: 31})
+    return stream
+
+
+@contextmanager
+def open_text(shard: Shard, encoding: str) -> Iterator[IO[str]]:
+    with open_decompressed(shard) as file:
+        yield decoded(file, encoding)
+
+
+def decoded(file: IO[bytes], encoding: str) -> IO[str]:
+    """With every line end as \\n."""
+    return io.TextIOWrapper(file, "utf-8-sig" if encoding == "utf-8" else encoding)
 
 
 def chunks_of_lines(file: IO[str]) -> Iterator[str]:
@@ -151,7 +173,8 @@ def reading(shard: Shard) -> Iterator[None]:
         if complaint is None:
             raise
         _check_unchanged(shard)
-        raise InputError(f"{redact(shard.url)}: {complaint}") from None
+        kind = type(error) if isinstance(error, InputError) else InputError
+        raise kind(f"{redact(shard.url)}: {complaint}") from None
     if not shard.pinned:
         _check_unchanged(shard)
 
@@ -175,11 +198,18 @@ def _complaint(error: Exception, shard: Shard) -> str | None:
     return None
 
 
+def may_be_damage(error: Exception) -> bool:
+    """Whether reading a damaged or missing Parquet file could end in this error. A failing store's could not."""
+    return _is_damage(error) or (
+        isinstance(error, ValueError | LookupError | FileNotFoundError) and not may_pass(error)
+    )
+
+
 def _is_damage(error: Exception) -> bool:
     # Arrow and bz2 report corrupt data as a bare OSError; a failing store gives a subclass or an error number.
     if type(error) is OSError:
         return error.errno is None and "Out of Memory" not in str(error)
-    from_decompressor = type(error).__module__ in ("gzip", "zlib", "_lzma")
+    from_decompressor = type(error).__module__ in ("gzip", "zlib", "_lzma") or type(error).__name__ == "ZstdError"
     return from_decompressor or (isinstance(error, pa.ArrowException | EOFError) and not isinstance(error, MemoryError))
 
 

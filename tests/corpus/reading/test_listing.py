@@ -1,3 +1,5 @@
+import os
+
 import pytest
 
 from anchorflow.corpus.options import ReadOptions
@@ -68,6 +70,37 @@ def test_missing_and_empty_sources_are_named(tmp_path):
     for source in (tmp_path, tmp_path / "*.parquet", tmp_path / "typo/*.parquet"):
         with pytest.raises(InputError, match="no shards in"):
             names_in(source)
-    (tmp_path / "book.xlsx").write_bytes(b"PK")
-    with pytest.raises(InputError, match=r"It holds book\.xlsx"):
+    (tmp_path / "book.docx").write_bytes(b"PK")
+    with pytest.raises(InputError, match=r"It holds book\.docx"):
         names_in(tmp_path)
+
+
+def test_a_link_stands_for_its_file_as_it_is_now(tmp_path):
+    file = write_shard(tmp_path / "store/a.parquet", text=["one"])
+    os.utime(file, (0, 1000))
+    (tmp_path / "corpus").mkdir()
+    (link := tmp_path / "corpus/a.parquet").symlink_to(file)
+    assert read_rows(link) == read_rows(link.parent) == read_rows(link.parent / "*") == [("a.parquet:0", "one")]
+    file.unlink()
+    with pytest.raises(InputError, match="link to a file that does not exist"):
+        read_rows(link.parent)
+
+
+def test_a_stray_file_does_not_push_a_corpus_aside(tmp_path):
+    (tmp_path / "a.csv").write_text("text\n" + "some words\n" * 200)
+    fill(tmp_path, "a.parquet")
+    assert names_in(tmp_path) == ["a.parquet"]
+    (tmp_path / "a.parquet").rename(tmp_path / "new.parquet")
+    with pytest.raises(InputError, match=r"two formats: new\.parquet and a\.csv.*--input-format csv"):
+        names_in(tmp_path)
+    assert len(read_rows(tmp_path, input_format="csv")) == 200
+    (tmp_path / "a.csv").write_text("label\n" + "some words\n" * 200)
+    assert names_in(tmp_path) == ["new.parquet"]
+
+
+def test_a_side_file_without_the_text_is_named_as_one(tmp_path):
+    (tmp_path / "codes.csv").write_text("code\n1\n")
+    (tmp_path / "posts.csv").write_text("text\nsome words\n")
+    with pytest.raises(InputError, match=r"codes\.csv: There is no column 'text'. posts\.csv has it.*--skip-bad"):
+        read_rows(tmp_path)
+    assert read_rows(tmp_path, skip_bad_shards=True) == [("posts.csv:0", "some words")]

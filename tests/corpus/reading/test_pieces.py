@@ -232,3 +232,26 @@ def test_a_source_gives_partition_values_and_leaves_out_deleted_rows(tmp_path, r
     assert rows_of(pieces, options, ["city", "vector"]) == [(n, *texts(1, n), "a/b", [n, 0.5]) for n in kept]
     assert list(pick_rows(pieces[0], options, [1], ["vector"])) == [(1, kept[1], *texts(1, kept[1]), [kept[1], 0.5])]
     assert plan_pieces(Snapshot(file, [1]), options, str(tmp_path), pieces).pieces[0].key != pieces[0].key
+
+
+def flip(data, place):
+    return data[:place] + bytes([data[place] ^ 4]) + data[place + 1 :]
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [lambda data: b"", lambda data: flip(data, len(data) // 3), lambda data: data.replace(b"text", b"tuxt")],
+    ids=["empty", "a bit of the text", "the footer"],
+)
+@pytest.mark.parametrize("is_known", [True, False])
+def test_a_damaged_copy_is_read_around_and_made_again(tmp_path, damage, is_known):
+    (tmp_path / "corpus").mkdir()
+    (tmp_path / "corpus/a.csv").write_text("\n".join(["text", *map(str.strip, texts(400))]))
+    pieces = plan(tmp_path).pieces
+    rows = rows_of(pieces, PLAIN)
+    (copy,) = (tmp_path / "staging").glob("*.parquet")
+    whole = copy.read_bytes()
+    copy.write_bytes(damage(whole))
+    assert rows_of(plan(tmp_path, pieces if is_known else ()).pieces, PLAIN) == rows
+    assert plan(tmp_path, pieces).pieces == pieces
+    assert copy.read_bytes() == whole

@@ -2,16 +2,18 @@
 
 import csv
 import itertools
+import re
 import string
 from collections.abc import Iterator
-from dataclasses import dataclass
-from functools import reduce
+from dataclasses import dataclass, replace
 from typing import IO, Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from anchorflow.corpus.columns import folded
+from anchorflow.corpus.filters import columns_compared_with
+from anchorflow.corpus.formats.tables import LINES_TO_FIND_HEADER, header_evidence, table_rows, wanted_names
 from anchorflow.corpus.limits import MOST_DOCUMENT_BYTES, document_too_large
 from anchorflow.corpus.options import ReadOptions
 from anchorflow.corpus.shards import CHUNK_CHARACTERS, Shard, chunks_of_lines, lines_of, open_text, scratch_file
@@ -19,16 +21,18 @@ from anchorflow.errors import InputError
 
 SEPARATORS = ",;\t|"
 NO_SEPARATOR = "\x1f"
-LINES_TO_FIND_HEADER = 30
+ROW_NAMES = "row.names"
 BATCH_ROWS = 2048
 
 _READ = """FROM read_csv($path, columns = $columns, delim = $separator, quote = $quote, escape = $escape,
     max_line_size = $size, buffer_size = $size, new_line = '\\n', header = false, auto_detect = false,
-    strict_mode = true, parallel = false, store_rejects = true)"""
+    strict_mode = true, parallel = false, store_rejects = true,
+    nullstr = $nulls, allow_quoted_nulls = $ends_in_quotes)"""
 # A row with nothing in it may have any number of cells.
 _FIRST_FAULT = """SELECT line_byte_position, error_type, csv_line FROM reject_errors
     WHERE scan_id = (SELECT max(scan_id) FROM reject_scans) AND trim(csv_line, $blank) != '' ORDER BY line LIMIT 1"""
 _LAST_ROW = '\x1e"\x1e'
+_QUOTED_WORDS = re.compile(r'"[^"]*"( "[^"]*")+\n')
 _CAUSES = {"TOO MANY COLUMNS": "has too many cells", "MISSING COLUMNS": "has too few cells"}
 _FIX = "Name every column in the header, quote the cells that hold separators, and double the quotes in them."
 
@@ -51,17 +55,23 @@ def read_delimited(shard: Shard, options: ReadOptions) -> Iterator[pa.RecordBatc
             if (header := find_header(top, options)) is None:
                 return
             lines_above = header.line + header.n_lines
-            quotings = _copy_rows(itertools.chain(top[lines_above:], chunks_of_lines(text)), copy, header)
+            quotings, quotes_na = _copy_rows(itertools.chain(top[lines_above:], chunks_of_lines(text)), copy, header)
+        # Where a writer quotes its strings, a bare NA is certainly a missing value, and a quoted one is not.
+        quotes_na |= top[header.line].startswith('"') and top[lines_above - 1].rstrip().endswith('"')
         layout = {
+            "nulls": ["", "NA"] if quotes_na else [""],
             "path": path,
             "columns": {str(place): "VARCHAR" for place in range(len(header.names))},
             "separator": header.separator,
             "size": min(copy.tell() + 1024, MOST_DOCUMENT_BYTES),
+            # Only cells that count as null may trail the last named column.
+            "ends_in_quotes": top[lines_above - 1].rstrip().endswith(f'{header.separator}""'),
         }
         # Most files allow one way of quoting. Of several, the one that gets furthest is the file's.
         quoting = quotings[0] if len(quotings) == 1 else _best_quoting(connection, layout, quotings)
-        for batch in connection.sql(_READ, params=layout | quoting).to_arrow_reader(BATCH_ROWS):
-            yield named_cells(batch.columns, header.names)
+        batches = connection.sql(_READ, params=layout | quoting).to_arrow_reader(BATCH_ROWS)
+        cells = (batch.columns if quotes_na else _without_na(batch.columns, header.names, options) for batch in batches)
+        yield from table_rows(cells, header.names)
         if fault := _first_fault(connection, header.separator):
             position, kind, row = fault
             if kind == "LINE SIZE OVER MAXIMUM":
@@ -71,12 +81,25 @@ def read_delimited(shard: Shard, options: ReadOptions) -> Iterator[pa.RecordBatc
             raise InputError(f"The row at line {line:,} {cause}: {row.strip()!r:.100}. {_FIX}")
 
 
-def _copy_rows(chunks: Iterator[str], copy: IO[bytes], header: Header) -> list[dict[str, str]]:
-    """Write the rows in UTF-8, and return the ways of quoting that they may use, the likeliest first."""
-    has_quotes = has_escapes = False
+def _without_na(columns: list[pa.Array], names: list[str], options: ReadOptions) -> list[pa.Array]:
+    """R's NA is missing, except as a text, as an id, and in a column where the filter asks for it."""
+    as_typed = wanted_names(options) | set(map(folded, columns_compared_with("NA", options.filter)))
+
+    def cleared(column: pa.Array) -> pa.Array:
+        return pc.replace_substring_regex(column, "^NA$", "") if pc.starts_with(column, "NA").true_count else column
+
+    return [
+        column if folded(name) in as_typed else cleared(column) for column, name in zip(columns, names, strict=True)
+    ]
+
+
+def _copy_rows(chunks: Iterator[str], copy: IO[bytes], header: Header) -> tuple[list[dict[str, str]], bool]:
+    """Write the rows in UTF-8, and return the ways of quoting that they may use, and whether any has a quoted NA."""
+    has_quotes = has_escapes = quotes_na = False
     for chunk in chunks:
         has_quotes = has_quotes or '"' in chunk
         has_escapes = has_escapes or ("\\" in chunk and '\\"' in chunk)
+        quotes_na = quotes_na or '"NA"' in chunk
         copy.write(chunk.encode())
     # Where it collects faults, DuckDB drops the rest of a file after an unclosed quote and reports nothing.
     # This row closes such a quote wrongly, and is otherwise itself the first fault.
@@ -85,7 +108,7 @@ def _copy_rows(chunks: Iterator[str], copy: IO[bytes], header: Header) -> list[d
     # Commas are too common in text for anyone to write them without quotes.
     may_be_bare = has_quotes and not header.is_quoted and header.separator != ","
     ways = [('"', '"'), *[('"', "\\")] * has_escapes, *[("", "")] * may_be_bare]
-    return [{"quote": quote, "escape": escape} for quote, escape in ways]
+    return [{"quote": quote, "escape": escape} for quote, escape in ways], quotes_na
 
 
 def _best_quoting(connection: Any, layout: dict[str, Any], quotings: list[dict[str, str]]) -> dict[str, str]:
@@ -115,16 +138,6 @@ def _line_at(copy: IO[bytes], position: int) -> int:
     return 1 + sum(copy.read(size).count(b"\n") for size in sizes)
 
 
-def named_cells(cells: list[pa.Array], names: list[str]) -> pa.RecordBatch:
-    """Rows with nothing in them are dropped, and so are columns without a name, such as the index of pandas."""
-    trimmed = [pc.ascii_trim_whitespace(column) for column in cells]
-    columns = [pc.if_else(pc.binary_length(each).cast(pa.bool_()), each, pa.nulls(len(each))) for each in trimmed]
-    named = [column for column, name in zip(columns, names, strict=True) if name]
-    batch = pa.record_batch(named, names=[name for name in names if name])
-    is_filled = reduce(pc.or_, map(pc.is_valid, columns))
-    return batch.filter(is_filled) if is_filled.false_count else batch
-
-
 def top_lines(text: IO[str]) -> list[str]:
     return list(itertools.islice(lines_of(text), LINES_TO_FIND_HEADER))
 
@@ -133,21 +146,42 @@ def find_header(top: list[str], options: ReadOptions) -> Header | None:
     """Below any titles, the first row that names the wanted columns, split at the separator that shows them."""
     csv.field_size_limit(max(csv.field_size_limit(), MOST_DOCUMENT_BYTES))
     lines = [line[:CHUNK_CHARACTERS] for line in top]
-    wanted = {folded(name) for name in (*options.text_column, options.id_column or "id")}
-
-    def evidence(row: Header) -> tuple[int, ...]:
-        # A wide table of items may name none of them, but no title has as many cells.
-        filled = sum(map(bool, row.names)) if options.items else 0
-        return len(wanted & set(map(folded, row.names))), filled, -row.line, len(row.names)
-
     filled_lines = [number for number, line in enumerate(lines) if line.strip(f" \n{SEPARATORS}")]
     if not filled_lines and len(lines) == LINES_TO_FIND_HEADER:
         raise InputError(f"There is no header in the first {LINES_TO_FIND_HEADER} lines. Remove the lines above it.")
-    candidates = (_split(lines, line, separator) for line in filled_lines for separator in NO_SEPARATOR + SEPARATORS)
-    header = max((row for row in candidates if row.names and not _is_data(row, lines)), key=evidence, default=None)
+    # Splitting is slow beside the reading of a small file, so lines that cannot win are passed over.
+    wanted = wanted_names(options)
+    likely = [line for line in filled_lines if options.items or any(name in folded(lines[line]) for name in wanted)]
+    candidates = [
+        _split(lines, line, separator)
+        for line in sorted({*filled_lines[:1], *likely, *filled_lines[1:] * (not likely)})
+        for separator in (NO_SEPARATOR, *(each for each in SEPARATORS if each in lines[line]))
+    ]
+    # R's write.table separates by spaces unless it is told otherwise.
+    candidates += [_split(lines, line, " ") for line in filled_lines[:1] if _QUOTED_WORDS.fullmatch(lines[line])]
+    candidates.sort(key=lambda row: header_evidence(row.names, row.line, options), reverse=True)
+    header = next((row for row in candidates if row.names and not _is_data(row, lines)), None)
     if header and "\0" in lines[header.line]:
         raise UnicodeError("the header is full of zero bytes")
+    if header and _has_row_names(header, lines):
+        return replace(header, names=[ROW_NAMES, *header.names])
     return header
+
+
+def _has_row_names(header: Header, lines: list[str]) -> bool:
+    """R's write.table starts each row with its name, and gives that column no header."""
+    below = lines[header.line + header.n_lines :]
+    reader = csv.reader(below, delimiter=header.separator, escapechar="\\")
+    if len(first := next(reader, [])) != len(header.names) + 1:
+        return False
+    # The last row may go on past these lines.
+    rows = [first, *filter(None, reader)][: -1 if len(lines) == LINES_TO_FIND_HEADER else None] or [first]
+    # A stray separator in every row would look the same, but for the quotes or the numbering.
+    is_like_r = (header.is_quoted and below[0].startswith('"')) or (
+        header.separator != "," and len(rows) > 2 and all(row[0].isdecimal() for row in rows)
+    )
+    names = {row[0] for row in rows if len(row) == len(first)}
+    return is_like_r and len(names) == len(rows) and any(row[-1] for row in rows)
 
 
 def _is_data(row: Header, lines: list[str]) -> bool:

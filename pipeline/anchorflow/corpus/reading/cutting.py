@@ -8,18 +8,19 @@ from dataclasses import dataclass, field
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from anchorflow.corpus.columns import column_values
+from anchorflow.corpus.columns import DOCUMENT_SCHEMA, column_values, stored_name
 from anchorflow.corpus.filters import groups_ruled_out
-from anchorflow.corpus.formats import read_file
+from anchorflow.corpus.formats.tables import NOTE
 from anchorflow.corpus.limits import PIECE_BYTES, check_document_size
 from anchorflow.corpus.options import ReadOptions
 from anchorflow.corpus.reading.selection import Selection
-from anchorflow.corpus.reading.slices import Slice, groups_holding, read_slice, unopened_document
-from anchorflow.corpus.reading.staging import batch_rows, open_parquet, stage
-from anchorflow.corpus.shards import Shard, reading
+from anchorflow.corpus.reading.slices import Slice, groups_holding, read_slice, shard_batches
+from anchorflow.corpus.reading.staging import open_parquet, stage, staged_copy
+from anchorflow.corpus.shards import Shard, may_be_damage, reading
 from anchorflow.errors import InputError
 from anchorflow.runtime import storage
 from anchorflow.runtime.retries import retried
+from anchorflow.runtime.secrets import redact
 
 FEWEST_PIECES = 6
 MANY_PIECES = 10_000
@@ -33,19 +34,23 @@ MOST_SLICES = 8
 @dataclass(frozen=True)
 class ShardPlan:
     slices: list[Slice] = field(default_factory=list)
-    types: pa.Schema | None = None
+    types: pa.Schema = None
     """Of `id` and `text`; None for a shard with no rows."""
+    has_ids: bool = False
+    in_objects: bool = False
+    note: str | None = None
     problem: str | None = None
 
 
 @dataclass(frozen=True)
 class _Footer:
     staged_url: str | None
-    types: pa.Schema | None
+    selection: Selection | None
     groups: list[tuple[int, int]]
     """The rows and the bytes of text in each row group."""
     ruled_out: frozenset[int] = frozenset()
     """The row groups whose statistics show that none of their rows passes the filter."""
+    note: str | None = None
 
     def runs(self, limit: int) -> Iterator[tuple[int, int, int]]:
         """Start, stop and bytes of each run of rows that is worth reading."""
@@ -76,8 +81,9 @@ def plan_shards(shards: Sequence[Shard], n_shards: int, options: ReadOptions, st
 
 def _plan_shard(shard: Shard, n_shards: int, options: ReadOptions, staging_url: str) -> ShardPlan:
     footers = _footers(shard, options, staging_url)
-    if not (types := next((footer.types for footer in footers if footer.types), None)):
+    if not (selection := next((footer.selection for footer in footers if footer.selection), None)):
         return ShardPlan()
+    types = selection.types()
     limit = piece_bytes(n_shards * sum(n_bytes for footer in footers for _, n_bytes in footer.groups))
     slices, first_row = [], 0
     for footer in footers:
@@ -89,7 +95,8 @@ def _plan_shard(shard: Shard, n_shards: int, options: ReadOptions, staging_url: 
         slices = [counted for each in slices if (counted := _counted(each, options, types)).n_rows]
     if len(slices) > 1:
         slices = [each.model_copy(update={"part": part, "n_parts": len(slices)}) for part, each in enumerate(slices)]
-    return ShardPlan(slices, types)
+    has_ids = selection.id is not None and shard.holds == "table"
+    return ShardPlan(slices, types, has_ids, selection.is_in_objects, footers[0].note)
 
 
 def _counted(each: Slice, options: ReadOptions, types: pa.Schema) -> Slice:
@@ -102,21 +109,30 @@ def _counted(each: Slice, options: ReadOptions, types: pa.Schema) -> Slice:
 def _footers(shard: Shard, options: ReadOptions, staging_url: str) -> list[_Footer]:
     if shard.holds == "document":
         # The listing has said all there is to know, so a folder of a million files is opened once only.
-        types = Selection(shard, unopened_document(shard).schema, options).types()
-        return [_Footer(None, types, [(1, max(shard.size, ROW_BYTES))])]
+        try:
+            return [_Footer(None, Selection(shard, DOCUMENT_SCHEMA, options), [(1, max(shard.size, ROW_BYTES))])]
+        except InputError as error:
+            raise type(error)(f"{redact(shard.url)}: {error}") from None
     with reading(shard):
         if shard.format == "parquet":
             footer = _read_footer(shard, None, options)
             huge = (group for group, (_, n_bytes) in enumerate(footer.groups) if n_bytes > MOST_SLICES * PIECE_BYTES)
             if footer.ruled_out.issuperset(huge):
                 return [footer]
+        try:
+            if (urls := staged_copy(shard, options, staging_url)) is not None:
+                return [_read_footer(shard, url, options) for url in urls]
+        except Exception as error:
+            # A damaged copy is made again.
+            if not may_be_damage(error):
+                raise
         return [_read_footer(shard, url, options) for url in _staged(shard, options, staging_url)]
 
 
 def _staged(shard: Shard, options: ReadOptions, staging_url: str) -> list[str]:
     def checked() -> Iterator[pa.RecordBatch]:
         """A missing column is reported at the first batch, not after the whole file is copied."""
-        for number, batch in enumerate((_read_parquet if shard.format == "parquet" else read_file)(shard, options)):
+        for number, batch in enumerate(shard_batches(shard, options)):
             if number == 0:
                 Selection(shard, batch.schema, options)
             yield batch
@@ -124,30 +140,24 @@ def _staged(shard: Shard, options: ReadOptions, staging_url: str) -> list[str]:
     return stage(shard, checked(), options, staging_url)
 
 
-def _read_parquet(shard: Shard, options: ReadOptions) -> Iterator[pa.RecordBatch]:
-    with open_parquet(shard.url) as file:
-        for group, (n_rows, n_bytes) in enumerate(_read_footer(shard, None, options).groups):
-            size = batch_rows(n_rows, max(n_bytes, file.metadata.row_group(group).total_byte_size))
-            yield from file.iter_batches(size, [group], use_threads=False)
-
-
 def _read_footer(shard: Shard, staged_url: str | None, options: ReadOptions) -> _Footer:
     with open_parquet(staged_url or shard.url) as file:
         if not file.metadata.num_rows:
             return _Footer(staged_url, None, [])
         selection = Selection(shard, file.schema_arrow, options)
-        names = [] if selection.is_wide else [".".join(path) for path in selection.text]
+        names = [] if selection.is_wide else [stored_name(selection.schema, path) for path in selection.text]
         leaves = [
             leaf
             for leaf in range(file.metadata.num_columns if names else 0)
             if f"{file.schema.column(leaf).path}.".startswith(tuple(f"{name}." for name in names))
         ]
         groups = [_measure(file, group, leaves, selection) for group in range(file.num_row_groups)]
+        note = staged_url and (file.metadata.metadata or {}).get(NOTE)
     if staged_url or not options.filter:
-        return _Footer(staged_url, selection.types(), groups)
+        return _Footer(staged_url, selection, groups, note=note.decode() if note else None)
     stored = {name: path for name, path in selection.tested.items() if path[0] not in selection.path_values}
     with storage.open_bytes(shard.url) as stream:
-        return _Footer(None, selection.types(), groups, groups_ruled_out(options.filter, stream, stored))
+        return _Footer(None, selection, groups, groups_ruled_out(options.filter, stream, stored))
 
 
 def _measure(file: pq.ParquetFile, group: int, leaves: list[int], selection: Selection) -> tuple[int, int]:

@@ -1,21 +1,18 @@
-"""From a file, folder, glob or URL to the shards that it holds, each with its format."""
+"""From a file, folder, glob or URL to the shards that it holds."""
 
 import re
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
 from fnmatch import fnmatchcase
 from pathlib import Path, PurePosixPath
 from typing import Any
 
 from fsspec.core import has_magic
 
-from anchorflow.corpus.columns import folded
-from anchorflow.corpus.formats.delimited import find_header, top_lines
-from anchorflow.corpus.options import FORMATS, ReadOptions
-from anchorflow.corpus.shards import CODECS, Shard, describe, open_text
+from anchorflow.corpus.options import ReadOptions
+from anchorflow.corpus.reading.recognizing import choose_shards
+from anchorflow.corpus.shards import Shard, describe
 from anchorflow.errors import InputError
 from anchorflow.runtime import storage
-from anchorflow.runtime.progress import note
 from anchorflow.runtime.retries import retried
 from anchorflow.runtime.secrets import redact
 
@@ -23,10 +20,6 @@ from anchorflow.runtime.secrets import redact
 _HIDDEN = re.compile(r"(^|/)(\.|_[^/=]*(/|$))")
 # Checksums, work in progress, and the placeholders that some tools leave for folders.
 _NOT_DATA = re.compile(r"(^|/)~\$|(\.crc|\.tmp|\.inprogress|_COPYING_|\$folder\$|/)$")
-_ABOUT_THE_DATA = re.compile(r"(.*/)?(readme|licen[cs]e)(\.\w+)?", re.IGNORECASE)
-_FORMAT_BY_NAME = re.compile(
-    "|".join(f"(?P<{name}>{each.file_names})" for name, each in FORMATS.items()), re.IGNORECASE
-)
 # A lake table's folder keeps superseded files, and only its log says which are current.
 _LOG = re.compile(
     r"(?P<table>|.*/)(?:(?P<Delta>_delta_log)|(?P<Hudi>\.hoodie)|(?P<Iceberg>metadata/.*\.metadata\.json))"
@@ -42,11 +35,11 @@ def find_shards(source: str, options: ReadOptions) -> list[Shard]:
     except PermissionError as error:
         raise InputError(redact(f"Cannot list {source} ({error}). Check its permissions.")) from None
     alone = [shard.url for shard in shards] == [url]
-    chosen = _choose_shards(shards, options, alone)
+    chosen = choose_shards(shards, options, alone)
     if not chosen:
         seen = f" It holds {', '.join(shard.name for shard in shards[:3])}." if shards and not alone else ""
         raise InputError(
-            f"There are no shards in {redact(source)}.{seen} Give Parquet, CSV, TSV, JSON Lines or text "
+            f"There are no shards in {redact(source)}.{seen} Give Parquet, CSV, JSON, Excel, mail or text "
             "files, or name the files' format with --input-format."
         )
     return chosen
@@ -93,11 +86,21 @@ def _list_source(url: str) -> list[Shard]:
         root, files = url, _list_folder(url)
     else:
         # The name reaches row ids and file names, where a signed URL's query must not.
-        return [describe(url, redact(url).rpartition("/")[2], info)]
+        return [describe(url, redact(url).rpartition("/")[2], _of_target(url, info))]
     refuse_table_in(root, files)
     refuse_table_at(possible_tables_above(root))
     names = sorted(name for name in files if not is_hidden(name) and not _NOT_DATA.search(name))
-    return [describe(storage.join(root, name), name, files[name]) for name in names]
+    return [
+        describe(storage.join(root, name), name, _of_target(storage.join(root, name), files[name])) for name in names
+    ]
+
+
+def _of_target(url: str, info: dict[str, Any]) -> dict[str, Any]:
+    """fsspec gives a link's own modification time, which does not change with the file."""
+    try:
+        return storage.info(url) if info.get("islink") else info
+    except FileNotFoundError:
+        raise InputError(f"{redact(url)} is a link to a file that does not exist. Mend or remove it.") from None
 
 
 def _list_glob(url: str) -> tuple[str, dict[str, Any]]:
@@ -132,89 +135,6 @@ def _list_folder(url: str, prefix: str = "") -> dict[str, Any]:
         elif name:
             files[prefix + name] = info
     return files
-
-
-def _choose_shards(files: list[Shard], options: ReadOptions, alone: bool) -> list[Shard]:
-    """`alone` says that the user named one file. Files that are passed over are named in a note."""
-    files = files if alone else [file for file in files if not _ABOUT_THE_DATA.fullmatch(file.name)]
-    formats = _formats(files, options, alone)
-    wanted = _main_formats(list(formats.values()))
-    shards = [_in_format(file, formats[file.name]) for file in files if formats.get(file.name) in wanted]
-    used = {file.url for shard in shards for file in (shard, shard.word_list) if file}
-    if shards and (others := [file.name for file in files if file.url not in used]):
-        note(f"Not read, because their format differs from the shards' ({len(others):,}): {', '.join(others[:3])}")
-    return shards
-
-
-def _formats(files: list[Shard], options: ReadOptions, alone: bool) -> dict[str, str]:
-    formats = {file.name: found for file in files if (found := _format_by_name(file.name))}
-    if chosen := options.input_format:
-        fitting = [name for name, found in formats.items() if found == chosen.replace("lines", "text")]
-        return dict.fromkeys(fitting or [file.name for file in files], chosen)
-    # Hive, Impala and Athena write Parquet under names that do not say so.
-    unsure = [file for file in files if file.name not in formats or "." not in file.name.rpartition("/")[2]]
-    if unsure and _starts_as_parquet(max(unsure, key=lambda file: file.size)):
-        formats |= dict.fromkeys((file.name for file in unsure), "parquet")
-    if alone and list(formats.values()) == ["text"]:
-        return dict.fromkeys(formats, "csv" if _has_header(files[0], options) else "lines")
-    return formats
-
-
-def _format_by_name(name: str) -> str | None:
-    match = _FORMAT_BY_NAME.fullmatch(_uncompressed(name.rpartition("/")[2]))
-    return next((found for found in FORMATS if match and match[found]), None)
-
-
-def _uncompressed(name: str) -> str:
-    stem, _, suffix = name.rpartition(".")
-    return stem if suffix.lower() in CODECS else name
-
-
-def _main_formats(formats: list[str]) -> set[str]:
-    """Folders of data also hold notes, labels and word lists, in plainer formats than the data's."""
-    for family in ({"parquet"}, {name for name, each in FORMATS.items() if each.holds == "counts"}):
-        if found := {each for each in formats if each in family}:
-            return found
-    tables = [each for each in formats if FORMATS[each].holds == "table"]
-    return set(tables) if 2 * len(tables) >= len(formats) else set(formats) - set(tables)
-
-
-@retried
-def _starts_as_parquet(file: Shard) -> bool:
-    with storage.open_bytes(file.url) as stream:
-        return stream.read(4) == b"PAR1"
-
-
-@retried
-def _has_header(file: Shard, options: ReadOptions) -> bool:
-    """Spreadsheets save tab-separated tables as .txt. Below the first line, commas are too likely to be prose."""
-    with suppress(UnicodeError, InputError), open_text(file, options.encoding) as text:
-        header = find_header(top_lines(text), options)
-        if header and (header.line == 0 or header.separator == "\t"):
-            return folded(options.text_column[0]) in map(folded, header.names)
-    return False
-
-
-def _in_format(file: Shard, file_format: str) -> Shard:
-    if file_format == file.format:
-        return file
-    word_list = _word_list(file) if FORMATS[file_format].holds == "counts" else None
-    return file.model_copy(update={"format": file_format, "word_list": word_list})
-
-
-@retried
-def _word_list(matrix: Shard) -> Shard | None:
-    """The vocabulary file beside a count matrix, under the names that UCI, gensim and others give it."""
-    folder, _, name = matrix.url.rpartition("/")
-    name = _uncompressed(name)
-    stem = name.rpartition(".")[0]
-    usual = [name.replace("docword", "vocab"), f"{name}.vocab", f"{stem}.vocab", f"{stem}.terms", f"{stem}.vocab.txt"]
-    neighbours = {_uncompressed(found): found for found in storage.list_names(folder)}
-    for candidate in [*usual, "vocab.txt", "vocabulary.txt", "words.txt"]:
-        if candidate != name and candidate in neighbours:
-            url = storage.join(folder, neighbours[candidate])
-            return _in_format(describe(url, neighbours[candidate], storage.info(url)), "lines")
-    return None
 
 
 def refuse_table_in(folder: str, names: Iterable[str]) -> None:

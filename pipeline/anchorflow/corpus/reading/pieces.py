@@ -9,16 +9,19 @@ from functools import cached_property
 import pyarrow as pa
 from pydantic import AliasChoices, Field
 
-from anchorflow.corpus.columns import TEXT, TOKEN_LIST, common_type
+from anchorflow.corpus.columns import MissingColumnError
 from anchorflow.corpus.filters import may_match
 from anchorflow.corpus.options import ReadOptions
 from anchorflow.corpus.reading.cutting import ShardPlan, piece_bytes, plan_shards
+from anchorflow.corpus.reading.inspecting import corpus_types
 from anchorflow.corpus.reading.slices import Slice
 from anchorflow.corpus.reading.sources import open_source
 from anchorflow.corpus.reading.staging import remove_other_copies
 from anchorflow.corpus.shards import Shard, Stored, fingerprint_of
 from anchorflow.errors import InputError
 from anchorflow.runtime import storage
+from anchorflow.runtime.progress import note
+from anchorflow.runtime.secrets import redact
 from anchorflow.runtime.tasks import compute, evenly, task
 
 PLANNING_TASKS = 64
@@ -122,13 +125,17 @@ def plan_pieces(corpus: object, options: ReadOptions, staging_url: str, known: S
     kept = _still_valid([piece for piece in known if piece.settings == settings], shards, staging_url)
     covered = {each.shard.name for piece in kept for each in piece.slices}
     fresh = [shard for shard in shards if shard.name not in covered]
-    plans = _plan_all(fresh, len(shards), options, staging_url)
+    try:
+        plans = _plan_all(fresh, len(shards), options, staging_url)
+    except MissingColumnError as error:
+        raise _with_its_cause(error, shards, options, staging_url) from None
+    _tell_notes(fresh, plans)
     skipped = [Skipped(shard.name, found.problem) for shard, found in zip(fresh, plans, strict=True) if found.problem]
     slices = [each for plan in plans for each in plan.slices]
     if not slices and not kept:
         raise InputError(_why_no_rows(source.label, options, skipped))
 
-    types = _corpus_types([*(piece.types for piece in kept), *(plan.types for plan in plans if plan.slices)])
+    types = corpus_types(plans, [piece.types for piece in kept], options)
     limit = piece_bytes(sum(piece.n_bytes for piece in kept) + sum(each.n_bytes for each in slices))
     groups = sorted([*(piece.slices for piece in kept), *_pack(slices, limit)], key=_place)
     encoded_types = types.serialize().to_pybytes()
@@ -176,21 +183,32 @@ def _plan_all(shards: Sequence[Shard], n_shards: int, options: ReadOptions, stag
     return [plan for plans in found for plan in plans]
 
 
+def _with_its_cause(error: InputError, shards: list[Shard], options: ReadOptions, staging_url: str) -> InputError:
+    """A column that the largest shard has is not misspelt: the file that lacks it is a side file."""
+    largest = max(shards, key=lambda shard: shard.size)
+    if str(error).startswith(f"{redact(largest.url)}:"):
+        return error
+    (plan,) = _plan_all([largest], len(shards), options.model_copy(update={"skip_bad_shards": True}), staging_url)
+    if plan.problem:
+        return error
+    return InputError(
+        f"{str(error).partition(' The columns are')[0]} {largest.name} has it. If this file is no part of the corpus, "
+        "move it, name the shards with a glob, or pass --skip-bad-shards."
+    )
+
+
+def _tell_notes(shards: Sequence[Shard], plans: Sequence[ShardPlan]) -> None:
+    noted = [f"{shard.name}: {plan.note}" for shard, plan in zip(shards, plans, strict=True) if plan.note]
+    if noted:
+        note(noted[0] + f" Parts of {len(noted) - 1:,} more files were left out too." * (len(noted) > 1))
+
+
 def _why_no_rows(place: str, options: ReadOptions, skipped: list[Skipped]) -> str:
     if skipped:
         return f"No shard of {place} has rows that can be read. {skipped[0].reason}"
     if options.filter:
         return f"No row of {place} passes --filter {options.filter!r}. Check its values and their spelling."
     return f"There are no rows in {place}: it is empty. Check the job that wrote it."
-
-
-def _corpus_types(schemas: Iterable[pa.Schema]) -> pa.Schema:
-    ids, texts = map(set, zip(*(schema.types for schema in schemas), strict=True))
-    id_type = common_type(ids)
-    # Long whole numbers do not survive as floats.
-    if pa.types.is_null(id_type) or (len(ids - {pa.null()}) > 1 and pa.types.is_floating(id_type)):
-        id_type = pa.string()
-    return pa.schema({"id": id_type, "text": TOKEN_LIST if TOKEN_LIST in texts else TEXT})
 
 
 def _pack(slices: Sequence[Slice], limit: int) -> list[tuple[Slice, ...]]:

@@ -20,6 +20,7 @@ from anchorflow.corpus.columns import (
     is_list,
     is_text,
     require_column,
+    stored_name,
 )
 from anchorflow.corpus.filters import filter_columns, matching_rows
 from anchorflow.corpus.options import ReadOptions
@@ -28,22 +29,24 @@ from anchorflow.errors import InputError
 
 PRESENT = ("1", "1.0", "true", "yes")
 ABSENT = ("0", "0.0", "false", "no")
-# The row index as pandas writes it to Parquet and to CSV.
-_INDEX_COLUMN = re.compile(r"__index_level_\d+__|Unnamed: \d+")
+# The row index as pandas writes it to Parquet and to CSV, and as R does.
+_INDEX_COLUMN = re.compile(r"__index_level_\d+__|Unnamed: \d+|row\.names")
+_WITHOUT_HEADER = {
+    "lines": "The file is read as plain text with a document on each line, since no header names that column.",
+    "document": "The file is read as plain text, and is one document.",
+    "counts": "The file is read as a count matrix.",
+}
+
+ROW_IDS = pa.field("id", pa.string(), metadata={"made of": "shard and row"})
+"""The ids of a corpus whose own column `id` holds something else."""
 
 
 class Selection:
     def __init__(self, shard: Shard, stored: pa.Schema, options: ReadOptions, extra: Sequence[str] = ()) -> None:
-        if shard.holds != "table":
-            options = options.model_copy(update={"text_column": ("text",), "id_column": None})
         self.shard, self.options, self.deleted = shard, options, shard.deleted_rows
         self.path_values = {name: value for name, value in shard.path_values.items() if name not in stored.names}
         self.schema = pa.schema([*stored, *((name, pa.string()) for name in self.path_values)])
-        self.text = (
-            _item_columns(stored, options)
-            if options.items
-            else [self._require(name, "Name the text with --text-column.") for name in options.text_column]
-        )
+        self.text = _item_columns(stored, options) if options.items else self._text_columns()
         self.id = (
             self._require(options.id_column, "Name the ids with --id-column.")
             if options.id_column
@@ -53,12 +56,28 @@ class Selection:
         self.tested = {name: self._require(name, "Correct --filter.") for name in tested}
         self.extra = {name: self._require(name, "Choose one of them.") for name in extra}
 
+    def _text_columns(self) -> list[ColumnPath]:
+        names = self.options.text_column
+        # A survey's question is a column's name, commas and all.
+        if len(names) > 1 and (whole := find_column(", ".join(names), self.schema)):
+            return [whole]
+        return [self._require(name, "Name the text with --text-column.") for name in names]
+
     def _require(self, name: str, fix: str) -> ColumnPath:
+        if self.shard.holds != "table":
+            fix = (
+                f"{_WITHOUT_HEADER[self.shard.holds]} Name one of its columns, or a table's format with --input-format."
+            )
         return require_column(name, self.schema, fix)
 
     @property
     def is_wide(self) -> bool:
         return self.options.items and len(self.text) > 1
+
+    @property
+    def is_in_objects(self) -> bool:
+        """Whether the text is a field of the objects in a list."""
+        return stored_name(self.schema, self.text[0]) != ".".join(self.text[0])
 
     def types(self) -> pa.Schema:
         """The types of `id` and `text` in this file alone. Null stands for a text column that shows neither kind."""
@@ -72,23 +91,26 @@ class Selection:
     def stored_names(self, text: bool) -> list[str]:
         """What to ask of the Parquet reader."""
         paths = [self.id, *self.tested.values(), *self.extra.values(), *(self.text if text else [])]
-        return list(dict.fromkeys(".".join(path) for path in paths if path and path[0] not in self.path_values))
+        return list(
+            dict.fromkeys(stored_name(self.schema, path) for path in paths if path and path[0] not in self.path_values)
+        )
 
     def convert(self, batch: pa.RecordBatch, first_row: int, types: pa.Schema, text: bool) -> pa.RecordBatch:
         """The rows that are kept, with the corpus's `types` for id and text, and then the extra columns."""
         for name, value in self.path_values.items():
             batch = batch.append_column(name, _repeated(value, len(batch)))
-        ids = column_values(batch, self.id) if self.id else self._row_ids(first_row, len(batch))
+        id_path = None if types.field("id").metadata else self.id
+        ids = column_values(batch, id_path) if id_path else self._row_ids(first_row, len(batch))
         kept = self._kept(batch, first_row)
         ids = ids if kept is None else ids.take(kept)
 
-        def values(path: ColumnPath) -> pa.Array:
-            column = column_values(batch, path)
+        def values(path: ColumnPath, as_prose: bool = False) -> pa.Array:
+            column = column_values(batch, path, as_prose)
             return column if kept is None else column.take(kept)
 
         columns = {"id": _as_ids(ids, types.field("id").type)}
         if text:
-            named = {".".join(path): values(path) for path in self.text}
+            named = {".".join(path): values(path, as_prose=True) for path in self.text}
             columns["text"] = self._documents(named, tokens=types.field("text").type == TOKEN_LIST)
         return pa.record_batch(columns | {name: values(path) for name, path in self.extra.items()})
 

@@ -1,8 +1,11 @@
 """Where a corpus comes from: files, or sequences and frames that Python holds. A new source goes in `open_source`."""
 
+import ast
 import hashlib
 import os
+import re
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, Protocol, runtime_checkable
 
@@ -20,6 +23,7 @@ from anchorflow.runtime import storage
 from anchorflow.runtime.secrets import redact
 from anchorflow.runtime.tasks import compute, task
 
+_PRINTED_LIST = re.compile(r"""\[(['"].*['"]|\{.*\}|\d[\d, ]*)?\]""", re.DOTALL)
 _UNCONVERTIBLE = (pa.ArrowInvalid, pa.ArrowTypeError, pa.ArrowNotImplementedError, UnicodeError, OverflowError)
 
 
@@ -57,6 +61,8 @@ class InMemory:
     snapshot = None
 
     def shards(self, options: ReadOptions, staging_url: str) -> list[Shard]:
+        if options.input_format:
+            raise InputError("input_format is for files, and this corpus is in memory. Leave it out.")
         return _stage_in_memory(self.corpus, options, staging_url)
 
 
@@ -73,11 +79,43 @@ def _stage_in_memory(corpus: Any, options: ReadOptions, staging_url: str) -> lis
         return _stage_partition(corpus, 0, True, options, staging_url)
     # Positions, and the index that most of Dask's readers give, start again in each partition.
     indexed = hasattr(corpus, "divisions") and (corpus.known_divisions or corpus.index.name is not None)
-    partitions = enumerate(corpus.to_delayed())
+    partitions = enumerate(task(_with_lists_restored, rows, options) for rows in corpus.to_delayed())
     staged = compute(
         [task(_stage_partition, rows, number, indexed, options, staging_url) for number, rows in partitions]
     )
     return [shard for shards in staged for shard in shards]
+
+
+def _with_lists_restored(rows: Any, options: ReadOptions) -> Any:
+    """Dask turns a frame's columns of objects into strings, so lists arrive in their printed form."""
+    if not _is_pandas(rows):
+        return rows
+    if rows.ndim == 1:
+        return _as_lists(rows)
+    wanted = {folded(re.split(r"[.\[]", name)[0]) for name in options.text_column}
+    names = [name for name in rows.columns if isinstance(name, str) and (options.items or folded(name) in wanted)]
+    return rows.assign(**{name: _as_lists(rows[name]) for name in names})
+
+
+def _as_lists(column: Any) -> Any:
+    def is_printed(value: Any) -> bool:
+        return isinstance(value, str) and _PRINTED_LIST.fullmatch(value) is not None
+
+    def as_list(printed: str) -> Any:
+        with suppress(ValueError, SyntaxError):
+            if repr(value := ast.literal_eval(printed)) == printed:
+                return value
+        raise InputError(
+            f"Dask has turned lists into text that cannot be turned back, such as {printed!r:.60}. Make the frame "
+            "under dask.config.set({'dataframe.convert-string': False})."
+        )
+
+    filled = column.dropna()
+    return (
+        column.astype(object).map(as_list, na_action="ignore")
+        if len(filled) and all(map(is_printed, filled))
+        else column
+    )
 
 
 def _stage_partition(corpus: Any, number: int, indexed: bool, options: ReadOptions, staging_url: str) -> list[Shard]:
@@ -86,7 +124,7 @@ def _stage_partition(corpus: Any, number: int, indexed: bool, options: ReadOptio
     shards = []
     for part, data in enumerate(parquet_parts(table.to_batches(batch_rows(len(table), table.nbytes)))):
         url = storage.join(staging_url, f"{hashlib.blake2b(data, digest_size=16).hexdigest()}.parquet")
-        if not storage.exists(url):
+        if not storage.exists(url) or storage.read_buffer(url) != data:
             storage.write_bytes(url, data)
         shards.append(describe(url, f"memory-{number:05d}-{part:05d}", storage.info(url)))
     if shards:
@@ -147,7 +185,20 @@ def _as_column(values: Any, what: str) -> pa.Array | pa.ChunkedArray:
         return values
     if isinstance(values, str) or not isinstance(values, Iterable):
         raise InputError(f"{what} is a single value. Give a sequence with one value for every document.")
+    values = values if hasattr(values, "dtype") else list(values)
     try:
-        return pa.array(values if hasattr(values, "dtype") else list(values), from_pandas=True)
+        try:
+            return pa.array(values, from_pandas=True)
+        except UnicodeError:
+            return pa.array([_without_surrogates(value) for value in values], from_pandas=True)
     except _UNCONVERTIBLE as error:
         raise InputError(f"{what} must hold values of one kind, such as texts or token lists ({error}).") from None
+
+
+def _without_surrogates(value: Any) -> Any:
+    """Text that was cut in the middle of an emoji keeps half of it, which is no character."""
+    if isinstance(value, dict):
+        return {key: _without_surrogates(inner) for key, inner in value.items()}
+    if isinstance(value, list):
+        return [_without_surrogates(inner) for inner in value]
+    return value.encode("utf-16", "surrogatepass").decode("utf-16", "replace") if isinstance(value, str) else value

@@ -9,6 +9,7 @@ from contextlib import contextmanager
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from anchorflow.corpus.filters import columns_compared_with
 from anchorflow.corpus.limits import PIECE_BYTES
 from anchorflow.corpus.options import ReadOptions
 from anchorflow.corpus.shards import Shard, fingerprint_of
@@ -16,42 +17,62 @@ from anchorflow.runtime import storage
 
 BATCH_BYTES = 4 * 2**20
 MOST_BATCH_ROWS = 8192
+READERS_VERSION = 2
+"""Raised when a reader gives other rows for the same file, so that older copies are not reused."""
 COMPRESSING_THREADS = 2
 """Enough to keep up with the one thread that parses a file."""
 
 
 @contextmanager
 def open_parquet(url: str) -> Iterator[pq.ParquetFile]:
-    """Pages are streamed, so a row group of any size takes little memory."""
+    """Pages are streamed, so a row group of any size takes little memory.
+
+    Spark's INT96 dates are read as microseconds, since nanoseconds reach only from 1677 to 2262.
+    """
     with storage.open_bytes(url) as file:
-        yield pq.ParquetFile(file, buffer_size=BATCH_BYTES, pre_buffer=False, page_checksum_verification=True)
+        yield pq.ParquetFile(
+            file,
+            buffer_size=BATCH_BYTES,
+            pre_buffer=False,
+            page_checksum_verification=True,
+            coerce_int96_timestamp_unit="us",
+        )
 
 
 def batch_rows(n_rows: int, n_bytes: int) -> int:
     return max(1, min(MOST_BATCH_ROWS, BATCH_BYTES * n_rows // max(n_bytes, 1)))
 
 
+def staged_copy(shard: Shard, options: ReadOptions, staging_url: str) -> list[str] | None:
+    """The URLs of the parts of the shard's copy, if a receipt shows that one was finished."""
+    try:
+        names = json.loads(storage.read_bytes(storage.join(staging_url, f"{_key(shard, options)}.json")))
+        return [storage.join(staging_url, name) for name in names]
+    except (FileNotFoundError, ValueError):
+        return None
+
+
 def stage(shard: Shard, batches: Iterable[pa.RecordBatch], options: ReadOptions, staging_url: str) -> list[str]:
-    """The URLs of the shard's copy, in parts of a task's size. A finished copy is reused, and `batches` left unread."""
-    key = fingerprint_of(shard.fingerprint, options.text_column, options.id_column, options.encoding, options.items)
-    receipt = storage.join(staging_url, f"{key}.json")
-    if storage.exists(receipt):
-        names = json.loads(storage.read_bytes(receipt))
-    else:
-        names = []
-        for part in parquet_parts(batches):
-            names.append(f"{key}.{len(names):05d}.parquet")
-            storage.write_bytes(storage.join(staging_url, names[-1]), part)
-        storage.write_bytes(receipt, json.dumps(names).encode())
+    """Write the shard's copy, in parts of a task's size, and return their URLs."""
+    key, names = _key(shard, options), list[str]()
+    for part in parquet_parts(batches, checksums=True):
+        names.append(f"{key}.{len(names):05d}.parquet")
+        storage.write_bytes(storage.join(staging_url, names[-1]), part)
+    storage.write_bytes(storage.join(staging_url, f"{key}.json"), json.dumps(names).encode())
     return [storage.join(staging_url, name) for name in names]
 
 
-def parquet_parts(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.Buffer]:
+def _key(shard: Shard, options: ReadOptions) -> str:
+    read_as = options.text_column, options.id_column, options.encoding, options.items, shard.is_whole_corpus
+    return fingerprint_of(READERS_VERSION, shard.fingerprint, read_as, columns_compared_with("NA", options.filter))
+
+
+def parquet_parts(batches: Iterable[pa.RecordBatch], checksums: bool = False) -> Iterator[pa.Buffer]:
     """Unlike the pool's own `map`, this takes only a few parts ahead, so memory stays flat."""
     started: deque[Future[pa.Buffer]] = deque()
     with ThreadPoolExecutor(COMPRESSING_THREADS) as pool:
         for part in _in_parts(batches):
-            started.append(pool.submit(as_parquet, part))
+            started.append(pool.submit(as_parquet, part, checksums))
             if len(started) > COMPRESSING_THREADS:
                 yield started.popleft().result()
         yield from (future.result() for future in started)
@@ -70,10 +91,12 @@ def _in_parts(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.Table]:
         yield pa.Table.from_batches(waiting)
 
 
-def as_parquet(table: pa.Table) -> pa.Buffer:
+def as_parquet(table: pa.Table, checksums: bool = False) -> pa.Buffer:
     sink = pa.BufferOutputStream()
     # Without dictionaries the footer gives the text's true size; the rest is chosen for speed.
-    pq.write_table(table, sink, compression="lz4", use_dictionary=False, write_statistics=False)
+    pq.write_table(
+        table, sink, compression="lz4", use_dictionary=False, write_statistics=False, write_page_checksum=checksums
+    )
     return sink.getvalue()
 
 
