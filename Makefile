@@ -35,3 +35,11 @@ prefect_PACKAGES := prefect==3.9.*
 	$(PYTHON) -m venv $(@D)
 	$(@D)/bin/python -m pip install --quiet --no-compile $(foreach package,$($*_PACKAGES),"$(package)")
 	touch $@
+
+# Runs jobs on emulators of GCS and Azure, a Dask Gateway and a stand-in for SLURM, all on loopback. Needs npm.
+.PHONY: clouds
+clouds: .venv/clouds.stamp .venv/node_modules/.bin/azurite-blob
+	PATH="$(CURDIR)/$(BIN):$(CURDIR)/.venv/node_modules/.bin:$$PATH" pytest tests/clouds
+
+.venv/node_modules/.bin/azurite-blob:
+	npm install --prefix .venv --no-audit --no-fund --ignore-scripts --loglevel=error azurite@3

@@ -110,3 +110,11 @@ def test_results_go_to_stdout_and_progress_to_stderr(fitted, tmp_path):
 def test_every_public_name_resolves():
     assert all(getattr(anchorflow, name) for name in anchorflow.__all__)
     assert not hasattr(anchorflow, "nothing")
+
+
+def test_a_files_name_puts_no_control_codes_on_the_terminal(tmp_path):
+    (tmp_path / "corpus").mkdir()
+    (tmp_path / "corpus/\x1b]0;title\x07\nFAKE.parquet").write_text("junk")
+    result = invoke("fit", tmp_path / "corpus", "--out", tmp_path / "run")
+    assert result.exit_code == 2
+    assert r"\x1b]0;title\x07\nFAKE.parquet" in result.stderr

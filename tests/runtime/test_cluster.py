@@ -1,9 +1,12 @@
 import os
+import resource
+import signal
 import socket
 import subprocess
 import sys
 import threading
 import time
+from contextlib import nullcontext
 from types import SimpleNamespace
 
 import dask
@@ -13,7 +16,7 @@ import yaml
 from distributed import Client, Future
 from threadpoolctl import threadpool_info
 
-from anchorflow.errors import InputError, RunError
+from anchorflow.errors import InputError, OutOfRoomError, RunError
 from anchorflow.runtime import memory, remote
 from anchorflow.runtime.cluster import open_cluster
 from anchorflow.runtime.options import ClusterOptions
@@ -295,3 +298,61 @@ def test_a_plan_that_does_not_fit_is_refused_with_figures():
     memory.require("The matrix", 2**30, 2**30, "")
     with pytest.raises(InputError, match=r"The matrix needs about 3\.00 GiB .* 1\.00 GiB is available\. Use fewer"):
         memory.require("The matrix", 3 * 2**30, 2**30, "Use fewer words.")
+
+
+@pytest.mark.parametrize(
+    ("keys", "fits"), [({"adapt": {"maximum": 4}}, True), ({"adapt": {}}, True), ({"scale": 1}, False)]
+)
+def test_workers_yet_to_come_count_and_too_few_is_worth_a_retry(tmp_path, keys, fits):
+    file = local_cluster_file(tmp_path, {"n_workers": 1, "memory_limit": "4GiB"}, **keys)
+    refusal = nullcontext() if fits else pytest.raises(RunError, match=r"needs about 12\.00 GiB.*more workers")
+    with open_cluster(ClusterOptions(cluster=file)), refusal:
+        memory.require_of_cluster("The matrix", 12 * 2**30, "Use fewer words.")
+    with pytest.raises(OutOfRoomError):
+        memory.require_of_cluster("The matrix", 2**60, "Use fewer words.")
+
+
+@pytest.mark.parametrize(
+    ("line", "file"),
+    [("0::/slurm/job/step", "slurm/job/memory.max"), ("4:memory:/slurm/job", "memory/slurm/job/memory.limit_in_bytes")],
+)
+def test_the_limit_of_an_enclosing_cgroup_is_the_machines_memory(tmp_path, monkeypatch, line, file):
+    (tmp_path / "own").write_text(f"3:cpu,cpuacct:/other\n{line}\n")
+    (tmp_path / "memory.max").write_text("max\n")
+    (tmp_path / file).parent.mkdir(parents=True)
+    (tmp_path / file).write_text("123456789\n")
+    monkeypatch.setattr(memory, "_CGROUPS", tmp_path)
+    monkeypatch.setattr(memory, "_OWN_CGROUPS", tmp_path / "own")
+    assert memory.machine_bytes() == 123456789
+
+
+def test_ulimit_is_the_machines_memory():
+    before = resource.getrlimit(resource.RLIMIT_RSS)
+    resource.setrlimit(resource.RLIMIT_RSS, (123456789, before[1]))
+    try:
+        assert memory.machine_bytes() == 123456789
+    finally:
+        resource.setrlimit(resource.RLIMIT_RSS, before)
+
+
+def test_sigterm_closes_a_cluster_that_the_job_started(tmp_path):
+    program = """
+import sys, time, distributed
+from anchorflow.runtime import cluster, options, tasks
+class Billed(distributed.LocalCluster):
+    def __exit__(self, *details):
+        super().__exit__(*details)
+        print(self.status.name, flush=True)
+def work():
+    print("working", flush=True)
+    time.sleep(1)
+with cluster.open_cluster(options.ClusterOptions(cluster=sys.argv[1])):
+    while True:
+        tasks.compute(tasks.task(work))
+"""
+    file = local_cluster_file(tmp_path, {"n_workers": 1}, module="__main__", **{"class": "Billed"})
+    with subprocess.Popen([sys.executable, "-c", program, file], stdout=subprocess.PIPE, text=True) as job:
+        assert job.stdout.readline() == "working\n"
+        job.send_signal(signal.SIGTERM)
+        assert job.communicate(timeout=60)[0].split()[-1:] == ["closed"]
+    assert job.returncode == 128 + signal.SIGTERM

@@ -15,7 +15,7 @@ from anchorflow.runs.guard import Guard
 from anchorflow.runtime import storage
 from anchorflow.runtime.reach import check_workers_reach
 from anchorflow.runtime.secrets import redact
-from tests.support.s3 import failure
+from tests.support.s3 import Traffic, failure
 
 
 @pytest.fixture(params=["path", "file", "s3"])
@@ -233,3 +233,49 @@ def test_a_store_that_writes_in_place_never_shows_half_a_file(tmp_path, monkeypa
         storage.write_bytes(f"{folder}/file", b"fourth")
     assert storage.list_names(folder) == ["file"]
     assert storage.read_bytes(f"{folder}/file") == b"second"
+
+
+def test_a_folder_marker_is_no_file(s3):
+    bucket = s3.bucket()
+    store, name = storage.filesystem(bucket)
+    for marker in "scored/", "scored/day=1/":
+        store.call_s3("put_object", Bucket=name, Key=marker)
+    assert storage.list_names(f"{bucket}/scored") == ["day=1"]
+    assert storage.list_names(f"{bucket}/scored/day=1") == storage.files_under(f"{bucket}/scored") == []
+    assert storage.first_file(f"{bucket}/scored", lambda name: False) is None
+
+
+def test_many_files_take_one_request_each_and_travel_together(s3):
+    bucket, traffic = s3.bucket(), Traffic(delay=0.2)
+    files = {f"{bucket}/{number}": b"%d" % number for number in range(20)}
+    with s3.hooked(traffic):
+        storage.write_many(files)
+        assert storage.read_many(files) == list(files.values())
+        storage.remove_files(files)
+    assert [method for method, _ in traffic.requests] == ["PUT"] * 20 + ["GET"] * 20 + ["DELETE"] * 20
+    assert traffic.most_at_once > 12
+
+
+def test_a_kept_file_is_fetched_once_and_never_outlives_a_write_or_removal(s3):
+    url, traffic = f"{s3.bucket()}/file", Traffic()
+    with s3.hooked(traffic):
+        storage.write_bytes(url, b"first", keep=True)
+        assert storage.read_buffer(url, keep=True).to_pybytes() == b"first"
+        storage.write_bytes(url, b"second")
+        assert [storage.read_buffer(url, keep=True).to_pybytes() for _ in range(2)] == [b"second"] * 2
+    assert [method for method, _ in traffic.requests] == ["PUT", "PUT", "GET"]
+    storage.remove([url])
+    with pytest.raises(FileNotFoundError):
+        storage.read_buffer(url, keep=True)
+
+
+@pytest.mark.parametrize(
+    ("number", "kind"), [(errno.ENOSPC, RunError), (errno.EDQUOT, RunError), (errno.EROFS, InputError)]
+)
+def test_a_full_disk_is_worth_a_retry_and_a_read_only_one_is_not(tmp_path, monkeypatch, number, kind):
+    def fail(*_):
+        raise OSError(number, os.strerror(number))
+
+    monkeypatch.setattr(Path, "write_bytes", fail)
+    with pytest.raises(kind, match=os.strerror(number)), Guard(str(tmp_path)).held():
+        pass

@@ -3,6 +3,7 @@
 import io
 import logging
 import threading
+import time
 import uuid
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -56,6 +57,29 @@ class S3:
         store, name = storage.filesystem(url)
         store.mkdir(name)
         return url
+
+
+class Traffic:
+    """A hook that answers each request late, and records it. A listing has the method LIST."""
+
+    def __init__(self, delay: float = 0.0) -> None:
+        self.requests: list[tuple[str, str]] = []
+        self.most_at_once = 0
+        self._delay, self._open, self._lock = delay, 0, threading.Lock()
+
+    def __call__(self, request: Request, serve: Serve) -> Response:
+        prefix = request.args.get("prefix")
+        key = request.path[1:].partition("/")[2]
+        with self._lock:
+            self.requests.append((request.method, key) if prefix is None else ("LIST", prefix))
+            self._open += 1
+            self.most_at_once = max(self.most_at_once, self._open)
+        time.sleep(self._delay)
+        try:
+            return serve()
+        finally:
+            with self._lock:
+                self._open -= 1
 
 
 def failure(status: int = 500, code: str = "InternalError") -> Response:

@@ -10,6 +10,7 @@ import click
 
 from anchorflow.errors import InputError, RunError
 from anchorflow.jobs.catalog import JOBS
+from anchorflow.runtime.secrets import printable
 
 
 class BadInput(click.ClickException):
@@ -45,7 +46,7 @@ def main() -> None:
     # NumPy then reuses what Arrow frees, and fewer fresh pages are touched.
     os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
-    warnings.formatwarning = lambda message, *_: f"Warning: {message}\n"
+    warnings.formatwarning = lambda message, *_: f"Warning: {printable(str(message))}\n"
     try:
         anchorflow(prog_name="anchorflow")
     finally:
@@ -69,14 +70,13 @@ def _run(job: str, given: dict[str, Any], as_json: bool) -> None:
     """Bad input and failures of the surroundings get one line. Anything else is a bug, and keeps its traceback."""
     from anchorflow.cli import display
     from anchorflow.jobs.runner import run_job
-    from anchorflow.runtime.secrets import redact
 
     try:
         summary = run_job(job, **given)
     except InputError as error:
-        raise BadInput(redact(str(error))) from error
+        raise BadInput(printable(str(error))) from error
     except RunError as error:
-        raise click.ClickException(redact(str(error))) from error
+        raise click.ClickException(printable(str(error))) from error
     except (OSError, MemoryError) as error:
-        raise click.ClickException(redact(f"{type(error).__name__}: {error}")) from error
+        raise click.ClickException(printable(f"{type(error).__name__}: {error}")) from error
     (display.print_json if as_json else display.print_summary)(summary)

@@ -5,30 +5,34 @@ import importlib
 import io
 import sys
 import tempfile
+import uuid
 import zlib
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from datetime import datetime
-from typing import IO, Any
+from typing import IO, Any, cast
 from urllib.parse import quote, unquote
 
 import numpy as np
 import pyarrow as pa
+from fsspec.compression import compr
 from pydantic import BaseModel, ConfigDict, field_serializer
 
 from anchorflow.arrays import Integers
 from anchorflow.corpus.limits import MOST_DOCUMENT_BYTES, check_document_size
 from anchorflow.corpus.options import FORMATS
-from anchorflow.errors import InputError, RunError
+from anchorflow.errors import InputError, RunError, UnopenedError
 from anchorflow.runtime import storage
-from anchorflow.runtime.retries import may_pass
 from anchorflow.runtime.secrets import redact
+from anchorflow.runtime.transfers import at_once, copies
 
 CODECS = {"gz": "gzip", "bz2": "bz2", "zst": "zstd", "zstd": "zstd", "lz4": "lz4", "xz": "xz"}
 CHUNK_CHARACTERS = 2**20
+SMALL_BYTES = 8 * 2**20
+"""A distant file up to this size is fetched whole, since a few more requests would take as long. Larger ones stream."""
 HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
 # What stores call a file's version, the most telling first.
-_VERSION_KEYS = ("ETag", "etag", "mtime", "LastModified", "last_modified", "modify", "created")
+_VERSION_KEYS = ("ETag", "etag", "mtime", "LastModified", "last_modified", "Last-Modified", "modify", "created")
 
 
 class Stored(BaseModel):
@@ -105,7 +109,11 @@ def fingerprint_of(*values: object) -> str:
 
 def describe(url: str, name: str, info: Mapping[str, Any]) -> Shard:
     """A shard from fsspec's description of a file."""
-    return Shard(url=url, name=name, size=info["size"] or 0, version=_version(info))
+    size, version = info["size"] or 0, _version(info)
+    if not version and url.startswith(("http://", "https://")):
+        # The server will not say whether the file has changed, so each job takes it for new.
+        return Shard(url=url, name=name, size=size, version=uuid.uuid4().hex, pinned=True)
+    return Shard(url=url, name=name, size=size, version=version)
 
 
 def _version(info: Mapping[str, Any]) -> str:
@@ -114,15 +122,49 @@ def _version(info: Mapping[str, Any]) -> str:
     return str(version.timestamp() if isinstance(version, datetime) else version)
 
 
+def open_shard(shard: Shard) -> IO[bytes]:
+    if _is_fetched_whole(shard):
+        return cast(IO[bytes], pa.BufferReader(_fetch(shard)))
+    return storage.open_bytes(shard.url, shard.size, shard.version)
+
+
+def prefetch(shards: Iterable[Shard]) -> None:
+    """Fetch the small distant shards together, before they are read one by one."""
+
+    def fetch(shard: Shard) -> None:
+        # The read that follows reports a missing file.
+        with suppress(FileNotFoundError):
+            _fetch(shard)
+
+    small = list(filter(_is_fetched_whole, shards))
+    if len(small) > 1 and copies.has_room(sum(shard.size for shard in small)):
+        at_once(fetch, small)
+
+
+def _is_fetched_whole(shard: Shard) -> bool:
+    return shard.size <= SMALL_BYTES and "://" in shard.url and not storage.local_path(shard.url)
+
+
+def _fetch(shard: Shard) -> bytes:
+    def read() -> bytes:
+        data = storage.read_bytes(shard.url)
+        if not shard.pinned:
+            _check_unchanged(shard)
+        return data
+
+    return copies.fetch((shard.url, shard.version), read)
+
+
 @contextmanager
 def open_decompressed(shard: Shard) -> Iterator[IO[bytes]]:
-    store, path = storage.filesystem(shard.url)
     codec = CODECS.get(shard.name.rpartition(".")[2].lower())
-    with store.open(path, "rb", compression=None if codec in ("zstd", "lz4") else codec) as file:
+    path = storage.local_path(shard.url)
+    with path.open("rb") if path else open_shard(shard) as stored:
+        file: IO[bytes] = io.BufferedReader(stored, 2 * SMALL_BYTES) if isinstance(stored, io.RawIOBase) else stored
         if codec == "zstd":
             yield _zstd_stream(file)
         else:
-            yield pa.CompressedInputStream(file, codec) if codec == "lz4" else file
+            yield pa.CompressedInputStream(file, codec) if codec == "lz4" else compr[codec](file, mode="r")
 
 
 def _zstd_stream(file: IO[bytes]) -> IO[bytes]:
@@ -174,13 +216,16 @@ def reading(shard: Shard) -> Iterator[None]:
             raise
         _check_unchanged(shard)
         kind = type(error) if isinstance(error, InputError) else InputError
+        kind = UnopenedError if isinstance(error, PermissionError | FileNotFoundError) else kind
         raise kind(f"{redact(shard.url)}: {complaint}") from None
-    if not shard.pinned:
+    if not shard.pinned and not _is_fetched_whole(shard):
         _check_unchanged(shard)
 
 
 def _complaint(error: Exception, shard: Shard) -> str | None:
     """What to tell the user, or None if the fault is not the file's."""
+    if isinstance(error, RunError | UnopenedError):
+        return None
     if isinstance(error, InputError):
         return str(error)
     if isinstance(error, UnicodeError):
@@ -188,7 +233,7 @@ def _complaint(error: Exception, shard: Shard) -> str | None:
             f"The text does not decode ({error}). Name its encoding with --encoding: "
             "Windows programs mostly write cp1252 or utf-16."
         )
-    if isinstance(error, PermissionError | FileNotFoundError) and not may_pass(error):
+    if isinstance(error, PermissionError | FileNotFoundError):
         return f"Cannot open a file ({redact(str(error))}). Check that it exists, and its permissions."
     if _is_damage(error):
         return (
@@ -200,13 +245,11 @@ def _complaint(error: Exception, shard: Shard) -> str | None:
 
 def may_be_damage(error: Exception) -> bool:
     """Whether reading a damaged or missing Parquet file could end in this error. A failing store's could not."""
-    return _is_damage(error) or (
-        isinstance(error, ValueError | LookupError | FileNotFoundError) and not may_pass(error)
-    )
+    return _is_damage(error) or isinstance(error, ValueError | LookupError | FileNotFoundError)
 
 
 def _is_damage(error: Exception) -> bool:
-    # Arrow and bz2 report corrupt data as a bare OSError; a failing store gives a subclass or an error number.
+    # Arrow and bz2 report corrupt data as a bare OSError; a failing disk gives an error number.
     if type(error) is OSError:
         return error.errno is None and "Out of Memory" not in str(error)
     from_decompressor = type(error).__module__ in ("gzip", "zlib", "_lzma") or type(error).__name__ == "ZstdError"
@@ -221,5 +264,7 @@ def _check_unchanged(shard: Shard) -> None:
             f"{redact(shard.url)} vanished during the run, or a worker cannot reach it. "
             "Run the job again, on files that every worker can read."
         ) from None
-    if (info["size"] or 0, _version(info)) != (shard.size, shard.version):
+    # Some releases of adlfs quote an ETag when asked about one file, and not in a listing.
+    is_same_version = shard.pinned or _version(info).strip('"') == shard.version.strip('"')
+    if (info["size"] or 0) != shard.size or not is_same_version:
         raise RunError(f"{redact(shard.url)} changed during the run. Run the job again once its writer has finished.")

@@ -29,7 +29,7 @@ from anchorflow.moments.interface import (
     require_tuples,
     weighted,
 )
-from anchorflow.runtime.memory import cluster_bytes, require
+from anchorflow.runtime.memory import require_of_cluster
 from anchorflow.runtime.sharded import ShardedMatrix
 from anchorflow.runtime.tasks import add, compute, evenly, persist, task, tree_sum
 
@@ -97,7 +97,7 @@ def count_cooccurrence(matrix: ShardedMatrix, counting: Counting, fix: str) -> d
     what = f"Storing up to {entries.sum():,.0f} co-occurrences of {' x '.join([f'{n_words:,}'] * order)} words"
     # An entry's place is one wide index while it is counted, and a narrow coordinate for each mode afterwards.
     place_bytes = max(4 * (order - 1), order * np.min_scalar_type(n_words).itemsize)
-    require(what, entries.sum() * (place_bytes + counting.dtype.itemsize), cluster_bytes(), fix)
+    require_of_cluster(what, entries.sum() * (place_bytes + counting.dtype.itemsize), fix)
 
     ranges = _cut(np.maximum(entries / CHUNK_ENTRIES, tuples * _FEWEST_CHUNKS / max(tuples.sum(), 1)))
     batches = evenly(matrix.blocks, matrix.n_entries // BATCH_ENTRIES + 1)

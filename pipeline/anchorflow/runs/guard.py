@@ -41,7 +41,7 @@ class Guard:
             finally:
                 if self.is_held():
                     clear_up()
-                    storage.remove([storage.join(self.folder, _TOKEN)])
+                    storage.remove_files([storage.join(self.folder, _TOKEN)])
 
     @contextmanager
     def working(self, cluster: ClusterOptions, clear_up: Callable[[], None] = lambda: None) -> Iterator[None]:
@@ -77,8 +77,7 @@ class Guard:
         try:
             storage.write_bytes(storage.join(self.folder, _TOKEN), self.token.encode())
         except OSError as error:
-            cause = f"Cannot write to {self.folder} ({error})."
-            raise InputError(redact(f"{cause} Check the path and its permissions.")) from None
+            raise storage.write_error(self.folder, error) from None
 
     def _taken_over(self) -> RunError:
         return RunError(
@@ -101,8 +100,7 @@ def _locked(url: str) -> Iterator[None]:
     except Timeout:
         raise RunError(f"Another job is working in {url}. Wait for it to end, or choose another folder.") from None
     except OSError as error:
-        fix = "Choose a folder that can be written, on a file system with locks."
-        raise InputError(f"Cannot write to {url} ({error.strerror}). {fix}") from None
+        raise storage.write_error(url, error) from None
     try:
         yield
     except InputError:

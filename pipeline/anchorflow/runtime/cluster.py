@@ -18,9 +18,14 @@ from threadpoolctl import ThreadpoolController
 
 from anchorflow.runtime.options import ClusterOptions
 from anchorflow.runtime.progress import setting, show_tasks
+from anchorflow.runtime.transfers import TaskPool, end_job, store_in_use
 
 
 class Scheduler(Protocol):
+    @property
+    def planned_workers(self) -> float:
+        """How many workers the job has asked for or may grow to; 0 if it has no say."""
+
     def get(self, graph: Any, keys: list[Any], **options: Any) -> Any:
         """The values of the keys. This is what Dask calls a scheduler."""
 
@@ -39,10 +44,13 @@ class Threads:
     """Dask's threaded scheduler, which opens no port and copies nothing."""
 
     pool: Executor | None = None
+    pool_for_stores: Executor | None = None
+    planned_workers = 0
 
     def get(self, graph: Any, keys: list[Any], **_: Any) -> Any:
+        pool = self.pool_for_stores if store_in_use.is_set() else self.pool
         # Dask's callbacks are (start, start_state, pretask, posttask, finish).
-        return dask.threaded.get(graph, keys, pool=self.pool, callbacks=[(None, None, None, _show_progress, None)])
+        return dask.threaded.get(graph, keys, pool=pool, callbacks=[(None, None, None, _show_progress, None)])
 
     def hold(self, graph: Any, keys: list[Any]) -> Any:
         # Dask would search a bare list or tuple for tasks each time that it is used.
@@ -134,14 +142,17 @@ def _ambient_client() -> Any:
 @contextmanager
 def _threads(count: int) -> Iterator[Scheduler]:
     # Leaving the pool waits for running tasks, so none writes after a failed job has ended.
-    with _plain_compute_follows, ThreadPoolExecutor(count, thread_name_prefix="anchorflow") as pool:
-        yield Threads(pool)
+    try:
+        with _plain_compute_follows, ThreadPoolExecutor(count, "anchorflow") as pool, TaskPool(count) as for_stores:
+            yield Threads(pool, for_stores)
+    finally:
+        end_job()
 
 
 @contextmanager
 def _workers(options: ClusterOptions) -> Iterator[Scheduler]:
     """Dask makes a new client its default, so a plain `.compute()` goes there by itself."""
-    from anchorflow.runtime.remote import Workers, connect
+    from anchorflow.runtime.remote import Workers, connect, read_cluster
 
     opened = nullcontext(_ambient_client())
     with (
@@ -149,9 +160,17 @@ def _workers(options: ClusterOptions) -> Iterator[Scheduler]:
         dask.config.set({"distributed.admin.large-graph-warning-threshold": "500MB"}),
         opened if options.cluster is None else connect(options.cluster, options.cluster_timeout) as client,
     ):
-        workers = Workers(client, options.cluster_timeout)
+        planned = read_cluster(options.cluster).planned_workers if options.cluster else 0
+        workers = Workers(client, options.cluster_timeout, planned)
         workers.prepare()
-        yield workers
+        try:
+            yield workers
+        finally:
+            end_job()
+            # The workers may outlive the job, and the cluster may be gone.
+            with suppress(Exception):
+                if client.status == "running":
+                    client.run(end_job, on_error="ignore")
 
 
 def _get(graph: Any, keys: list[Any], **_: Any) -> Any:

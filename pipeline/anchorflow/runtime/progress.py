@@ -8,7 +8,7 @@ from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, TypeVar
 
-from anchorflow.runtime.secrets import redact
+from anchorflow.runtime.secrets import printable
 
 if TYPE_CHECKING:
     from rich.progress import Progress
@@ -71,7 +71,7 @@ def show_tasks(done: int, total: int | None) -> None:
 
 def note(message: str) -> None:
     if not _silent.get():
-        print(redact(message), file=sys.stderr, flush=True)
+        print(printable(message), file=sys.stderr, flush=True)
 
 
 @contextmanager

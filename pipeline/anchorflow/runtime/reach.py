@@ -6,23 +6,17 @@ from anchorflow.runtime.cluster import current_scheduler
 from anchorflow.runtime.secrets import redact
 
 
-def write_first(url: str, data: bytes) -> None:
-    """A job's first write to a folder. If it fails, the folder was a bad choice."""
-    try:
-        storage.write_bytes(url, data)
-    except OSError as error:
-        folder = url.rpartition("/")[0]
-        raise InputError(redact(f"Cannot write to {folder} ({error}). Check the path and its permissions.")) from None
-
-
 def check_workers_reach(url: str) -> None:
     """Fail early unless this process can write to a folder and every worker sees what it wrote."""
     probe = storage.join(storage.absolute(url), storage.partial_name())
-    write_first(probe, b"probe")
+    try:
+        storage.write_bytes(probe, b"probe")
+    except OSError as error:
+        raise storage.write_error(url, error) from None
     try:
         replies = current_scheduler().on_each_worker(storage.read_bytes, probe)
     finally:
-        storage.remove([probe])
+        storage.remove_files([probe])
     for worker, reply in replies.items():
         if isinstance(reply, Exception):
             raise InputError(

@@ -1,9 +1,16 @@
 """Start or join a Dask cluster, run graphs there, and never wait without end on one that cannot run them."""
 
+import getpass
 import importlib
 import itertools
+import math
+import os
 import platform
+import signal
+import sys
+import threading
 import time
+import uuid
 from collections.abc import Callable, Container, Iterator, Mapping
 from concurrent.futures import CancelledError
 from contextlib import ExitStack, contextmanager, suppress
@@ -32,6 +39,12 @@ SECONDS_BETWEEN_CHECKS = 1.0
 _VERSION_PARTS = {"python": 2, "anchorflow": 3, "distributed": 3, "numpy": 2, "scipy": 2, "pyarrow": 1, "numba": 2}
 _SCHEMES = ("tcp://", "tls://", "ws://", "wss://", "ucx://", "ucxx://")
 _LOOPBACK = "127.0.0.1"
+_KUBERNETES_KEYS = ("image", "env", "resources", "worker_command", "scheduler_service_type", "idle_timeout")
+_CONNECTION_FIX = "Check that it is running and can be reached, or raise --cluster-timeout."
+_GATEWAY_FIX = (
+    "See the Gateway's log. With distributed 2026.6 or later, its administrator must set "
+    "ClusterConfig.scheduler_cmd to ['dask', 'scheduler'] and worker_cmd to ['dask', 'worker']."
+)
 
 
 class ClusterFile(Options):
@@ -46,11 +59,16 @@ class ClusterFile(Options):
     adapt: dict[str, Any] | None = None
     config: dict[str, Any] = Field(default_factory=dict)
 
+    @property
+    def planned_workers(self) -> float:
+        most = self.kwargs.get("n_workers") if self.adapt is None else self.adapt.get("maximum") or math.inf
+        return max(self.scale or 0, most if isinstance(most, int | float) else 0)
+
 
 @contextmanager
 def connect(cluster: str, timeout: float) -> Iterator[Client]:
     """A cluster that this starts is closed afterwards; one that it joins is left running."""
-    file = _file_for_address(cluster) if _is_address(cluster) else read_cluster_file(cluster)
+    file = read_cluster(cluster)
     with ExitStack() as stack:
         stack.enter_context(dask.config.set(dict(_dotted(file.config))))
         try:
@@ -58,13 +76,16 @@ def connect(cluster: str, timeout: float) -> Iterator[Client]:
         except (ImportError, AttributeError, TypeError, ValueError) as error:
             fix = "Check its module, class and kwargs, and that the module is installed."
             raise InputError(redact(f"Cannot use the cluster {cluster} ({error}). {fix}")) from None
-        except (OSError, RuntimeError) as error:
-            fix = "Check that it is running and can be reached, or raise --cluster-timeout."
+        except Exception as error:
+            fix = _GATEWAY_FIX if type(error).__name__ == "GatewayClusterError" else _CONNECTION_FIX
             raise RunError(redact(f"Cannot connect to the cluster {cluster} ({error}). {fix}")) from None
         yield client
 
 
-def read_cluster_file(url: str) -> ClusterFile:
+def read_cluster(url: str) -> ClusterFile:
+    """What a file or a scheduler's address describes."""
+    if url.startswith(_SCHEMES) or url.rpartition(":")[2].isdigit():
+        return ClusterFile.model_validate({"module": "distributed", "class": "Client", "kwargs": {"address": url}})
     # The parsers' own messages quote the file, which may hold secrets.
     try:
         return ClusterFile.model_validate(dask.config.expand_environment_variables(yaml.safe_load(read_bytes(url))))
@@ -94,12 +115,50 @@ def on_loopback(kwargs: Mapping[str, Any]) -> dict[str, Any]:
     return defaults | dict(kwargs)
 
 
-def _is_address(cluster: str) -> bool:
-    return cluster.startswith(_SCHEMES) or cluster.rpartition(":")[2].isdigit()
+def on_kubernetes(kwargs: Mapping[str, Any]) -> dict[str, Any]:
+    """KubeCluster's keywords for a quiet cluster of this job's own, which starts with any `distributed`."""
+    from dask_kubernetes.operator import make_cluster_spec
+    from dask_kubernetes.operator.kubecluster.kubecluster import CreateMode
+
+    def setting(name: str) -> Any:
+        return dask.config.get(f"kubernetes.{name}", override_with=kwargs.get(name))
+
+    mode = CreateMode(setting("create_mode"))
+    chosen = {"quiet": True, **kwargs, "create_mode": mode}
+    if mode is CreateMode.CONNECT_ONLY:
+        return {"shutdown_on_close": False} | chosen
+    if setting("custom_cluster_spec"):
+        return chosen
+    # Under one name, a second job would join this cluster, and the first to end would delete it.
+    name = setting("name").format(user=getpass.getuser(), uuid="job", **os.environ)
+    spec = make_cluster_spec(
+        name=f"{name}-{uuid.uuid4().hex[:8]}",
+        n_workers=dask.config.get("kubernetes.count.start", override_with=kwargs.get("n_workers")),
+        **{key: setting(key) for key in _KUBERNETES_KEYS},
+    )
+    for role in "scheduler", "worker":
+        # The operator's default commands are scripts that distributed 2026.6 dropped.
+        command = spec["spec"][role]["spec"]["containers"][0]["args"]
+        command[:1] = ["dask", role] if command[0] == f"dask-{role}" else command[:1]
+    return chosen | {"custom_cluster_spec": spec}
 
 
-def _file_for_address(address: str) -> ClusterFile:
-    return ClusterFile.model_validate({"module": "distributed", "class": "Client", "kwargs": {"address": address}})
+@contextmanager
+def _unwinding_on_sigterm() -> Iterator[None]:
+    """Schedulers stop a job with SIGTERM, which would end Python at once and leave the cluster running."""
+    if threading.current_thread() is not threading.main_thread() or signal.getsignal(signal.SIGTERM) != signal.SIG_DFL:
+        yield
+        return
+
+    def unwind(number: int, frame: object) -> None:
+        signal.signal(number, signal.SIG_DFL)
+        sys.exit(128 + number)
+
+    signal.signal(signal.SIGTERM, unwind)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, signal.SIG_DFL)
 
 
 def _start(file: ClusterFile, timeout: float, stack: ExitStack) -> Client:
@@ -109,6 +168,9 @@ def _start(file: ClusterFile, timeout: float, stack: ExitStack) -> Client:
             raise ValueError("a Client needs an address or a scheduler_file")
         return stack.enter_context(Client(*file.args, **{"timeout": timeout, **file.kwargs}))
     kwargs = on_loopback(file.kwargs) if isinstance(kind, type) and issubclass(kind, LocalCluster) else file.kwargs
+    if file.module.startswith("dask_kubernetes") and file.class_name == "KubeCluster":
+        kwargs = on_kubernetes(kwargs)
+    stack.enter_context(_unwinding_on_sigterm())
     cluster = stack.enter_context(kind(*file.args, **kwargs))
     if file.scale is not None:
         cluster.scale(file.scale)
@@ -133,6 +195,7 @@ class Workers:
 
     client: Client
     timeout: float
+    planned_workers: float = 0
 
     def prepare(self) -> None:
         self._await_a_worker()

@@ -1,4 +1,4 @@
-"""Try storage calls again when the fault may pass."""
+"""Try storage calls again when the fault may pass, and give every store's failures the same few errors."""
 
 import errno
 import functools
@@ -7,8 +7,9 @@ from typing import Any, ParamSpec, TypeVar
 
 import tenacity
 
-from anchorflow.errors import RunError
+from anchorflow.errors import InputError, RefusedError, RunError
 from anchorflow.runtime.secrets import redact
+from anchorflow.runtime.transfers import store_in_use, waiting
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -18,7 +19,8 @@ FIRST_PAUSE = 0.5
 
 # s3fs reports a server's 500 as EREMOTEIO, which only Linux defines.
 _PASSING_CODES = {"EAGAIN", "EBUSY", "EHOSTUNREACH", "EIO", "ENETDOWN", "ENETUNREACH", "EREMOTEIO", "ESTALE"}
-# The network errors of botocore and aiohttp are not OSErrors, and those packages may not be installed.
+# The errors of botocore, aiohttp and Azure are not OSErrors, and those packages may not be installed.
+# gcsfs and Azure's client repeat a request themselves, so their server errors are not repeated here.
 _PASSING_CLASSES = {
     "ClientConnectionError",
     "ClientPayloadError",
@@ -27,8 +29,8 @@ _PASSING_CLASSES = {
     "IncompleteReadError",
     "TimeoutError",
 }
+_REFUSING_CLASSES = {"ClientAuthenticationError", "NoCredentialsError", "PermissionError"}
 _PASSING_STATUSES = {408, 429, 500, 502, 503, 504}
-_REFUSALS = {401: PermissionError, 403: PermissionError, 404: FileNotFoundError, 410: FileNotFoundError}
 
 
 def retried(function: Callable[P, R]) -> Callable[P, R]:
@@ -46,20 +48,44 @@ def retried(function: Callable[P, R]) -> Callable[P, R]:
         try:
             return attempts(function, *arguments, **keywords)
         except Exception as error:
-            # Causes are dropped below because their text may hold a signed URL.
-            fault = _underlying(error)
-            if may_pass(error):
-                raise RunError(_gave_up(fault, arguments)) from None
-            if status := _http_status(fault):
-                raise _REFUSALS.get(status, RunError)(redact(f"HTTP status {fault}")) from None
-            raise
+            if not may_pass(error):
+                raise
+            place = f" at {arguments[0]}" if arguments and isinstance(arguments[0], str) else ""
+            # Causes are dropped, here and below, because their text may hold a signed URL.
+            raise RunError(
+                f"Storage failed {ATTEMPTS} times{redact(place)} ({_cause(error)}). "
+                "Run the job again: finished work is kept."
+            ) from None
 
     return persistent
 
 
+@retried
+def request(url: str, call: Callable[[], R]) -> R:
+    """Make a call to a distant store. Whatever its library raises, no failure can be mistaken for a file's fault."""
+    store_in_use.set()
+    try:
+        with waiting():
+            return call()
+    except Exception as error:
+        fault = _underlying(error)
+        status = _status(fault)
+        if may_pass(error) or isinstance(error, InputError | RunError | MemoryError | FileExistsError):
+            raise
+        # gcsfs reports status 403 as a bare OSError.
+        if status in (401, 403) or _class_names(fault) & _REFUSING_CLASSES or str(fault).startswith("Forbidden"):
+            fix = "Check the credentials and their permissions, on the workers too."
+            raise RefusedError(f"The store refused access to {redact(url)} ({_cause(error)}). {fix}") from None
+        if status in (404, 410) or (status is None and isinstance(error, FileNotFoundError | NotADirectoryError)):
+            raise FileNotFoundError(_cause(error)) from None
+        fix = "Check the store's settings, and run the job again: finished work is kept."
+        raise RunError(f"Storage failed at {redact(url)} ({_cause(error)}). {fix}") from None
+
+
 def may_pass(error: BaseException) -> bool:
     fault = _underlying(error)
-    if _http_status(fault) in _PASSING_STATUSES or _class_names(fault) & _PASSING_CLASSES:
+    names = _class_names(fault)
+    if names & _PASSING_CLASSES or ("ClientResponseError" in names and _status(fault) in _PASSING_STATUSES):
         return True
     return isinstance(fault, OSError) and errno.errorcode.get(fault.errno or 0) in _PASSING_CODES
 
@@ -69,15 +95,16 @@ def _underlying(error: BaseException) -> BaseException:
     return error.__cause__ if isinstance(error, FileNotFoundError) and error.__cause__ else error
 
 
-def _http_status(error: Any) -> int | None:
-    return error.status if "ClientResponseError" in _class_names(error) else None
+def _status(error: Any) -> int | None:
+    """The HTTP status, under the name that aiohttp, Azure or gcsfs gives it."""
+    found = (getattr(error, name, None) for name in ("status", "status_code", "code"))
+    return next((status for status in found if isinstance(status, int)), None)
 
 
 def _class_names(error: BaseException) -> set[str]:
     return {kind.__name__ for kind in type(error).__mro__}
 
 
-def _gave_up(error: BaseException, arguments: tuple[object, ...]) -> str:
-    place = f" at {redact(arguments[0])}" if arguments and isinstance(arguments[0], str) else ""
-    cause = redact(str(error))
-    return f"Storage failed {ATTEMPTS} times{place} ({cause}). Run the job again: finished work is kept."
+def _cause(error: BaseException) -> str:
+    fault = _underlying(error)
+    return " ".join(redact(str(fault)).split())[:300] or type(fault).__name__

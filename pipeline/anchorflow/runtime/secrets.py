@@ -1,4 +1,4 @@
-"""Keep credentials out of messages and manifests."""
+"""Keep credentials out of messages and manifests, and control codes off the terminal."""
 
 import re
 
@@ -15,6 +15,7 @@ _LOGINS = [
 _QUERY = re.compile(r"(https?://[^\s?]*|://[^\s?]*(?=\?[\w.%-]+=))\?[^\s'\"]*")
 # In these URLs the part before "@" names a container, not a user.
 _CONTAINER_SCHEMES = ("abfs", "abfss", "az", "wasb", "wasbs")
+_CONTROLS = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069]")
 
 
 def redact(text: str) -> str:
@@ -22,6 +23,15 @@ def redact(text: str) -> str:
     for login in _LOGINS:
         text = login.sub(_without_login, text)
     return _QUERY.sub(r"\1", text)
+
+
+def printable(text: str) -> str:
+    r"""A message as one harmless line, since it may quote names and values from the user's files.
+
+    >>> print(printable("a\x1b[2J\nb"))
+    a\x1b[2J\nb
+    """
+    return _CONTROLS.sub(lambda control: ascii(control[0])[1:-1], redact(text))
 
 
 def _without_login(login: re.Match[str]) -> str:

@@ -1,35 +1,41 @@
 """Read and write whole files at any fsspec URL. A file appears complete or not at all."""
 
+import errno
+import io
 import os
 import re
 import shutil
 import uuid
-from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from itertools import filterfalse
 from pathlib import Path
-from typing import IO, TYPE_CHECKING, Any, TypeAlias, cast
+from typing import IO, TYPE_CHECKING, Any, TypeAlias, TypeVar, cast
 
 import fsspec
 from filelock import FileLock
 
-from anchorflow.errors import InputError
-from anchorflow.runtime.retries import retried
+from anchorflow.errors import InputError, RunError
+from anchorflow.runtime.retries import request, retried
 from anchorflow.runtime.secrets import redact
+from anchorflow.runtime.transfers import IN_FLIGHT, WAITING_TASKS, at_once, copies
 
 if TYPE_CHECKING:
     import pyarrow as pa
 
+R = TypeVar("R")
 Bytes: TypeAlias = "bytes | memoryview | pa.Buffer"
 
 # Files with this ending are the runtime's own, and listings leave them out.
 HOUSEKEEPING = ".anchorflow"
 PARTIAL = f".partial{HOUSEKEEPING}"
 
-_PARALLEL_DELETIONS = 16
+# Parquet's reader asks first for this much of a file's end, and then for the rest of a longer footer.
+_FOOTER_BYTES = 2**16
+_LONGEST_COPIED_FOOTER = 2**22
 # These stores show a file while it is being written, and can rename one over another.
 _WRITTEN_IN_PLACE = ("sftp://", "ssh://", "ftp://", "hdfs://")
+_EXTRAS = {"s3": "s3", "s3a": "s3", "gs": "gcs", "gcs": "gcs", "az": "azure", "abfs": "azure", "abfss": "azure"}
 # fsspec has two names for this machine's disks, and Hadoop writes `file:/data`.
 _LOCAL_SCHEME = re.compile(r"^(file|local):(//|(?=/))")
 
@@ -46,13 +52,27 @@ def filesystem(url: str) -> tuple[Any, str]:
         return fsspec.filesystem("file"), path.as_posix()
     # Other processes write here too, so a remembered listing would be out of date. With this option fsspec also
     # keeps the instance apart from the user's. SFTP remembers nothing, and would hand the option to paramiko.
-    options = {} if url.startswith(("sftp://", "ssh://")) else {"use_listings_cache": False}
+    options: dict[str, Any] = {} if url.startswith(("sftp://", "ssh://")) else {"use_listings_cache": False}
+    if url.startswith(("s3://", "s3a://")):
+        # By default s3fs opens ten connections, and asks for each file's size so as to fetch a large one in parts.
+        own = fsspec.config.conf.get("s3", {}).get("config_kwargs") or {}
+        options |= {"max_concurrency": 1, "config_kwargs": {"max_pool_connections": IN_FLIGHT + WAITING_TASKS} | own}
     try:
         store, inner_path = fsspec.url_to_fs(url, **options)
-    except (ImportError, ValueError) as error:
-        fix = "Install s3fs." if url.startswith("s3") else "Check the scheme, or install its fsspec package."
+    except ImportError as error:
+        extra = _EXTRAS.get(url.partition(":")[0])
+        fix = f'Install the {extra} extra: pip install ".[{extra}]".' if extra else "Install its fsspec package."
         raise InputError(redact(f"Cannot open {url} ({error}). {fix}")) from None
+    except ValueError as error:
+        raise InputError(redact(f"Cannot open {url} ({error}). Check the scheme and the store's settings.")) from None
     return store, inner_path
+
+
+def on_store(url: str, call: Callable[[Any, str], R]) -> R:
+    """`call(file system, path)`, with retries. A distant store's failure is a RunError, unless the file is missing."""
+    if local_path(url):
+        return retried(lambda url: call(*filesystem(url)))(url)
+    return request(url, lambda: call(*filesystem(url)))
 
 
 def join(url: str, *parts: str) -> str:
@@ -72,8 +92,7 @@ def info(url: str) -> dict[str, Any]:
     if path := local_path(url):
         status = path.stat()
         return {"size": status.st_size, "mtime": status.st_mtime}
-    store, inner_path = filesystem(url)
-    return dict(store.info(inner_path))
+    return dict(on_store(url, lambda store, path: store.info(path)))
 
 
 def exists(url: str) -> bool:
@@ -85,72 +104,93 @@ def exists(url: str) -> bool:
     return True
 
 
-@retried
 def list_names(url: str) -> list[str]:
     """The sorted names of the files and folders directly in a folder; none if there is no such folder."""
-    store, path = filesystem(url)
     try:
-        entries = {entry.rstrip("/") for entry in store.ls(path, detail=False)} - {path.rstrip("/")}
+        paths = on_store(url, lambda store, root: _below(root, store.ls(root, detail=False)))
     except FileNotFoundError:
         return []
-    return sorted(entry.rpartition("/")[2] for entry in entries if not entry.endswith(HOUSEKEEPING))
+    return sorted({path.rstrip("/").rpartition("/")[2] for path in paths})
 
 
-@retried
 def files_under(url: str) -> list[str]:
     """Every file below a folder, as paths relative to it."""
-    store, root = filesystem(url)
-    paths = (path.removeprefix(root).lstrip("/") for path in store.find(root))
-    return [path for path in paths if not path.endswith(HOUSEKEEPING)]
+    paths = on_store(url, lambda store, root: _below(root, store.find(root)))
+    return [path for path in paths if not path.endswith("/")]
 
 
-@retried
 def first_file(url: str, is_skipped: Callable[[str], bool]) -> str | None:
     """Some file below a folder, found without listing them all. Skipped names are not looked into."""
-    store, root = filesystem(url)
-    for folder, folders, names in store.walk(root):
-        folders[:] = filterfalse(is_skipped, folders)
-        for name in filterfalse(is_skipped, names):
-            return f"{folder.removeprefix(root)}/{name}".lstrip("/")
-    return None
+
+    def search(store: Any, root: str) -> str | None:
+        for folder, folders, names in store.walk(root):
+            folders[:] = filterfalse(is_skipped, folders)
+            # A cloud's console marks a folder with an empty object, which has no name within it.
+            for name in filterfalse(is_skipped, filter(None, names)):
+                return f"{folder.removeprefix(root)}/{name}".lstrip("/")
+        return None
+
+    return on_store(url, search)
 
 
-def open_bytes(url: str) -> IO[bytes]:
-    """For reading parts of a file. The caller retries."""
+def open_bytes(url: str, size: int | None = None, version: str | None = None) -> IO[bytes]:
+    """For reading parts of a file. Given the size and version from a listing, a footer is fetched only once."""
     import pyarrow as pa
 
     if path := local_path(url):
         return cast(IO[bytes], pa.OSFile(str(path)))
-    store, inner_path = filesystem(url)
-    # Parquet's reader jumps between columns and buffers for itself, so reading ahead would only waste transfers.
-    return cast(IO[bytes], store.open(inner_path, "rb", cache_type="none"))
+    size = info(url)["size"] if size is None else size
+    return cast(IO[bytes], _Ranges(url, size, version) if size else io.BytesIO(read_bytes(url)))
 
 
-@retried
 def read_bytes(url: str) -> bytes:
-    store, path = filesystem(url)
-    return bytes(store.cat_file(path))
+    return bytes(on_store(url, lambda store, path: store.cat_file(path)))
+
+
+def read_many(urls: Iterable[str]) -> list[bytes]:
+    return at_once(read_bytes, urls)
 
 
 @retried
-def read_buffer(url: str) -> "pa.Buffer":
-    """A file's bytes, mapped into memory when it is local."""
+def read_buffer(url: str, keep: bool = False) -> "pa.Buffer":
+    """A file's bytes, mapped into memory when it is local.
+
+    Pass `keep` for a file whose name settles its content: a process then fetches it once in a job.
+    """
     import pyarrow as pa
 
     if path := local_path(url):
         with pa.memory_map(str(path)) as file:
             return file.read_buffer()
-    return pa.py_buffer(read_bytes(url))
+    return pa.py_buffer(copies.fetch(url, lambda: read_bytes(url)) if keep else read_bytes(url))
 
 
 @retried
-def write_bytes(url: str, data: Bytes) -> None:
-    """Write or replace a file in one step, and make its folders."""
+def write_bytes(url: str, data: Bytes, keep: bool = False) -> None:
+    """Write or replace a file in one step, and make its folders. `keep` is as for `read_buffer`."""
     if path := local_path(url):
         with _partial_beside(path, data) as partial:
             partial.replace(path)
-    else:
-        _upload(url, data)
+        return
+    copies.drop(url)
+    _upload(url, data := bytes(data))
+    if keep:
+        copies.put(url, data)
+
+
+def write_many(files: Mapping[str, Bytes]) -> None:
+    """Write files in no fixed order, so a manifest that vouches for them must follow in a call of its own."""
+    at_once(lambda url: write_bytes(url, files[url]), files)
+
+
+def write_error(folder: str, error: OSError) -> Exception:
+    """What a job's first write says of a folder: either it is full for now, or it was a bad choice."""
+    if error.errno in (errno.ENOSPC, errno.EDQUOT):
+        return RunError(redact(f"Cannot write to {folder} ({error.strerror}). Free some space, and run the job again."))
+    if isinstance(error, RunError):
+        return InputError(redact(f"Cannot write to {folder}. {error}"))
+    fix = "Choose a folder that can be written; a local one needs a file system with locks."
+    return InputError(redact(f"Cannot write to {folder} ({error.strerror or error}). {fix}"))
 
 
 @retried
@@ -167,7 +207,7 @@ def create_bytes(url: str, data: Bytes) -> None:
             partial.replace(path)
         return
     try:
-        _upload(url, data, mode="create")
+        _upload(url, bytes(data), mode="create")
     except FileExistsError:
         if read_bytes(url) != bytes(data):
             raise
@@ -176,9 +216,12 @@ def create_bytes(url: str, data: Bytes) -> None:
 def remove(urls: Iterable[str]) -> None:
     """Delete files, and folders with all that they hold. What is already gone is no error."""
     # On an object store each deletion is a round trip, and a large run has many thousands of files.
-    with ThreadPoolExecutor(_PARALLEL_DELETIONS) as pool:
-        files = [file for found in pool.map(_files_to_remove, urls) for file in found]
-        list(pool.map(_remove_one, files))
+    at_once(_remove_one, [file for found in at_once(_files_to_remove, urls) for file in found])
+
+
+def remove_files(urls: Iterable[str]) -> None:
+    """Like `remove`, with no request to find out whether each is a folder."""
+    at_once(_remove_one, urls)
 
 
 def remove_partial_files(url: str, own_folders: Iterable[str] = ()) -> None:
@@ -214,36 +257,86 @@ def _partial_beside(path: Path, data: Bytes) -> Iterator[Path]:
         partial.unlink(missing_ok=True)
 
 
-def _upload(url: str, data: Bytes, mode: str = "overwrite") -> None:
-    store, path = filesystem(url)
-    folder = path.rpartition("/")[0]
-    # Object stores, which fsspec drives asynchronously, have no folders; asking for one would create a bucket.
-    if not store.async_impl:
-        store.makedirs(folder, exist_ok=True)
-    if not url.startswith(_WRITTEN_IN_PLACE):
-        store.pipe_file(path, bytes(data), mode=mode)
-        return
-    if mode == "create" and exists(url):
-        raise FileExistsError(url)
-    partial = f"{folder}/{partial_name()}"
-    store.pipe_file(partial, bytes(data))
-    store.mv(partial, path)
+class _Ranges(io.RawIOBase):
+    """A distant file, with one request for each read. Parquet's reader buffers for itself."""
+
+    def __init__(self, url: str, size: int, version: str | None) -> None:
+        self._url, self._size, self._position = url, size, 0
+        self._key = url, size, version or uuid.uuid4()
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
+        self._position = offset + (0, self._position, self._size)[whence]
+        return self._position
+
+    def readinto(self, buffer: Any) -> int:
+        data = self.read(len(buffer))
+        buffer[: len(data)] = data
+        return len(data)
+
+    def readall(self) -> bytes:
+        return self.read()
+
+    def read(self, size: int | None = -1) -> bytes:
+        start = self._position
+        stop = self._size if size is None or size < 0 else min(start + size, self._size)
+        if start >= stop:
+            return b""
+        is_footer = stop >= self._size - _FOOTER_BYTES and stop - start <= _LONGEST_COPIED_FOOTER
+        data = copies.get(self._key, slice(start, stop)) or copies.get((self._key, start, stop))
+        if data is None:
+            data = bytes(on_store(self._url, lambda store, path: store.cat_file(path, start=start, end=stop)))
+            # A plain web server may ignore the range, and send the whole file.
+            if len(data) > stop - start:
+                copies.put(self._key, data)
+                data = data[start:stop]
+            elif is_footer:
+                copies.put((self._key, start, stop), data)
+        self._position += len(data)
+        return data
 
 
-@retried
+def _below(root: str, paths: Iterable[str]) -> list[str]:
+    """Listed paths relative to their folder, without the folder's own marker and the runtime's files."""
+    relative = (path.removeprefix(root.rstrip("/")).lstrip("/") for path in paths)
+    return [path for path in relative if path and not path.endswith(HOUSEKEEPING)]
+
+
+def _upload(url: str, data: bytes, mode: str = "overwrite") -> None:
+    def send(store: Any, path: str) -> None:
+        folder = path.rpartition("/")[0]
+        # Object stores, which fsspec drives asynchronously, have no folders; asking for one would create a bucket.
+        if not store.async_impl:
+            store.makedirs(folder, exist_ok=True)
+        if not url.startswith(_WRITTEN_IN_PLACE):
+            store.pipe_file(path, data, mode=mode)
+            return
+        if mode == "create" and exists(url):
+            raise FileExistsError(url)
+        partial = f"{folder}/{partial_name()}"
+        store.pipe_file(partial, data)
+        store.mv(partial, path)
+
+    on_store(url, send)
+
+
 def _files_to_remove(url: str) -> list[str]:
     if local_path(url):
         return [url]
     # fsspec's recursive `rm` would read brackets and stars in a name as a pattern.
-    store, path = filesystem(url)
-    return [join(url, file.removeprefix(path)) for file in store.find(path)]
+    return on_store(url, lambda store, path: [join(url, file.removeprefix(path)) for file in store.find(path)])
 
 
-@retried
 def _remove_one(url: str) -> None:
-    store, path = filesystem(url)
+    copies.drop(url)
+    path = local_path(url)
     with suppress(FileNotFoundError):
-        if local_path(url) and os.path.isdir(path) and not os.path.islink(path):
+        if path and path.is_dir() and not path.is_symlink():
             shutil.rmtree(path)
         else:
-            store.rm_file(path)
+            on_store(url, lambda store, path: store.rm_file(path))

@@ -16,7 +16,7 @@ from anchorflow.errors import InputError, RunError
 from anchorflow.runtime import storage
 from tests.support.corpora import write_shard, write_texts
 from tests.support.rows import read_rows, rows_of
-from tests.support.s3 import failure, s3_server, upload
+from tests.support.s3 import upload
 
 PLAIN = ReadOptions()
 
@@ -94,7 +94,7 @@ def test_a_huge_row_group_is_copied_once_into_pieces(tmp_path):
 
 def test_receipts_are_gone_before_any_part_is_removed(tmp_path, monkeypatch):
     rounds = []
-    monkeypatch.setattr(storage, "remove", lambda urls: rounds.append([url.rpartition(".")[2] for url in urls]))
+    monkeypatch.setattr(storage, "remove_files", lambda urls: rounds.append([url.rpartition(".")[2] for url in urls]))
     staging.remove_other_copies(str(tmp_path), ["a.00000.parquet", "a.json", "b.00000.parquet", "b.json"], [])
     assert rounds == [["json"] * 2, ["parquet"] * 2]
 
@@ -116,7 +116,9 @@ def test_known_pieces_are_kept_unopened_and_the_rest_planned_again(tmp_path, mon
     (corpus / "c.parquet").unlink()
     write_shard(corpus / "d.parquet", text=["d"])
     opened = []
-    monkeypatch.setattr(cutting, "open_parquet", lambda url: opened.append(url) or staging.open_parquet(url))
+    monkeypatch.setattr(
+        cutting, "open_parquet", lambda shard, _: opened.append(shard.url) or staging.open_parquet(shard)
+    )
     pieces = plan(tmp_path, known).pieces
     assert sorted(url.rpartition("/")[2] for url in opened) == ["a.parquet", "b.parquet", "d.parquet"]
     assert sorted(text for _, text in rows_of(pieces, PLAIN)) == sorted(["changed", "b", *texts(2000), "d"])
@@ -162,39 +164,6 @@ def test_a_store_with_neither_etags_nor_modification_times(tmp_path):
     upload(tmp_path, url)
     assert read_rows(url) == [(0, "one")]
     storage.remove([url])
-
-
-def test_on_s3_a_failing_server_is_retried_and_never_taken_for_damage(tmp_path, monkeypatch):
-    monkeypatch.setattr("anchorflow.runtime.retries.ATTEMPTS", 3)
-    write_texts(tmp_path / "day=1", texts(20), shards=2)
-    refusals = [failure(403, "AccessDenied")]
-    lenient = ReadOptions(skip_bad_shards=True)
-
-    def refuse_once(request, serve):
-        return refusals.pop() if refusals else serve()
-
-    with s3_server() as s3:
-        bucket = s3.bucket()
-        upload(tmp_path, f"{bucket}/corpus")
-        storage.write_bytes(f"{bucket}/more.csv", b"id,text\n1,words\n")
-        assert read_rows(f"{bucket}/*.csv") == [("1", "words")]
-
-        pieces = plan_pieces(f"{bucket}/corpus", PLAIN, f"{bucket}/staging").pieces
-        with s3.hooked(refuse_once), pytest.raises(InputError, match="Cannot open"):
-            rows_of(pieces, PLAIN)
-
-        store, faults = storage.filesystem(bucket)[0], [ConnectionResetError()]
-        real_open = store.open
-
-        def flaky_open(*arguments, **keywords):
-            if faults:
-                raise faults.pop()
-            return real_open(*arguments, **keywords)
-
-        monkeypatch.setattr(type(store), "open", staticmethod(flaky_open))
-        layout = plan_pieces(f"{bucket}/corpus", lenient, f"{bucket}/staging")
-        assert not faults
-        assert rows_of(layout.pieces, lenient, ["day"]) == [(row, text, "1") for row, text in enumerate(texts(20))]
 
 
 def test_reading_parquet_imports_no_heavy_library(tmp_path):

@@ -1,4 +1,3 @@
-import pickle
 import random
 from collections import Counter
 
@@ -15,7 +14,7 @@ from anchorflow.corpus.tokenizing.cache import TokenCache
 from anchorflow.corpus.tokenizing.tokens import tokenize_piece
 from anchorflow.corpus.tokenizing.words import frozen
 from anchorflow.kernels.counting import pack_varints, unpack_varints
-from anchorflow.runtime import spool, storage
+from anchorflow.runtime import storage, transfers
 from anchorflow.runtime.tasks import compute
 from tests.support.corpora import write_shard
 from tests.support.texts import as_lists, count_folder, dense, random_texts
@@ -82,22 +81,15 @@ def test_a_row_hash_is_of_the_id_and_the_text(tmp_path):
 
 
 @pytest.mark.parametrize(("room", "is_fetched_once"), [(2**20, True), (0, False)])
-def test_a_remote_file_is_fetched_once_while_the_spool_has_room(tmp_path, monkeypatch, room, is_fetched_once):
+def test_a_remote_file_is_fetched_once_while_there_is_room_for_its_copy(tmp_path, monkeypatch, room, is_fetched_once):
     cached(tmp_path, *({"text": random_texts(WORDS[:50], 20, 30, seed)} for seed in (0, 1)))
-    url, fetched, read = f"memory://{tmp_path.name}", Counter(), storage.read_buffer
-    monkeypatch.setattr(spool, "_MOST_BYTES", room)
-    monkeypatch.setattr(storage, "read_buffer", lambda url: fetched.update([url]) or read(url))
+    url, fetched, read = f"memory://{tmp_path.name}", Counter(), storage.read_bytes
+    monkeypatch.setattr(transfers, "MOST_COPIED_BYTES", room)
+    transfers.end_job()
+    monkeypatch.setattr(storage, "read_bytes", lambda url: fetched.update([url]) or read(url))
     first = dense(count_folder(tmp_path / "corpus", tmp_path, cache_url=url))
     assert (not fetched) == is_fetched_once
+    transfers.end_job()
     np.testing.assert_array_equal(dense(count_folder(tmp_path / "corpus", tmp_path, cache_url=url)), first)
     assert (list(fetched.values()) == [1, 1]) == is_fetched_once
     storage.remove([url])
-
-
-def test_copies_of_a_spool_in_one_process_share_a_file():
-    sent = pickle.dumps(spool.Spool())
-    one, two = pickle.loads(sent), pickle.loads(sent)
-    one.put("key", b"bytes")
-    assert two.get("key") == b"bytes"
-    del one, two
-    assert pickle.loads(sent).get("key") is None

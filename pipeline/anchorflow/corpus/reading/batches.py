@@ -11,6 +11,7 @@ from anchorflow.corpus.reading.pieces import Piece
 from anchorflow.corpus.reading.selection import Selection
 from anchorflow.corpus.reading.slices import read_slice
 from anchorflow.corpus.reading.staging import BATCH_BYTES, open_parquet
+from anchorflow.corpus.shards import prefetch
 from anchorflow.errors import InputError
 
 
@@ -22,6 +23,7 @@ def read_piece(
         raise InputError(f"Column 'id' clashes with the ids taken from {options.id_column!r}. Leave it out.")
     extra = [name for name in extra if name != "id" and not (text and name == "text")]
     types = piece.types
+    prefetch(shard for shard in piece.shards_in_place if text or shard.holds != "document")
     found = [batch for part in piece.slices for batch in read_slice(part, options, types, extra, text) if len(batch)]
     if len(piece.slices) > 1:
         found = _in_one_schema(found, piece) if extra else found
@@ -60,6 +62,6 @@ def item_names(piece: Piece, options: ReadOptions) -> list[str]:
     part = piece.slices[0]
     if part.shard.holds == "document":
         return []
-    with open_parquet(part.staged_url or part.shard.url) as file:
+    with open_parquet(part.shard, part.staged_url) as file:
         selection = Selection(part.shard, file.schema_arrow, options)
     return [".".join(path) for path in selection.text] if selection.is_wide else []

@@ -16,9 +16,8 @@ from anchorflow.corpus.options import ReadOptions
 from anchorflow.corpus.reading.selection import Selection
 from anchorflow.corpus.reading.slices import Slice, groups_holding, read_slice, shard_batches
 from anchorflow.corpus.reading.staging import open_parquet, stage, staged_copy
-from anchorflow.corpus.shards import Shard, may_be_damage, reading
-from anchorflow.errors import InputError
-from anchorflow.runtime import storage
+from anchorflow.corpus.shards import Shard, may_be_damage, open_shard, prefetch, reading
+from anchorflow.errors import InputError, UnopenedError
 from anchorflow.runtime.retries import retried
 from anchorflow.runtime.secrets import redact
 
@@ -68,12 +67,13 @@ def piece_bytes(corpus_bytes: int) -> int:
 
 def plan_shards(shards: Sequence[Shard], n_shards: int, options: ReadOptions, staging_url: str) -> list[ShardPlan]:
     """`n_shards` counts the whole corpus."""
+    prefetch(shard for shard in shards if shard.holds != "document")
     plans = []
     for shard in shards:
         try:
             plans.append(_plan_shard(shard, n_shards, options, staging_url))
         except InputError as error:
-            if not options.skip_bad_shards:
+            if not options.skip_bad_shards or isinstance(error, UnopenedError):
                 raise
             plans.append(ShardPlan(problem=str(error)))
     return plans
@@ -141,7 +141,7 @@ def _staged(shard: Shard, options: ReadOptions, staging_url: str) -> list[str]:
 
 
 def _read_footer(shard: Shard, staged_url: str | None, options: ReadOptions) -> _Footer:
-    with open_parquet(staged_url or shard.url) as file:
+    with open_parquet(shard, staged_url) as file:
         if not file.metadata.num_rows:
             return _Footer(staged_url, None, [])
         selection = Selection(shard, file.schema_arrow, options)
@@ -156,7 +156,7 @@ def _read_footer(shard: Shard, staged_url: str | None, options: ReadOptions) -> 
     if staged_url or not options.filter:
         return _Footer(staged_url, selection, groups, note=note.decode() if note else None)
     stored = {name: path for name, path in selection.tested.items() if path[0] not in selection.path_values}
-    with storage.open_bytes(shard.url) as stream:
+    with open_shard(shard) as stream:
         return _Footer(None, selection, groups, groups_ruled_out(options.filter, stream, stored))
 
 

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from fnmatch import fnmatchcase
 from pathlib import Path, PurePosixPath
 from typing import Any
@@ -11,10 +12,10 @@ from fsspec.core import has_magic
 from anchorflow.corpus.options import ReadOptions
 from anchorflow.corpus.reading.recognizing import choose_shards
 from anchorflow.corpus.shards import Shard, describe
-from anchorflow.errors import InputError
+from anchorflow.errors import InputError, RefusedError
 from anchorflow.runtime import storage
-from anchorflow.runtime.retries import retried
 from anchorflow.runtime.secrets import redact
+from anchorflow.runtime.transfers import at_once
 
 # Spark's rule: a partition folder may start with an underscore.
 _HIDDEN = re.compile(r"(^|/)(\.|_[^/=]*(/|$))")
@@ -33,7 +34,8 @@ def find_shards(source: str, options: ReadOptions) -> list[Shard]:
     try:
         shards = _list_source(url)
     except PermissionError as error:
-        raise InputError(redact(f"Cannot list {source} ({error}). Check its permissions.")) from None
+        cause = f". {error}" if isinstance(error, RefusedError) else f" ({error}). Check its permissions."
+        raise InputError(redact(f"Cannot list {source}{cause}")) from None
     alone = [shard.url for shard in shards] == [url]
     chosen = choose_shards(shards, options, alone)
     if not chosen:
@@ -76,13 +78,15 @@ def _split_glob(url: str) -> tuple[str, list[str]]:
     return "/".join(levels[:first]), levels[first:]
 
 
-@retried
 def _list_source(url: str) -> list[Shard]:
     """Every file that may be data, named by its path below the corpus's root."""
-    store, path = storage.filesystem(url)
-    if not storage.exists(url):
+    try:
+        info = storage.on_store(url, lambda store, path: store.info(path))
+    except (FileNotFoundError, NotADirectoryError):
+        info = None
+    if info is None:
         root, files = _list_glob(url)
-    elif (info := store.info(path))["type"] == "directory":
+    elif info["type"] == "directory":
         root, files = url, _list_folder(url)
     else:
         # The name reaches row ids and file names, where a signed URL's query must not.
@@ -108,10 +112,11 @@ def _list_glob(url: str) -> tuple[str, dict[str, Any]]:
     root, pattern = _split_glob(url)
     if not pattern:
         raise InputError(f"There is no such file or folder: {redact(url)}. Check the path.")
-    store, path = storage.filesystem(root)
+    _, path = storage.filesystem(root)
+    matches = storage.on_store(root, lambda store, path: store.glob("/".join([path, *pattern]), detail=True))
     files: dict[str, Any] = {}
     passed_through: set[PurePosixPath] = set()
-    for found, info in store.glob("/".join([path, *pattern]), detail=True).items():
+    for found, info in matches.items():
         name = found[len(path) :].lstrip("/")
         passed_through.update(PurePosixPath(name).parents)
         if info["type"] != "directory":
@@ -127,7 +132,7 @@ def _list_folder(url: str, prefix: str = "") -> dict[str, Any]:
     # Left to itself, fsspec passes silently over a local folder that it cannot list.
     strictly = {"on_error": "raise"} if storage.local_path(url) else {}
     files: dict[str, Any] = {}
-    for found, info in store.find(path, detail=True, **strictly).items():
+    for found, info in storage.on_store(url, lambda store, path: store.find(path, detail=True, **strictly)).items():
         name = found[len(path) :].lstrip("/")
         if info.get("islink") and store.isdir(found):
             if not Path(found).parent.resolve().is_relative_to(Path(found).resolve()):
@@ -148,13 +153,14 @@ def refuse_table_in(folder: str, names: Iterable[str]) -> None:
 
 
 def refuse_table_at(folders: Iterable[str]) -> None:
-    for folder in folders:
-        try:
+    def refuse(folder: str) -> None:
+        # Access is often granted to the corpus's own prefix alone.
+        with suppress(PermissionError):
             names = storage.list_names(folder)
             logs = storage.list_names(storage.join(folder, "metadata")) if "metadata" in names else []
-        except PermissionError:
-            continue  # Access is often granted to the corpus's own prefix alone.
-        refuse_table_in(folder, [*names, *(f"metadata/{name}" for name in logs)])
+            refuse_table_in(folder, [*names, *(f"metadata/{name}" for name in logs)])
+
+    at_once(refuse, folders)
 
 
 def possible_tables_above(folder: str) -> Iterator[str]:

@@ -13,7 +13,7 @@ from anchorflow.corpus.formats.tables import LINES_TO_FIND_HEADER, wanted_names
 from anchorflow.corpus.options import FORMATS, ReadOptions
 from anchorflow.corpus.reading.selection import Selection
 from anchorflow.corpus.reading.slices import shard_batches
-from anchorflow.corpus.shards import CODECS, Shard, describe, open_decompressed, reading
+from anchorflow.corpus.shards import CODECS, Shard, describe, open_decompressed, open_shard, reading
 from anchorflow.errors import InputError
 from anchorflow.runtime import storage
 from anchorflow.runtime.progress import note
@@ -126,7 +126,7 @@ def _start(file: Shard) -> bytes:
 
 @retried
 def _starts_as_parquet(file: Shard) -> bool:
-    with storage.open_bytes(file.url) as stream:
+    with open_shard(file) as stream:
         return stream.read(4) == b"PAR1"
 
 

@@ -56,8 +56,8 @@ def read_slice(
     def converted(batches: Iterator[tuple[int, pa.RecordBatch]], selection: Selection) -> list[pa.RecordBatch]:
         return [selection.convert(batch, row, types, text) for row, batch in batches]
 
-    def from_parquet(url: str) -> list[pa.RecordBatch]:
-        with open_parquet(url) as file:
+    def from_parquet(staged_url: str | None) -> list[pa.RecordBatch]:
+        with open_parquet(part.shard, staged_url) as file:
             selection = Selection(part.shard, file.schema_arrow, options, extra)
             return converted(_stored_batches(file, part, selection.stored_names(text)), selection)
 
@@ -67,7 +67,7 @@ def read_slice(
             document = next(read_file(part.shard, options)) if needs_content else document_row(part.shard, None)
             return converted(iter([(0, document)]), Selection(part.shard, document.schema, options, extra))
         if not part.staged_url:
-            return from_parquet(part.shard.url)
+            return from_parquet(None)
         try:
             return from_parquet(part.staged_url)
         except Exception as error:
@@ -88,7 +88,7 @@ def shard_batches(shard: Shard, options: ReadOptions) -> Iterator[pa.RecordBatch
     if shard.format != "parquet":
         yield from read_file(shard, options)
         return
-    with open_parquet(shard.url) as file:
+    with open_parquet(shard) as file:
         for group in range(file.num_row_groups):
             metadata = file.metadata.row_group(group)
             sample = next(file.iter_batches(100, [group], use_threads=False), None)

@@ -12,7 +12,7 @@ import pyarrow.parquet as pq
 from anchorflow.corpus.filters import columns_compared_with
 from anchorflow.corpus.limits import PIECE_BYTES
 from anchorflow.corpus.options import ReadOptions
-from anchorflow.corpus.shards import Shard, fingerprint_of
+from anchorflow.corpus.shards import Shard, fingerprint_of, open_shard
 from anchorflow.runtime import storage
 
 BATCH_BYTES = 4 * 2**20
@@ -24,12 +24,12 @@ COMPRESSING_THREADS = 2
 
 
 @contextmanager
-def open_parquet(url: str) -> Iterator[pq.ParquetFile]:
-    """Pages are streamed, so a row group of any size takes little memory.
+def open_parquet(shard: Shard, staged_url: str | None = None) -> Iterator[pq.ParquetFile]:
+    """The shard or a part of its copy. Pages are streamed, so a row group of any size takes little memory.
 
     Spark's INT96 dates are read as microseconds, since nanoseconds reach only from 1677 to 2262.
     """
-    with storage.open_bytes(url) as file:
+    with pa.BufferReader(storage.read_buffer(staged_url, keep=True)) if staged_url else open_shard(shard) as file:
         yield pq.ParquetFile(
             file,
             buffer_size=BATCH_BYTES,
@@ -57,7 +57,7 @@ def stage(shard: Shard, batches: Iterable[pa.RecordBatch], options: ReadOptions,
     key, names = _key(shard, options), list[str]()
     for part in parquet_parts(batches, checksums=True):
         names.append(f"{key}.{len(names):05d}.parquet")
-        storage.write_bytes(storage.join(staging_url, names[-1]), part)
+        storage.write_bytes(storage.join(staging_url, names[-1]), part, keep=True)
     storage.write_bytes(storage.join(staging_url, f"{key}.json"), json.dumps(names).encode())
     return [storage.join(staging_url, name) for name in names]
 
@@ -105,5 +105,5 @@ def remove_other_copies(staging_url: str, names: Iterable[str], urls_in_use: Ite
     keys = {url.rpartition("/")[2].partition(".")[0] for url in urls_in_use}
     unused = [storage.join(staging_url, name) for name in names if name.partition(".")[0] not in keys]
     # Receipts go first, so that a kill leaves none that vouches for missing parts.
-    storage.remove(url for url in unused if url.endswith(".json"))
-    storage.remove(url for url in unused if not url.endswith(".json"))
+    storage.remove_files(url for url in unused if url.endswith(".json"))
+    storage.remove_files(url for url in unused if not url.endswith(".json"))

@@ -20,7 +20,6 @@ from anchorflow.corpus.tokenizing.blocks import TokenBlock
 from anchorflow.corpus.tokenizing.encoding import BlockSummary, DamagedError, decode_tokens, encode
 from anchorflow.corpus.tokenizing.tokens import tokenize_piece
 from anchorflow.runtime import storage
-from anchorflow.runtime.spool import Spool
 from anchorflow.runtime.tasks import shared
 
 # Raise this whenever the files' layout changes.
@@ -35,7 +34,6 @@ class TokenCache:
         # The identity covers a function's code, and Dask's token the values that it has captured.
         function = options.tokenizer and [options.tokenizer_identity, dask_token(options.tokenizer)]
         self._key = hashlib.sha256(json.dumps([_FORMAT, options.vocabulary, function]).encode()).hexdigest()[:12]
-        self._spool = None if storage.local_path(url) else Spool()
 
     def files(self, key: str) -> tuple[str]:
         """The name of the file of the piece with this key."""
@@ -78,18 +76,11 @@ class TokenCache:
 
     def store(self, piece: Piece) -> pa.Buffer:
         data = encode(tokenize_piece(piece, self.reading, self.options))
-        storage.write_bytes(storage.join(self.url, *self.files(piece.key)), memoryview(data))
-        if self._spool:
-            self._spool.put(piece.key, data)
+        storage.write_bytes(storage.join(self.url, *self.files(piece.key)), memoryview(data), keep=True)
         return data
 
     def _fetch(self, key: str) -> pa.Buffer:
-        if self._spool and (kept := self._spool.get(key)):
-            return pa.py_buffer(kept)
-        data = storage.read_buffer(storage.join(self.url, *self.files(key)))
-        if self._spool:
-            self._spool.put(key, data)
-        return data
+        return storage.read_buffer(storage.join(self.url, *self.files(key)), keep=True)
 
 
 @dataclass(frozen=True, eq=False)
