@@ -3,7 +3,7 @@ import os
 import pytest
 from hypothesis import HealthCheck, settings
 
-from anchorflow.runtime import retries
+from anchorflow.runtime import retries, transfers
 from tests.support.s3 import s3_server
 
 # No test may reach a real account or a metadata service.
@@ -24,3 +24,8 @@ def s3():
 @pytest.fixture(autouse=True)
 def no_pauses(monkeypatch):
     monkeypatch.setattr(retries, "FIRST_PAUSE", 0)
+
+
+@pytest.fixture(autouse=True)
+def no_copies_from_other_tests():
+    transfers.end_job()

@@ -132,7 +132,7 @@ class Copies:
         with self._lock:
             if self._file:
                 self._file.close()
-            self._places, self._file, self._end = {}, None, 0
+            self._places, self._file, self._end, self._limit = {}, None, 0, MOST_COPIED_BYTES
 
 
 copies = Copies()
