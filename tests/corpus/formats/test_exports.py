@@ -59,12 +59,13 @@ ANSWERS = "".join(f"{row},2024-01-{row:02d} 09:00,{20 + row},answer {row}\n" for
     [
         ('Number,Sent on,Your age,"Why, then?"\n"{""q"":1}","{""q"":2}","{""q"":3}","{""q"":4}"\n', 2, 12),
         (",,,Open answer\n", 1, 12),
+        (",,years,\n", 1, 12),
         ("0,2023-12-31 09:00,unknown,an answer\n", 0, 13),
         ("n/a,n/a,n/a,an answer\n", 0, 13),
     ],
 )
 def test_extra_header_rows_are_left_out_aloud(tmp_path, capsys, top, n_extra, n_rows):
-    assert len(read_rows(saved(tmp_path / "a.csv", f"n,sent,age,text\n{top}{ANSWERS}"))) == n_rows
+    assert len(read_rows(saved(tmp_path / "a.csv", f"n,sent,age,text\n{top}{ANSWERS}Total,,318,\n"))) == n_rows
     assert (f"a.csv: Left out {n_extra} extra header row" in capsys.readouterr().err) == bool(n_extra)
 
 

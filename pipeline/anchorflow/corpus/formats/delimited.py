@@ -71,7 +71,7 @@ def read_delimited(shard: Shard, options: ReadOptions) -> Iterator[pa.RecordBatc
         quoting = quotings[0] if len(quotings) == 1 else _best_quoting(connection, layout, quotings)
         batches = connection.sql(_READ, params=layout | quoting).to_arrow_reader(BATCH_ROWS)
         cells = (batch.columns if quotes_na else _without_na(batch.columns, header.names, options) for batch in batches)
-        yield from table_rows(cells, header.names)
+        yield from table_rows(cells, header.names, options)
         if fault := _first_fault(connection, header.separator):
             position, kind, row = fault
             if kind == "LINE SIZE OVER MAXIMUM":

@@ -153,7 +153,7 @@ def _fault(error: duckdb.Error, path: str) -> str:
     """DuckDB's account, without the copy's name or advice on options that our users cannot set."""
     account = str(error).replace(f' in file "{path}"', "").partition("Error: ")[2]
     # Its line numbers can be one too high.
-    account = re.sub(r"at byte \d+ in line", "at or just above line", account)
+    account = re.sub(r"at byte \d+ in (line|record)(/value)?", r"at or just above \1", account)
     return re.split(r"\n|,?\s+[Tt]ry (?:setting|ignore|auto|increasing)", account)[0][:200].rstrip(". ")
 
 

@@ -65,7 +65,7 @@ def _as_table(rows: list[list[Any]], options: ReadOptions) -> pa.Table | None:
     filled = [line for line, names in enumerate(top) if any(names)]
     line = max(filled, key=lambda line: header_evidence(top[line], line, options), default=len(rows))
     cells = [pa.array(map(_as_text, column), pa.large_string()) for column in zip(*rows[line + 1 :], strict=True)]
-    return pa.Table.from_batches(table_rows(iter([cells]), top[line])) if cells else None
+    return pa.Table.from_batches(table_rows(iter([cells]), top[line], options)) if cells else None
 
 
 def _as_text(cell: Any) -> str:
