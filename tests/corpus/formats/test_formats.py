@@ -97,7 +97,9 @@ def test_cells_that_look_like_rows_across_chunks(tmp_path):
 
 
 @pytest.mark.parametrize("dialect", [{}, {"delimiter": "|"}, {"doublequote": False, "escapechar": "\\"}])
-def test_random_cells_come_back_wherever_a_chunk_ends(tmp_path, monkeypatch, dialect):
+@pytest.mark.parametrize("small", [0, 2**20])
+def test_random_cells_come_back_wherever_a_chunk_ends(tmp_path, monkeypatch, dialect, small):
+    monkeypatch.setattr("anchorflow.corpus.formats.delimited.SMALL_FILE_BYTES", small)
     monkeypatch.setattr("anchorflow.corpus.shards.CHUNK_CHARACTERS", 100)
     draw = random.Random(0)
     rows = [

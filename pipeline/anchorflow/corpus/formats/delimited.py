@@ -5,6 +5,7 @@ import itertools
 import re
 import string
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import IO, Any
 
@@ -23,11 +24,8 @@ SEPARATORS = ",;\t|"
 NO_SEPARATOR = "\x1f"
 ROW_NAMES = "row.names"
 BATCH_ROWS = 2048
+SMALL_FILE_BYTES = 4 * 2**20
 
-_READ = """FROM read_csv($path, columns = $columns, delim = $separator, quote = $quote, escape = $escape,
-    max_line_size = $size, buffer_size = $size, new_line = '\\n', header = false, auto_detect = false,
-    strict_mode = true, parallel = false, store_rejects = true,
-    nullstr = $nulls, allow_quoted_nulls = $ends_in_quotes)"""
 # A row with nothing in it may have any number of cells.
 _FIRST_FAULT = """SELECT line_byte_position, error_type, csv_line FROM reject_errors
     WHERE scan_id = (SELECT max(scan_id) FROM reject_scans) AND trim(csv_line, $blank) != '' ORDER BY line LIMIT 1"""
@@ -59,26 +57,48 @@ def read_delimited(shard: Shard, options: ReadOptions) -> Iterator[pa.RecordBatc
         # Where a writer quotes its strings, a bare NA is certainly a missing value, and a quoted one is not.
         quotes_na |= top[header.line].startswith('"') and top[lines_above - 1].rstrip().endswith('"')
         layout = {
-            "nulls": ["", "NA"] if quotes_na else [""],
-            "path": path,
             "columns": {str(place): "VARCHAR" for place in range(len(header.names))},
-            "separator": header.separator,
-            "size": min(copy.tell() + 1024, MOST_DOCUMENT_BYTES),
+            "delim": header.separator,
+            "nullstr": ["", "NA"] if quotes_na else [""],
             # Only cells that count as null may trail the last named column.
-            "ends_in_quotes": top[lines_above - 1].rstrip().endswith(f'{header.separator}""'),
+            "allow_quoted_nulls": top[lines_above - 1].rstrip().endswith(f'{header.separator}""'),
         }
-        # Most files allow one way of quoting. Of several, the one that gets furthest is the file's.
-        quoting = quotings[0] if len(quotings) == 1 else _best_quoting(connection, layout, quotings)
-        batches = connection.sql(_READ, params=layout | quoting).to_arrow_reader(BATCH_ROWS)
+        batches = _parsed(connection, copy, path, layout, quotings, lines_above)
         cells = (batch.columns if quotes_na else _without_na(batch.columns, header.names, options) for batch in batches)
         yield from table_rows(cells, header.names, options)
-        if fault := _first_fault(connection, header.separator):
-            position, kind, row = fault
-            if kind == "LINE SIZE OVER MAXIMUM":
-                raise document_too_large()
-            cause = _CAUSES.get(kind, "has a stray or unclosed quote")
-            line = lines_above + _line_at(copy, position)
-            raise InputError(f"The row at line {line:,} {cause}: {row.strip()!r:.100}. {_FIX}")
+
+
+def _parsed(
+    connection: Any,
+    copy: IO[bytes],
+    path: str,
+    layout: dict[str, Any],
+    quotings: list[dict[str, str]],
+    lines_above: int,
+) -> Iterator[pa.RecordBatch]:
+    import duckdb
+
+    # Collecting faults takes longer than parsing a small file, so that waits until one shows.
+    if copy.tell() < SMALL_FILE_BYTES:
+        with suppress(duckdb.Error):
+            rows = connection.sql(_query(path, copy.tell(), **layout, **quotings[0])).to_arrow_table()
+            yield from rows.combine_chunks().to_batches(BATCH_ROWS)
+            return
+    # Where it collects faults, DuckDB drops the rest of a file after an unclosed quote and reports nothing.
+    # This row closes such a quote wrongly, and is otherwise itself the first fault.
+    copy.write(f"\n{_LAST_ROW}{(layout['delim'] + 'x') * len(layout['columns'])}\n".encode())
+    copy.flush()
+    queries = [_query(path, copy.tell(), **layout, **each, store_rejects=True, parallel=False) for each in quotings]
+    # Most files allow one way of quoting. Of several, the one that gets furthest is the file's.
+    query = queries[0] if len(queries) == 1 else _furthest(connection, queries, layout["delim"])
+    yield from connection.sql(query).to_arrow_reader(BATCH_ROWS)
+    if fault := _first_fault(connection, layout["delim"]):
+        position, kind, row = fault
+        if kind == "LINE SIZE OVER MAXIMUM":
+            raise document_too_large()
+        cause = _CAUSES.get(kind, "has a stray or unclosed quote")
+        line = lines_above + _line_at(copy, position)
+        raise InputError(f"The row at line {line:,} {cause}: {row.strip()!r:.100}. {_FIX}")
 
 
 def _without_na(columns: list[pa.Array], names: list[str], options: ReadOptions) -> list[pa.Array]:
@@ -101,9 +121,6 @@ def _copy_rows(chunks: Iterator[str], copy: IO[bytes], header: Header) -> tuple[
         has_escapes = has_escapes or ("\\" in chunk and '\\"' in chunk)
         quotes_na = quotes_na or '"NA"' in chunk
         copy.write(chunk.encode())
-    # Where it collects faults, DuckDB drops the rest of a file after an unclosed quote and reports nothing.
-    # This row closes such a quote wrongly, and is otherwise itself the first fault.
-    copy.write(f"\n{_LAST_ROW}{(header.separator + 'x') * len(header.names)}\n".encode())
     copy.flush()
     # Commas are too common in text for anyone to write them without quotes.
     may_be_bare = has_quotes and not header.is_quoted and header.separator != ","
@@ -111,14 +128,24 @@ def _copy_rows(chunks: Iterator[str], copy: IO[bytes], header: Header) -> tuple[
     return [{"quote": quote, "escape": escape} for quote, escape in ways], quotes_na
 
 
-def _best_quoting(connection: Any, layout: dict[str, Any], quotings: list[dict[str, str]]) -> dict[str, str]:
-    reached = []
-    for quoting in quotings:
-        connection.execute(f"SELECT count(COLUMNS(*)) {_READ}", layout | quoting).fetchall()
-        if not (fault := _first_fault(connection, layout["separator"])):
-            return quoting
-        reached.append(fault[0])
-    return quotings[reached.index(max(reached))]
+def _query(path: str, n_bytes: int, **settings: Any) -> str:
+    """The settings hold nothing that the file or the user wrote. They are spelt out since parameters are slower."""
+    size = min(n_bytes + 1024, MOST_DOCUMENT_BYTES)
+    settings |= {"max_line_size": size, "buffer_size": size, "new_line": "\\n", "header": False, "auto_detect": False}
+    spelt = (
+        f"{name} = '{value}'" if isinstance(value, str) else f"{name} = {value}" for name, value in settings.items()
+    )
+    return f"""FROM read_csv('{path.replace("'", "''")}', strict_mode = true, {", ".join(spelt)})"""
+
+
+def _furthest(connection: Any, queries: list[str], separator: str) -> str:
+    reached = {}
+    for query in queries:
+        connection.execute(f"SELECT count(COLUMNS(*)) {query}").fetchall()
+        if not (fault := _first_fault(connection, separator)):
+            return query
+        reached[query] = fault[0]
+    return max(reached, key=reached.__getitem__)
 
 
 def _first_fault(connection: Any, separator: str) -> tuple[int, str, str] | None:
@@ -149,23 +176,28 @@ def find_header(top: list[str], options: ReadOptions) -> Header | None:
     filled_lines = [number for number, line in enumerate(lines) if line.strip(f" \n{SEPARATORS}")]
     if not filled_lines and len(lines) == LINES_TO_FIND_HEADER:
         raise InputError(f"There is no header in the first {LINES_TO_FIND_HEADER} lines. Remove the lines above it.")
-    # Splitting is slow beside the reading of a small file, so lines that cannot win are passed over.
-    wanted = wanted_names(options)
-    likely = [line for line in filled_lines if options.items or any(name in folded(lines[line]) for name in wanted)]
-    candidates = [
-        _split(lines, line, separator)
-        for line in sorted({*filled_lines[:1], *likely, *filled_lines[1:] * (not likely)})
-        for separator in (NO_SEPARATOR, *(each for each in SEPARATORS if each in lines[line]))
-    ]
-    # R's write.table separates by spaces unless it is told otherwise.
-    candidates += [_split(lines, line, " ") for line in filled_lines[:1] if _QUOTED_WORDS.fullmatch(lines[line])]
-    candidates.sort(key=lambda row: header_evidence(row.names, row.line, options), reverse=True)
-    header = next((row for row in candidates if row.names and not _is_data(row, lines)), None)
+    header = _likeliest_header(lines, filled_lines[:1], options)
+    # Splitting every line is slow beside the reading of a small file, and mostly the first is plainly the header.
+    names = set(map(folded, header.names if header else [])) - {""}
+    if options.items or len(names) < 2 or not names.issuperset(map(folded, options.text_column)):
+        header = _likeliest_header(lines, filled_lines, options)
     if header and "\0" in lines[header.line]:
         raise UnicodeError("the header is full of zero bytes")
     if header and _has_row_names(header, lines):
         return replace(header, names=[ROW_NAMES, *header.names])
     return header
+
+
+def _likeliest_header(lines: list[str], among: list[int], options: ReadOptions) -> Header | None:
+    candidates = [
+        _split(lines, line, separator)
+        for line in among
+        for separator in (NO_SEPARATOR, *(each for each in SEPARATORS if each in lines[line]))
+    ]
+    # R's write.table separates by spaces unless it is told otherwise.
+    candidates += [_split(lines, line, " ") for line in among[:1] if _QUOTED_WORDS.fullmatch(lines[line])]
+    candidates.sort(key=lambda row: header_evidence(row.names, row.line, options), reverse=True)
+    return next((row for row in candidates if row.names and not _is_data(row, lines)), None)
 
 
 def _has_row_names(header: Header, lines: list[str]) -> bool:

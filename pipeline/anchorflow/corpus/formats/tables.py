@@ -39,12 +39,12 @@ def table_rows(batches: Iterator[list[pa.Array]], names: list[str], options: Rea
     texts = [place for place, name in enumerate(names) if folded(name) in wanted]
     for number, cells in enumerate(batches):
         columns = _without_blank_rows(cells)
+        if len(columns[0]) and texts and _is_total(_row(columns, -1), texts):
+            columns = [column[:-1] for column in columns]
         if number == 0 and (n_extra := _count_extra_headers(columns, names, texts)):
             shown = " and ".join(f"{_row(columns, row)!r:.70}" for row in range(n_extra))
             metadata = {NOTE: f"Left out {n_extra} extra header row{'s' * (n_extra > 1)}: {shown}."}
             columns = [column[n_extra:] for column in columns]
-        if len(columns[0]) and texts and _is_total(_row(columns, -1), texts):
-            columns = [column[:-1] for column in columns]
         named = [column for column, name in zip(columns, names, strict=True) if name]
         yield _without_header(pa.record_batch(named, names=[name for name in names if name], metadata=metadata))
 
