@@ -19,6 +19,9 @@ SYLLABLES = [consonant + vowel for consonant in "bdfghjklmnprstvz" for vowel in 
 ANCHOR_POPULARITY = 4.0
 SHARE_OF_FAVOURED_PAIR = 0.9
 CHUNK_DOCUMENTS = 10_000
+# For everyone's list, a group's and a topic's: its share of the topic, its length, and the offset of its Zipf law.
+TREE_LISTS = ((0.2, 1000, 20), (0.3, 300, 5), (0.5, 100, 3))
+TREE_MIX = (2.0, 0.6, 0.3)
 
 
 @dataclass(frozen=True)
@@ -35,11 +38,7 @@ class PlantedModel:
         """Word counts (documents x words) and the true mixes (documents x topics)."""
         blocks, mixes = [], []
         for tokens, chunk_mixes in self._chunks(n_documents, length, seed):
-            starts = np.arange(0, tokens.size + 1, length, dtype=np.int32)
-            ones = np.ones(tokens.size, dtype=np.float32)
-            block = sparse.csr_array((ones, tokens.ravel(), starts), shape=(len(tokens), len(self.words)))
-            block.sum_duplicates()
-            blocks.append(block)
+            blocks.append(_rows_of(tokens, np.ones(tokens.size), len(self.words)))
             mixes.append(chunk_mixes)
         return sparse.vstack(blocks, format="csr"), np.concatenate(mixes)
 
@@ -134,6 +133,72 @@ def plant(
         anchors=anchor_words,
         correlated=correlated,
     )
+
+
+@dataclass(frozen=True)
+class PlantedTree:
+    """Topics of uneven size in groups. A topic blends three lists of words: everyone's, its group's and its own.
+
+    The lists are drawn at random from one vocabulary, so they overlap, and a topic need have no anchor.
+    """
+
+    lists: Integers  # topics x places: word ids
+    weights: Floats  # each place's probability, the same in every topic
+    groups: Integers  # each topic's group, in rising order
+    shares: Floats
+    words: list[str]
+
+    @property
+    def table(self) -> sparse.csr_array:
+        """Topics x words; each row sums to one."""
+        return _rows_of(self.lists, np.tile(self.weights, len(self.lists)), len(self.words))
+
+    def counts(self, n_documents: int, length: int, seed: int = 0) -> tuple[sparse.csr_array, Integers]:
+        """Word counts (documents x words) and each document's main topic."""
+        tokens, main = self.tokens(n_documents, length, seed)
+        return _rows_of(tokens, np.ones(tokens.size), len(self.words)), main
+
+    def tokens(self, n_documents: int, length: int, seed: int = 0) -> tuple[Integers, Integers]:
+        """Word ids (documents x length) and main topics. A document has two topics of one group, and any third."""
+        random, ends = np.random.default_rng(seed), self.shares.cumsum()
+        first, third = np.searchsorted(ends, random.random((2, n_documents)) * ends[-1])
+        bounds = np.append(0, np.bincount(self.groups, self.shares).cumsum())
+        second = np.searchsorted(ends, random.uniform(bounds[self.groups[first]], bounds[self.groups[first] + 1]))
+        topics = np.column_stack([first, second.clip(max=len(ends) - 1), third]).astype(np.int32)
+        mixes = random.dirichlet(TREE_MIX, n_documents)
+        edges, lots = mixes.cumsum(axis=1).astype(np.float32), random.random((n_documents, length), np.float32)
+        drawn = np.where(
+            lots < edges[:, :1], topics[:, :1], np.where(lots < edges[:, 1:2], topics[:, 1:2], topics[:, 2:])
+        )
+        # A table of quantiles is many times quicker than a search for each token.
+        quantiles = np.searchsorted(self.weights.cumsum(), (np.arange(2**16) + 0.5) / 2**16).astype(np.int32)
+        places = quantiles.take(random.integers(2**16, size=drawn.shape, dtype=np.uint16))
+        return self.lists.take(drawn * self.lists.shape[1] + places), topics[
+            np.arange(n_documents), mixes.argmax(axis=1)
+        ]
+
+
+def plant_tree(n_words: int, n_groups: int, n_topics: int, seed: int = 0) -> PlantedTree:
+    random = np.random.default_rng(seed)
+    sizes = random.lognormal(sigma=0.5, size=n_groups)
+    groups = np.sort(
+        np.append(np.arange(n_groups), random.choice(n_groups, n_topics - n_groups, p=sizes / sizes.sum()))
+    )
+    owners = np.zeros(n_topics, int), groups, np.arange(n_topics)
+    lists, weights = [], []
+    for owner, (share, length, offset) in zip(owners, TREE_LISTS, strict=True):
+        lists.append(random.integers(n_words, size=(owner.max() + 1, length), dtype=np.int32)[owner])
+        by_rank = 1 / (offset + np.arange(length))
+        weights.append(share * by_rank / by_rank.sum())
+    shares = random.lognormal(sigma=0.8, size=n_topics)
+    return PlantedTree(np.hstack(lists), np.concatenate(weights), groups, shares / shares.sum(), made_up_words(n_words))
+
+
+def _rows_of(words: Integers, values: Floats, n_words: int) -> sparse.csr_array:
+    starts = np.arange(0, words.size + 1, words.shape[1], dtype=np.int32)
+    rows = sparse.csr_array((values.astype(np.float32), words.flatten(), starts), shape=(len(words), n_words))
+    rows.sum_duplicates()
+    return rows
 
 
 def made_up_words(count: int) -> list[str]:

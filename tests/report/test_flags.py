@@ -15,7 +15,7 @@ def test_only_spoilt_topics_are_flagged(tmp_path):
     components[2] = np.delete(components, 2, axis=0).mean(axis=0)
     mixes = scene.mixes.copy()
     mixes[:, 4] = 0
-    model = model_of(replace(scene.model.fitted, components=components), scene.model.words, scene.model.topic_ids)
+    model = model_of(replace(scene.model.fitted, table=components), scene.model.words, scene.model.topic_ids)
     aggregates, *_ = replace(scene, model=model, mixes=mixes).aggregated(tmp_path)
     flags = {topic["id"]: dict(topic["flags"]) for topic in page_content(model, aggregates, [])["topics"]}
     assert "topic 11" in flags[10]["duplicate"]

@@ -187,6 +187,33 @@ def larger(_: Any, left: Any, right: Any) -> Any:
     return _VECTOR(left, right), emit
 
 
+@instruction
+def reaching(_: Any, left: Any, right: Any) -> Any:
+    """A bit for each place where the left vector is at least the right one."""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        flags = builder.bitcast(builder.fcmp_ordered(">=", *arguments), ir.IntType(WIDTH))
+        return builder.zext(flags, ir.IntType(64))
+
+    return types.uint64(left, right), emit
+
+
+@instruction
+def count_bits(_: Any, bits: Any) -> Any:
+    """The number of set bits in a uint64."""
+    return types.uint64(types.uint64), lambda context, builder, signature, arguments: builder.ctpop(arguments[0])
+
+
+@instruction
+def lowest_bit(_: Any, bits: Any) -> Any:
+    """The place of the lowest set bit in a uint64."""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.cttz(arguments[0], ir.IntType(1)(0))
+
+    return types.uint64(types.uint64), emit
+
+
 def _define_arithmetic(operation: Callable[..., Any], name: str) -> None:
     type_callable(operation)(lambda _: lambda left, right: _VECTOR if left == right == _VECTOR else None)
     lower_builtin(operation, _VectorType, _VectorType)(

@@ -1,5 +1,6 @@
 """Each document's mix of fixed topics, and how well the topics predict text that they have not seen."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
@@ -20,6 +21,32 @@ if TYPE_CHECKING:
 
 # A word that no topic holds must still go somewhere.
 _LEAST_CHANCE = 1e-12
+
+
+class Scorer(ABC):
+    """Fixed topics, ready to score documents. `Topics.scorer` gives the dense or the sparse kind."""
+
+    @abstractmethod
+    def __len__(self) -> int: ...
+
+    @abstractmethod
+    def mixes(self, block: csr_array) -> Floats:
+        """Documents x topics: the share of each document's tokens. An empty document has a row of zeros."""
+
+    @abstractmethod
+    def compact_mixes(self, block: csr_array) -> Floats | csr_array:
+        """The same in the model's own form. That is sparse for a large model, and does not grow with its topics."""
+
+    def sparse_mixes(self, block: csr_array) -> csr_array:
+        return csr_array(self.compact_mixes(block))
+
+    @abstractmethod
+    def chances(self, block: csr_array, mixes: Floats | csr_array) -> Floats:
+        """For each entry of the block, its word's probability under its document's mix."""
+
+    @abstractmethod
+    def completion_loss(self, seen: csr_array, hidden: csr_array, iterations: int = ...) -> tuple[float, float]:
+        """The seen tokens give each document's mix. Returns the hidden tokens' negative log likelihood and number."""
 
 
 @dataclass(frozen=True)
@@ -43,7 +70,7 @@ class Expectations:
 
 
 @dataclass(frozen=True)
-class WordTopics:
+class WordTopics(Scorer):
     """Topics laid out for the kernels."""
 
     cells: Floats
@@ -76,7 +103,7 @@ class WordTopics:
         priors, gains = padded_zeros(2, width), padded_zeros(1, width)
         priors[:, : len(self)] = self.alpha, 1 / self.sums
         lengths = np.asarray(block.sum(axis=1), np.float32)
-        discount = _discount(lengths, len(self))
+        discount = discounts(lengths, len(self))
         stopping = iterations, TUNING.tolerance, TUNING.over_relaxation
         for first in range(0, block.shape[0], CHUNK_ROWS):
             rows = slice(first, first + CHUNK_ROWS)
@@ -94,31 +121,30 @@ class WordTopics:
         return counts
 
     def mixes(self, block: csr_array) -> Floats:
-        """Documents x topics: the share of each document's tokens. An empty document has a row of zeros."""
         mixes = self.topic_counts(block)
         mixes /= np.maximum(mixes.sum(axis=1, keepdims=True), np.float32(1e-30))
         return mixes
 
-    def chances(self, block: csr_array, mixes: Floats) -> Floats:
-        """For each stored entry, the chance of its word under its row's mix."""
+    def compact_mixes(self, block: csr_array) -> Floats:
+        return self.mixes(block)
+
+    def chances(self, block: csr_array, mixes: Floats | csr_array) -> Floats:
         starts, columns, values = csr_parts(block)
-        weights, chances = np.divide(mixes, self.sums, dtype=np.float32), np.empty_like(values)
+        weights = np.divide(mixes if isinstance(mixes, np.ndarray) else mixes.toarray(), self.sums, dtype=np.float32)
+        chances = np.empty_like(values)
         entry_products(starts, columns, padded(weights), padded(self.cells), chances)
         return chances
 
     def completion_loss(
         self, seen: csr_array, hidden: csr_array, iterations: int = TUNING.scoring_iterations
     ) -> tuple[float, float]:
-        """The seen tokens give each document's mix. Returns the hidden tokens' negative log likelihood and number."""
         mixes = self.topic_counts(seen, iterations) + self.alpha.astype(np.float32)
         mixes /= mixes.sum(axis=1, keepdims=True)
-        starts, columns, values = csr_parts(hidden)
-        weights, chances = np.divide(mixes, self.sums, dtype=np.float32), np.empty_like(values)
-        entry_products(starts, columns, padded(weights), padded(self.cells), chances)
+        values, chances = csr_parts(hidden)[2], self.chances(hidden, mixes)
         return -float(values @ np.log(chances, dtype=np.float64)), float(values.sum(dtype=np.float64))
 
 
-def _discount(lengths: Floats, n_topics: int) -> Floats:
+def discounts(lengths: Floats, n_topics: int) -> Floats:
     """How much of a small count to take for a token's own vote: more among many topics, and in a short document."""
     among_topics = min((n_topics / TUNING.discount_topics) ** 2, TUNING.most_topic_discount)
     discount: Floats = (among_topics + np.square(TUNING.discount_length / np.maximum(lengths, 3))).astype(np.float32)
@@ -137,9 +163,9 @@ def halves(block: csr_array) -> tuple[csr_array, csr_array]:
 
 
 def infer_mixes(topics: "Topics", counts: csr_array) -> Floats:
-    return WordTopics.of(topics).mixes(counts)
+    return topics.scorer().mixes(counts)
 
 
 def completion_loss(topics: "Topics", counts: csr_array) -> tuple[float, float]:
     """How well half of each document's tokens predict the other half."""
-    return WordTopics.of(topics).completion_loss(*halves(counts))
+    return topics.scorer().completion_loss(*halves(counts))

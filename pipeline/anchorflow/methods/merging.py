@@ -1,15 +1,21 @@
 """Merge the topics that are cheapest to merge, until as many are left as were asked for."""
 
+from dataclasses import dataclass
+
 import numpy as np
 from dask.delayed import Delayed
 from scipy.sparse import csr_array
 
-from anchorflow.arrays import Floats, Integers
+from anchorflow.arrays import Flags, Floats, Integers
+from anchorflow.kernels.products import csr_parts
+from anchorflow.kernels.redundancy import foretell
 from anchorflow.kernels.vectors import padded
 from anchorflow.methods.inference import WordTopics
 from anchorflow.methods.sample import Sample, rows_between
 from anchorflow.methods.tuning import TUNING
 from anchorflow.runtime.tasks import compute, persist, task
+
+_LEAST_COUNT = 0.1
 
 
 def merge_topics(topics: Delayed, sample: Sample, n_topics: int, n_pinned: int) -> tuple[Delayed, Integers]:
@@ -86,11 +92,49 @@ class _Overlaps:
 
 
 def _costs(topic: int, sizes: Floats, views: list[_Overlaps]) -> Floats:
-    """Roughly the log likelihood lost by merging this topic with each other one."""
-    together = sizes + sizes[topic]
-    entropy = sizes * np.log(together / sizes) + sizes[topic] * np.log(together / sizes[topic])
-    by_words, by_documents = (view.distances(topic) for view in views)
+    costs = merge_costs(sizes[topic], sizes, *(view.distances(topic) for view in views))
+    costs[topic] = np.inf
+    return costs
+
+
+@dataclass(frozen=True)
+class Usage:
+    """Some documents' tokens of each topic."""
+
+    by_document: csr_array
+    by_topic: csr_array
+    roots: csr_array
+    """Topics x documents: the roots of each topic's shares."""
+
+    @classmethod
+    def of(cls, counts: csr_array) -> "Usage":
+        counts = csr_array(counts, copy=True)
+        counts.data[counts.data < _LEAST_COUNT] = 0
+        counts.eliminate_zeros()
+        by_topic = counts.T.tocsr()
+        return cls(counts, by_topic, (by_topic / np.maximum(by_topic.sum(axis=1), 1e-9)[:, None]).tocsr().sqrt())
+
+    def distances(self, topics: Integers) -> Floats:
+        distances: Floats = np.maximum(1 - (self.roots[topics] @ self.roots.T).toarray(), 0)
+        return distances
+
+    def surprise(self, first: int, count: int) -> tuple[Floats, Flags]:
+        """For a run of topics, how surprising their tokens are given the other topics, in nats a document that has any.
+
+        Also whether a topic is spread over many others, and does not mostly go with one.
+        """
+        sums = (np.asarray(each.sum(axis=1), np.float64) for each in (self.by_document, self.by_topic))
+        out = np.zeros((count, 3))
+        foretell(csr_parts(self.by_topic), csr_parts(self.by_document), *sums, first, out)
+        # A topic that these few documents do not use may still be a true one.
+        surprise = (np.maximum(out[:, 0], 0) + 2 * TUNING.chance_surprise) / (out[:, 1] + 1)
+        return surprise, out[:, 2] < 0.5
+
+
+def merge_costs(size: Floats, other_sizes: Floats, by_words: Floats, by_documents: Floats) -> Floats:
+    """Roughly the log likelihood lost by merging two topics, from their tokens and two distances between them."""
+    together = other_sizes + size
+    entropy = other_sizes * np.log(together / other_sizes) + size * np.log(together / size)
     # The documents are only a sample, so they have less say.
     costs: Floats = entropy * by_words * np.sqrt(by_documents)
-    costs[topic] = np.inf
     return costs

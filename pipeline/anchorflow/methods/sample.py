@@ -8,6 +8,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from operator import getitem
+from typing import Any
 
 import numpy as np
 from dask.delayed import Delayed
@@ -58,16 +59,28 @@ def draw_sample(documents: Documents, n_topics: int, side: Side | None = None) -
     n_partitions = int(np.clip(2 ** np.floor(np.log2(wanted)), *TUNING.partitions))
     n_minibatches = int(np.clip(n_tasks // n_partitions, 1, TUNING.most_minibatches))
 
+    return sample_of(documents, share, n_partitions, n_minibatches, side)
+
+
+def sample_of(
+    documents: Documents, share: float, n_partitions: int, n_minibatches: int, side: Side | None = None
+) -> Sample:
+    n_words = len(documents.document_frequency)
     blocks = documents.matrix(share).blocks
     sides = side(share) if side else [None] * len(blocks)
     splits = [task(_split_by_hash, *pair, n_partitions) for pair in zip(blocks, sides, strict=True)]
-    groups = [task(_by_partition, list(run)) for run in evenly(splits, _MOST_GROUPS)]
-    buckets = [[task(getitem, group, at) for group in groups] for at in range(n_partitions)]
+    buckets = exchanged(splits, n_partitions)
     partitions, carried = persist(
         ([task(_shuffle, each) for each in buckets], [task(_shuffle_side, each) for each in buckets if side])
     )
     n_rows, n_entries, n_tokens = compute(ShardedMatrix(partitions, 0, n_words, 0).sum(_sizes))
     return Sample(ShardedMatrix(partitions, n_rows, n_words, n_entries), n_minibatches, n_tokens, carried or None)
+
+
+def exchanged(splits: list[Delayed], n_places: int) -> list[list[Delayed]]:
+    """Each split is a list with an item for each place. Returns each place's items, a tuple for each run of splits."""
+    groups = [task(_by_partition, list(run)) for run in evenly(splits, _MOST_GROUPS)]
+    return [[task(getitem, group, at) for group in groups] for at in range(n_places)]
 
 
 def rows_between(partition: csr_array, start: int, stop: int) -> csr_array:
@@ -92,7 +105,7 @@ def _split_by_hash(block: csr_array, side: Array | None, n_partitions: int) -> l
     return [(block[rows], hashes[rows], None if side is None else side[rows]) for rows in chosen]
 
 
-def _by_partition(splits: list[list[_Bucket]]) -> list[tuple[_Bucket, ...]]:
+def _by_partition(splits: list[list[Any]]) -> list[tuple[Any, ...]]:
     return list(zip(*splits, strict=True))
 
 

@@ -11,11 +11,11 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
-from scipy.sparse import csr_array, vstack
+from scipy.sparse import block_diag, csr_array, vstack
 
 from anchorflow.arrays import Array, Flags, Floats, Integers
 from anchorflow.kernels.row_hashes import row_hashes
-from anchorflow.methods.inference import WordTopics
+from anchorflow.methods.inference import Scorer
 from anchorflow.methods.topics import Topics
 from anchorflow.runtime.sharded import Documents
 from anchorflow.runtime.tasks import compute, shared, task
@@ -58,7 +58,7 @@ def find_themes(documents: Documents, topics: Topics) -> list[Theme]:
     """The themes of a capped sample of the documents, largest first. Their words may go on past the topics' own."""
     share = min(1.0, _SAMPLE_ENTRIES / max(int(documents.document_frequency.sum()), 1))
     known = shared(topics)
-    layout = task(WordTopics.of, known)
+    layout = task(Topics.scorer, known)
     readings = documents.matrix(share).map(_read, layout, task(_word_shares, known))
     themes: list[Theme] = compute(task(_search, readings, known, layout))
     return themes
@@ -67,23 +67,30 @@ def find_themes(documents: Documents, topics: Topics) -> list[Theme]:
 def grow_topics(documents: Documents, topics: Topics, themes: Sequence[Theme], share: float = 1.0) -> Topics:
     """The topics as they are, followed by the themes of these documents, which are this share of the whole corpus."""
     n_words = len(documents.document_frequency)
-    wider = replace(topics, components=np.pad(topics.components, ((0, 0), (0, n_words - topics.components.shape[1]))))
+    wider = replace(topics, table=_like(topics, _widened(csr_array(topics.table), n_words)))
     return with_themes(wider, themes, [share * theme.share for theme in themes])
 
 
 def with_themes(topics: Topics, themes: Sequence[Theme], shares: Sequence[float] | None = None) -> Topics:
     """The topics followed by the themes. Without `shares`, each is as large as an average topic."""
     sizes = np.full(len(themes), 1 / (len(topics) + len(themes))) if shares is None else np.array(shares)
-    moments = np.pad(topics.moments * max(1 - sizes.sum(), 0.01), (0, len(themes)))
-    added = np.arange(len(topics), len(moments))
-    moments[added, added] = sizes
+    pairs = block_diag([csr_array(topics.pairs * max(1 - sizes.sum(), 0.01)), csr_array(np.diag(sizes))], "csr")
+    rows = [csr_array(topics.table), *(csr_array(theme.component[None]) for theme in themes)]
     return replace(
         topics,
-        components=np.vstack([topics.components, *(theme.component for theme in themes)], dtype=np.float32),
+        table=_like(topics, vstack(rows, "csr", np.float32)),
         alpha=np.pad(topics.alpha, (0, len(themes)), mode="median"),
-        moments=moments / moments.sum(),
+        pairs=_like(topics, pairs / pairs.sum()),
         anchors=np.append(topics.anchors, [theme.anchor for theme in themes]).astype(topics.anchors.dtype),
     )
+
+
+def _widened(table: csr_array, n_words: int) -> csr_array:
+    return csr_array((table.data, table.indices, table.indptr), (table.shape[0], n_words))
+
+
+def _like(topics: Topics, matrix: csr_array) -> Floats | csr_array:
+    return matrix if topics.is_sparse else matrix.toarray()
 
 
 @dataclass(frozen=True)
@@ -116,11 +123,11 @@ class _Batch:
 
 
 def _word_shares(topics: Topics) -> Floats:
-    shares: Floats = topics.shares @ topics.components
+    shares: Floats = topics.shares @ topics.table
     return shares
 
 
-def _read(block: csr_array, topics: WordTopics, word_shares: Floats) -> tuple[_Batch, Floats, Floats]:
+def _read(block: csr_array, topics: Scorer, word_shares: Floats) -> tuple[_Batch, Floats, Floats]:
     """The block's batch, its tokens of each topic, and each word's chance outside the topics."""
     n_new = block.shape[1] - len(word_shares)
     # A word that is new to the vocabulary may have been almost as common as the rarest that were in it. Where even
@@ -140,7 +147,7 @@ def _read(block: csr_array, topics: WordTopics, word_shares: Floats) -> tuple[_B
     return _Batch(block, chances), tokens, outside
 
 
-def _search(readings: list[tuple[_Batch, Floats, Floats]], topics: Topics, layout: WordTopics) -> list[Theme]:
+def _search(readings: list[tuple[_Batch, Floats, Floats]], topics: Topics, layout: Scorer) -> list[Theme]:
     """Fit a theme from the most surprising word, keep it if it is new, and go on to the next word."""
     batches, tokens, outside = zip(*readings, strict=True)
     batch = _Batch(vstack([each.counts for each in batches], "csr"), np.concatenate([each.chances for each in batches]))
@@ -171,7 +178,7 @@ def _search(readings: list[tuple[_Batch, Floats, Floats]], topics: Topics, layou
             continue
         is_taken[rows[fit.weights > _LEADING_WEIGHT / 2]] = True
         led = fit.pool.counts[np.flatnonzero(fit.leads)]
-        known = led[: 10 * _PRIOR_DOCUMENTS, : topics.components.shape[1]]
+        known = led[: 10 * _PRIOR_DOCUMENTS, : topics.table.shape[1]]
         mix, counts = layout.mixes(known).mean(axis=0), led.sum(axis=0, dtype=np.float64)
         if _has_topic(counts, np.minimum(fit.word_counts, words.observed - words.predicted), topics, int(mix.argmax())):
             misses += 1
@@ -184,7 +191,7 @@ def _search(readings: list[tuple[_Batch, Floats, Floats]], topics: Topics, layou
 
 
 def _in_words(tokens: Floats, topics: Topics, n_words: int) -> Floats:
-    counts = tokens @ topics.components
+    counts = tokens @ topics.table
     return np.pad(counts, (0, n_words - len(counts)))
 
 

@@ -104,6 +104,72 @@ class Tuning(BaseModel, frozen=True, extra="forbid"):
     most_round_passes: int = 8
     """At most this many passes are judged together."""
 
+    # Branches.
+    fewest_tree_topics: int = 200
+    """From this many topics on, they are learnt in branches and kept in a sparse table."""
+    most_flat_work: float = 3e8
+    """A fit stays flat, which is a little more exact, while (entries + 20 x words) x topics is under this."""
+    coarse_words: int = 8000
+    """The coarse topics start from this many of the commonest words."""
+    coarse_entries_per_topic: int = 100_000
+    """They start from a sample of this size."""
+    coarse_passes: int = 4
+    """They get this many dense passes."""
+    coarse_sparse_passes: int = 1
+    """Then this many sparse passes give them the other words."""
+    branch_surplus: float = 1.3
+    """The branches find this many times the topics, so that merging can choose where topics are needed."""
+    branch_size_power: float = 0.8
+    """A branch gets topics in proportion to this power of its tokens."""
+    branch_entries_per_topic: int = 12_000
+    """A branch draws this many entries from the corpus for each of its topics."""
+    fewest_branch_entries: int = 500_000
+    """It may draw this many however few topics it has."""
+    branch_passes: int = 6
+    """A branch gets this many passes on its own."""
+    branch_words_per_topic: int = 200
+    """A branch is fitted over at most this many words for each of its topics."""
+    fewest_branch_words: int = 5000
+    """It may have this many words however few topics it has."""
+    least_fragment_share: float = 0.05
+    """A document's part in a branch is left out if it has under this share of the entries, since it says little."""
+
+    # Sparse passes.
+    active_topics: tuple[int, int] = (16, 64)
+    """The bounds of the number of topics that a document iterates over."""
+    entries_per_active_topic: int = 4
+    """Within those bounds, it has one for this many entries."""
+    sparse_iterations: int = 5
+    """The most iterations on one document. Votes give it a good start, so it needs fewer than in a dense pass."""
+    sparse_minibatches: int = 3
+    """A sparse pass updates the topics this many times."""
+    sparse_learning_rate: float = 0.6
+    """Each update moves the topics this much of the way to its own estimate."""
+    sparse_merge_rounds: int = 3
+    """The branches' surplus is merged away in this many rounds, each after a pass."""
+    chance_surprise: float = 10.0
+    """Chance alone makes a topic about this surprising, in nats, in a document that uses it."""
+    most_sparse_passes: int = 8
+    """After merging, sparse passes stop here at the latest."""
+    least_sparse_gain: float = 0.002
+    """They stop sooner if the held-out loss falls by less than this."""
+    quanta_per_entry: int = 4
+    """A mean entry's tokens are handed out in this many whole parts, so that sums are sparse and exact."""
+    last_quanta_per_entry: int = 16
+    """The last pass hands out finer parts, where the corpus is small enough to need them."""
+    least_cell: float = 0.05
+    """A cell is dropped when it holds under this share of a mean entry's tokens."""
+    floor_share: float = 0.03
+    """Each topic gives a word at least this share of its frequency, so that a dropped cell can return."""
+    scoring_floor_share: float = 0.01
+    """The same floor, for documents that are scored."""
+    start_floor_share: float = 0.2
+    """The floor is higher in the first pass, when topics still lack the words of other branches."""
+    last_pass_entries_per_topic: int = 50_000
+    """The last pass reads this much of the corpus, which may be more than the sample."""
+    pair_documents_per_topic: int = 40
+    """Which topics share documents is judged on this many documents."""
+
     # Anchors.
     anchor_candidate_share: float = 0.005
     """A rare word's row is noisy, and noise lies far from everything, so candidates are in this share of documents."""

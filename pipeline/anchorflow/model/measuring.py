@@ -22,6 +22,7 @@ from anchorflow.model.metrics import pair_counts
 from anchorflow.model.model import Model
 from anchorflow.model.scoring import Scorer
 from anchorflow.runs.folder import TOKENS
+from anchorflow.runs.rows import main_topics
 from anchorflow.runtime.tasks import compute, task
 
 _MOST_LABELS = 10_000
@@ -81,13 +82,14 @@ def measure_block(block: TokenBlock, evaluation: Evaluation) -> Totals:
     losses, pairs, slices = [], [], []
     for scored in evaluation.scorer.slices(block):
         losses.append(completion_loss(evaluation.topics, scored.counts))
-        is_scored = scored.mixes.any(axis=1)
+        main, weights = main_topics(scored.mixes)
+        is_scored = weights > 0
         pairs.append(pair_counts(scored.counts[is_scored], evaluation.words))
-        slices.append(np.where(is_scored, scored.mixes.argmax(axis=1), _NO_TOPIC))
-    main_topics = np.concatenate(slices)
-    rows = np.flatnonzero(main_topics != _NO_TOPIC)
+        slices.append(np.where(is_scored, main, _NO_TOPIC))
+    chosen = np.concatenate(slices)
+    rows = np.flatnonzero(chosen != _NO_TOPIC)
     loss, n_hidden = np.sum(losses, axis=0).tolist()
-    labels = _count_labels(block.piece, evaluation, main_topics)
+    labels = _count_labels(block.piece, evaluation, chosen)
     n_checked, n_seen = evaluation.fitted.check(block.tokens.hashes()[rows]) if evaluation.fitted else (0, 0)
     return Totals(len(rows), loss, n_hidden, np.sum(pairs, axis=0), labels, n_checked, n_seen)
 

@@ -16,18 +16,18 @@ from anchorflow.corpus.reading.pieces import Piece
 from anchorflow.corpus.tokenizing.blocks import TokenBlock
 from anchorflow.corpus.vocabulary.lexicon import Lexicon
 from anchorflow.methods.fitted import Fitted
-from anchorflow.methods.inference import WordTopics
+from anchorflow.methods.inference import Scorer as TopicScorer
 from anchorflow.methods.topics import Topics
 from anchorflow.model.model import Model
 from anchorflow.model.trust import assumed_trust, confidences, row_fits, row_slices
 from anchorflow.runs.records import Trust
-from anchorflow.runs.rows import Status, document_rows
+from anchorflow.runs.rows import Status, document_rows, main_topics
 
 
 class Scored(NamedTuple):
     first_row: int
     counts: csr_array
-    mixes: Floats
+    mixes: Floats | csr_array
     rows: pa.Table
     weak: Flags
     unknown: Floats
@@ -53,11 +53,11 @@ class Scorer:
     def slices(self, block: TokenBlock) -> Iterator[Scored]:
         """Consecutive runs of the block's rows; one run, of no rows, for an empty block."""
         counts, unknown = self.lexicon.count_with_unknown(block.tokens, np.arange(len(block.tokens)))
-        statuses, runs = self._statuses(block, counts), row_slices(counts.shape[0], len(self.fitted))
+        statuses, runs = self._statuses(block, counts), row_slices(counts.shape[0], self.fitted)
         for rows in runs:
             sliced = counts if len(runs) == 1 else counts[rows]
             mixes, weak, confidence = self._judge(sliced, unknown[rows])
-            mixes[statuses[rows] != Status.OK] = 0
+            mixes = _only_rows(mixes, statuses[rows] == Status.OK)
             weak &= statuses[rows] == Status.OK
             table = document_rows(
                 block.ids[rows],
@@ -71,17 +71,17 @@ class Scorer:
             )
             yield Scored(rows.start, sliced, mixes, table, weak, unknown[rows])
 
-    def _judge(self, counts: csr_array, unknown: Floats) -> tuple[Floats, Flags, Floats | None]:
+    def _judge(self, counts: csr_array, unknown: Floats) -> tuple[Floats | csr_array, Flags, Floats | None]:
         """The mixes, which rows are weak, and each row's confidence. The posteriors of causes speak for themselves."""
         if self.trust is None:
             return self._infer(counts), np.zeros(counts.shape[0], bool), None
-        mixes = self._layout.mixes(counts)
+        mixes = self._layout.compact_mixes(counts)
         fits = row_fits(counts, self._layout.chances(counts, mixes), unknown, self.trust.n_words)
-        return mixes, fits < self.trust.cut, confidences(mixes.max(axis=1), fits, self.trust)
+        return mixes, fits < self.trust.cut, confidences(main_topics(mixes)[1], fits, self.trust)
 
     @cached_property
-    def _layout(self) -> WordTopics:
-        return WordTopics.of(cast(Topics, self.fitted))
+    def _layout(self) -> TopicScorer:
+        return cast(Topics, self.fitted).scorer()
 
     @cached_property
     def _infer(self) -> Callable[[csr_array], Floats]:
@@ -94,6 +94,15 @@ class Scorer:
             statuses[block.lengths == 0] = Status.EMPTY
         statuses[block.is_null] = Status.NULL
         return statuses
+
+
+def _only_rows(mixes: Floats | csr_array, is_kept: Flags) -> Floats | csr_array:
+    if isinstance(mixes, np.ndarray):
+        mixes[~is_kept] = 0
+    else:
+        mixes.data *= np.repeat(is_kept, np.diff(mixes.indptr))
+        mixes.eliminate_zeros()
+    return mixes
 
 
 def kept_columns(piece: Piece, reading: ReadOptions, keep: tuple[str, ...]) -> pa.Table:

@@ -11,7 +11,8 @@ from scipy.sparse import csr_array
 
 from anchorflow.arrays import Flags, Floats
 from anchorflow.corpus.counted import CountedCorpus
-from anchorflow.methods.inference import WordTopics
+from anchorflow.methods.fitted import Fitted
+from anchorflow.methods.inference import Scorer
 from anchorflow.methods.sample import sample_share
 from anchorflow.methods.topics import Topics
 from anchorflow.runs.records import Trust
@@ -19,6 +20,7 @@ from anchorflow.runtime.tasks import compute, shared, task
 
 SLICE_CELLS = 4_000_000
 """Rows x topics held at once."""
+_SPARSE_ROW_CELLS = 128
 
 # The cut is this quantile of the corpus's own rows. Where all of them fit alike, it stays this far under the median.
 _WEAK_SHARE = 0.06
@@ -59,7 +61,7 @@ def learn_trust(corpus: CountedCorpus, topics: Topics) -> Trust:
     # Without any one of their documents, the rarest words would not have made the vocabulary.
     is_marginal = frequency <= min(frequency.min(), _RARE_DOCUMENTS)
     learnt_entries = topics.shares.clip(1e-9) * n_entries * sample_share(n_entries, n_words, len(topics))
-    layout, facts = task(WordTopics.of, shared(topics)), (shared(learnt_entries), shared(is_marginal))
+    layout, facts = task(Topics.scorer, shared(topics)), (shared(learnt_entries), shared(is_marginal))
     fits = np.concatenate(compute([task(_left_out_fits, block, layout, *facts) for block in blocks]))
     cut = min(np.quantile(fits, _WEAK_SHARE), _MOST_OF_MEDIAN * np.median(fits)) if len(fits) else 0
     return Trust(cut=float(cut), n_words=n_words)
@@ -67,28 +69,28 @@ def learn_trust(corpus: CountedCorpus, topics: Topics) -> Trust:
 
 def assumed_trust(topics: Topics) -> Trust:
     """For a model that was stored without a cut, a cautious one from its topics alone."""
-    n_words = topics.components.shape[1]
-    own_fits = [float(topic @ np.log1p(n_words * topic)) for topic in topics.components]
+    n_words = topics.table.shape[1]
+    own_fits = (topics.table * np.log1p(n_words * topics.table)).sum(axis=1)
     return Trust(cut=_FALLBACK_SHARE * float(topics.shares @ own_fits), n_words=n_words)
 
 
 def _left_out_fits(
-    block: tuple[csr_array, Floats], topics: WordTopics, learnt_entries: Floats, is_marginal: Flags
+    block: tuple[csr_array, Floats], topics: Scorer, learnt_entries: Floats, is_marginal: Flags
 ) -> Floats:
     """The fit of each row that has a known word, once its own tokens are taken out of its topics."""
     counts, unknown = block
     learnt_tokens = learnt_entries * counts.sum() / max(counts.nnz, 1)
     fits: list[Floats] = [np.empty(0)]
-    for rows in row_slices(counts.shape[0], len(topics)):
+    for rows in row_slices(counts.shape[0], topics):
         part = counts[rows]
-        mixes, sizes = topics.mixes(part), np.diff(part.indptr)
-        own = part.data * np.repeat(np.square(mixes) @ (1 / np.maximum(learnt_tokens, 1)), sizes)
+        mixes, sizes = topics.compact_mixes(part), np.diff(part.indptr)
+        own = part.data * np.repeat(mixes**2 @ (1 / np.maximum(learnt_tokens, 1)), sizes)
         chances = np.where(is_marginal[part.indices], 0, np.maximum(topics.chances(part, mixes) - own, 0))
         fits.append(row_fits(part, chances, unknown[rows], len(is_marginal))[sizes > 0])
     return np.concatenate(fits)
 
 
-def row_slices(n_rows: int, n_topics: int) -> Sequence[slice]:
+def row_slices(n_rows: int, topics: Fitted | Scorer) -> Sequence[slice]:
     """Runs of rows whose mixes are small enough to hold. No rows give one empty run."""
-    step = max(1, SLICE_CELLS // n_topics)
+    step = max(1, SLICE_CELLS // (_SPARSE_ROW_CELLS if getattr(topics, "is_sparse", False) else len(topics)))
     return [slice(start, start + step) for start in range(0, max(n_rows, 1), step)]

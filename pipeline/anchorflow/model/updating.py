@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any, cast
 
 import numpy as np
+from scipy.sparse import csr_array
 
 from anchorflow.arrays import Floats, Integers
 from anchorflow.corpus.counted import CountedCorpus
@@ -132,7 +133,11 @@ def in_vocabulary(topics: Topics, old_words: Sequence[str], new_words: Sequence[
     components[:, columns[columns >= 0]] = topics.components[:, columns >= 0]
     components[components.sum(axis=1) == 0] = 1
     components /= components.sum(axis=1, keepdims=True)
-    return replace(topics, components=components, anchors=np.where(topics.anchors >= 0, columns[topics.anchors], -1))
+    return replace(
+        topics,
+        table=csr_array(components) if topics.is_sparse else components,
+        anchors=np.where(topics.anchors >= 0, columns[topics.anchors], -1),
+    )
 
 
 def distances(old: Floats, new: Floats) -> Floats:

@@ -1,6 +1,7 @@
 """Document rows: from mixes to Arrow, and to and from Parquet. Columns are built from buffers, never row by row."""
 
 from enum import IntEnum
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pyarrow as pa
@@ -9,6 +10,9 @@ import pyarrow.parquet as pq
 from anchorflow.arrays import Flags, Floats, Integers
 from anchorflow.corpus.buffers import to_arrow
 from anchorflow.runtime import storage
+
+if TYPE_CHECKING:
+    from scipy.sparse import csr_array
 
 ROW_FIELDS = [
     pa.field("topic", pa.int32()),
@@ -35,7 +39,7 @@ class Status(IntEnum):
 
 def document_rows(
     ids: pa.Array,
-    mixes: Floats,
+    mixes: "Floats | csr_array",
     statuses: Integers,
     topic_ids: Integers,
     version: int,
@@ -45,21 +49,32 @@ def document_rows(
     confidence: Floats | None,
 ) -> pa.Table:
     scored = (statuses == Status.OK) | (statuses == Status.WEAK)
-    main_topics = mixes.argmax(axis=1)
-    listed = mixes >= min_weight
-    listed[np.arange(len(mixes)), main_topics] = True
-    listed[~scored] = False
+    main, main_weights = main_topics(mixes)
     columns = [
         ids,
-        to_arrow(topic_ids[main_topics].astype(np.int32), valid=scored),
-        _weights(mixes, listed, topic_ids),
+        to_arrow(topic_ids[main].astype(np.int32), valid=scored),
+        _weights(*_listed(mixes, main, scored, min_weight), len(ids), topic_ids),
         _status_names(statuses),
-        to_arrow(np.full(len(mixes), version, np.int32)),
-        to_arrow(mixes[np.arange(len(mixes)), main_topics].astype(np.float32), valid=scored),
+        to_arrow(np.full(len(ids), version, np.int32)),
+        to_arrow(main_weights.astype(np.float32), valid=scored),
         to_arrow(np.ceil(tokens, dtype=np.float64).clip(max=2**31 - 1).astype(np.int32)),
-        pa.nulls(len(mixes), pa.float32()) if confidence is None else to_arrow(confidence, valid=scored),
+        pa.nulls(len(ids), pa.float32()) if confidence is None else to_arrow(confidence, valid=scored),
     ]
     return pa.Table.from_arrays(columns, COLUMNS)
+
+
+def main_topics(mixes: "Floats | csr_array") -> tuple[Integers, Floats]:
+    """Each row's heaviest topic, and its weight."""
+    if isinstance(mixes, np.ndarray):
+        main = mixes.argmax(axis=1)
+        return main, mixes[np.arange(len(mixes)), main]
+    # SciPy's argmax is a Python loop over the rows.
+    weights, main = mixes.max(axis=1).toarray(), np.zeros(mixes.shape[0], np.int64)
+    rows = np.repeat(np.arange(len(main)), np.diff(mixes.indptr))
+    places = np.flatnonzero(mixes.data == weights[rows])
+    places = places[np.diff(rows[places], prepend=-1) > 0]
+    main[rows[places]] = mixes.indices[places]
+    return main, weights
 
 
 def with_columns(rows: pa.Table, kept: pa.Table) -> pa.Table:
@@ -107,15 +122,27 @@ def read_rows(url: str) -> pa.Table:
     return open_rows(url).read().replace_schema_metadata()
 
 
-def _weights(mixes: Floats, listed: Flags, topic_ids: Integers) -> pa.ListArray:
+def _listed(
+    mixes: "Floats | csr_array", main: Integers, scored: Flags, min_weight: float
+) -> tuple[Integers, Integers, Floats]:
+    """The row, the topic and the weight of each scored row's main topic, and of those that reach `min_weight`."""
+    if isinstance(mixes, np.ndarray):
+        listed = mixes >= min_weight
+        listed[np.arange(len(mixes)), main] = True
+        listed[~scored] = False
+        places = np.flatnonzero(listed)
+        return *np.divmod(places, mixes.shape[1]), mixes.ravel()[places].astype(np.float32)
+    rows = np.repeat(np.arange(len(main)), np.diff(mixes.indptr))
+    places = np.flatnonzero(((mixes.data >= min_weight) | (mixes.indices == main[rows])) & scored[rows])
+    return rows[places], mixes.indices[places], mixes.data[places].astype(np.float32)
+
+
+def _weights(rows: Integers, topics: Integers, weights: Floats, n_rows: int, topic_ids: Integers) -> pa.ListArray:
     """Each row's listed topics, heaviest first."""
-    places = np.flatnonzero(listed)
-    rows, topics = np.divmod(places, mixes.shape[1])
-    weights = mixes.ravel()[places].astype(np.float32)
     # A float32's bits sort as it does, so one integer key orders by row and then by falling weight.
     order = np.argsort((rows << 32) - weights.view(np.int32), kind="stable")
     pairs = [to_arrow(topic_ids[topics[order]].astype(np.int32)), to_arrow(weights[order])]
-    offsets = np.searchsorted(rows, np.arange(len(mixes) + 1)).astype(np.int32)
+    offsets = np.searchsorted(rows, np.arange(n_rows + 1)).astype(np.int32)
     return pa.ListArray.from_arrays(to_arrow(offsets), pa.StructArray.from_arrays(pairs, ["topic", "weight"]))
 
 

@@ -11,14 +11,15 @@ from functools import cache
 from typing import Any, Protocol
 
 import dask
+import dask.local
 import dask.threaded
 from dask.system import CPU_COUNT
 from dask.task_spec import DataNode
 from threadpoolctl import ThreadpoolController
 
 from anchorflow.runtime.options import ClusterOptions
-from anchorflow.runtime.progress import setting, show_tasks
 from anchorflow.runtime.transfers import TaskPool, end_job, store_in_use
+from anchorflow.runtime.progress import setting, show_tasks, silenced
 
 
 class Scheduler(Protocol):
@@ -109,6 +110,13 @@ def open_cluster(options: ClusterOptions) -> Iterator[None]:
     else:
         opened = _workers(options)
     with opened as scheduler, setting(_chosen, scheduler), one_blas_thread:
+        yield
+
+
+@contextmanager
+def in_this_thread() -> Iterator[None]:
+    """Run the block's tasks one by one and without a word, as a task must that has a graph of its own."""
+    with setting(_chosen, Threads(dask.local.synchronous_executor)), silenced(), one_blas_thread:
         yield
 
 

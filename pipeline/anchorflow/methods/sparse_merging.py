@@ -1,0 +1,109 @@
+"""Merge the surplus of a sparse table, also across branches. Each task finds the cheapest partners of a few topics."""
+
+import numpy as np
+from dask.delayed import Delayed
+from scipy.sparse import csr_array, vstack
+
+from anchorflow.arrays import Flags, Floats, Integers
+from anchorflow.kernels.products import times
+from anchorflow.kernels.row_hashes import row_hashes
+from anchorflow.methods.merging import Usage, merge_costs
+from anchorflow.methods.sparse_inference import SparseTopics, WordRows, shares_of
+from anchorflow.methods.sparse_passes import Passes, Table, lots
+from anchorflow.methods.tuning import TUNING
+from anchorflow.runtime.tasks import compute, shared, task
+
+_TOPICS_PER_TASK = 64
+_PARTNERS = 4
+# Cells under this share of their topic are many, and hardly change which topics are alike.
+_LEAST_SHARE = 5e-5
+
+
+def merge_sparse(table: Table, passes: Passes, size: int, n_topics: int, n_pinned: int) -> tuple[Table, Integers]:
+    """Bring a table of `size` topics down toward `n_topics`. Returns it, and the place that each topic had before."""
+    words, sizes = task(_word_roots, table.whole), task(getattr, table.whole, "sums")
+    usage = task(Usage.of, topic_usage(table, passes, size))
+    offers = [task(cheapest_partners, words, usage, sizes, at, n_pinned) for at in range(0, size, _TOPICS_PER_TASK)]
+    owners, is_dropped = _choose_merges(np.concatenate(compute(offers)), size, size - n_topics)
+    survivors, places = np.unique(owners, return_inverse=True)
+    weights = (~is_dropped).astype(np.float32)
+    joins = shared(csr_array((weights, places, np.arange(size + 1)), (size, len(survivors))))
+    runs = [task(_merge_columns, run, joins) for run in table.runs]
+    return passes.joined(runs, task(_merge_alpha, table.whole, joins)).persisted(), survivors
+
+
+def topic_usage(table: Table, passes: Passes, n_topics: int) -> Delayed:
+    """The topic counts of enough documents to tell which topics occur together."""
+    share = min(1.0, TUNING.pair_documents_per_topic * n_topics / passes.n_rows)
+    return task(_in_hash_order, [task(_usage, block, table.whole, share) for block in passes.blocks])
+
+
+def _usage(block: csr_array, topics: SparseTopics, share: float) -> tuple[csr_array, Integers]:
+    rows = block[np.flatnonzero(lots(block) < share)]
+    return topics.sparse_counts(rows, TUNING.sparse_iterations), row_hashes(rows)
+
+
+def _in_hash_order(parts: list[tuple[csr_array, Integers]]) -> csr_array:
+    counts, hashes = zip(*parts, strict=True)
+    return vstack(counts, "csr")[np.argsort(np.concatenate(hashes), kind="stable")]
+
+
+def _word_roots(topics: SparseTopics) -> csr_array:
+    cells = topics.cells
+    shares = cells.data / topics.sums[cells.indices]
+    roots = csr_array(
+        (np.sqrt(shares) * (shares > _LEAST_SHARE), cells.indices.copy(), cells.indptr.copy()), cells.shape
+    )
+    roots.eliminate_zeros()
+    return _unit_rows(roots.T.tocsr())
+
+
+def _unit_rows(roots: csr_array) -> csr_array:
+    return shares_of(roots.power(2)).sqrt()
+
+
+def cheapest_partners(words: csr_array, usage: Usage, sizes: Floats, first: int, n_pinned: int) -> Floats:
+    """Rows of (cost, topic, partner, whether to drop it instead), for the topics from `first` on."""
+    topics = np.arange(first, min(first + _TOPICS_PER_TASK, len(sizes)))
+    by_words = np.maximum(1 - times(words, words[topics].T.toarray()).T, 0)
+    sizes = np.maximum(sizes, 1e-9, dtype=np.float64)
+    surprise, is_spread = usage.surprise(first, len(topics))
+    costs = merge_costs(sizes[topics, None], sizes, by_words, usage.distances(topics))
+    # Scraps of common words turn up by chance, a token or two at a time. They must go before small, true topics.
+    costs *= np.square(surprise / (surprise + TUNING.chance_surprise))[:, None]
+    is_dropped = is_spread & (surprise < TUNING.chance_surprise)
+    # A pinned topic that took in a far larger one would become that topic, so such a merge is the last resort.
+    costs[:, :n_pinned] += sizes.sum() * (sizes[topics, None] > TUNING.most_pinned_growth * sizes[:n_pinned])
+    # A topic offers itself only to larger or pinned ones. Otherwise all would name the same few tiny partners.
+    ranks = np.argsort(np.argsort(sizes, kind="stable"))
+    ranks[:n_pinned] = len(ranks)
+    costs[ranks <= ranks[topics, None]] = np.inf
+    partners = np.argsort(costs, axis=1, kind="stable")[:, :_PARTNERS]
+    offers = np.broadcast_arrays(
+        np.take_along_axis(costs, partners, axis=1), topics[:, None], partners, is_dropped[:, None]
+    )
+    return np.stack(offers, axis=-1).reshape(-1, 4)
+
+
+def _choose_merges(offers: Floats, size: int, n_merges: int) -> tuple[Integers, Flags]:
+    """For each topic, the topic that takes it in or itself, and whether its tokens are dropped and not handed over.
+
+    A merge outdates the costs of both topics, so neither is merged away afterwards. The offers may run out.
+    """
+    owners, has_grown, is_dropped = np.arange(size), np.zeros(size, bool), np.zeros(size, bool)
+    for cost, *pair, dropping in offers[np.argsort(offers[:, 0], kind="stable")].tolist():
+        if not n_merges or cost == np.inf:
+            break
+        gone, kept = map(int, pair)
+        if owners[kept] == kept and owners[gone] == gone and not has_grown[gone]:
+            owners[gone], has_grown[kept], is_dropped[gone], n_merges = kept, True, dropping, n_merges - 1
+    return owners, is_dropped
+
+
+def _merge_columns(run: WordRows, joins: csr_array) -> WordRows:
+    return WordRows.of((run.cells @ joins).sorted_indices())
+
+
+def _merge_alpha(topics: SparseTopics, joins: csr_array) -> Floats:
+    alpha: Floats = topics.alpha @ joins
+    return alpha

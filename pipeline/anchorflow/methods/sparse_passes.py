@@ -1,0 +1,239 @@
+"""Online EM on a sparse table. The E-step is cut by document, and its sums and the M-step by word.
+
+Tokens are handed out in whole quanta, whose sums are exact. So the result depends on the sample and its minibatches
+alone, and the work can be cut into any number of tasks.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+from dask.delayed import Delayed
+from scipy.sparse import csr_array, hstack
+from scipy.special import digamma
+
+from anchorflow.arrays import Floats, Integers
+from anchorflow.kernels.products import csr_parts
+from anchorflow.kernels.row_hashes import row_hashes
+from anchorflow.kernels.sparse_mixes import NOISE_VALUES
+from anchorflow.kernels.sparse_tables import add_tables, sparse_m_step
+from anchorflow.methods.inference import halves
+from anchorflow.methods.sample import Sample, exchanged, rows_between
+from anchorflow.methods.sparse_inference import Quanta, SparseTopics, WordRows, shares_of
+from anchorflow.methods.tuning import TUNING
+from anchorflow.runtime.sharded import ShardedMatrix
+from anchorflow.runtime.tasks import add, compute, evenly, persist, task, tree_sum
+
+_MOST_QUANTA = 2**30
+_MOST_SUMS = 64
+_WHOLE = 2**16
+"""Sums of fractions are taken in this many parts of one, which makes them exact too."""
+
+
+@dataclass(frozen=True)
+class Table:
+    """Topics on the workers: runs of words for the M-step, and the same joined for the E-step."""
+
+    runs: list[Delayed]
+    whole: Delayed
+
+    def persisted(self) -> "Table":
+        return Table(*persist((self.runs, self.whole)))
+
+
+@dataclass(frozen=True)
+class Step:
+    """How one update is made."""
+
+    iterations: int
+    quantum: float
+    """In tokens."""
+    salt: int
+    kept: float
+    gained: float
+    """The new cells are kept * the old + gained * the minibatch's tokens."""
+    least_cell: float
+
+
+@dataclass(frozen=True)
+class Passes:
+    """A sample, cut for sparse passes. A document's hash gives its minibatch, or holds it out."""
+
+    minibatches: list[list[Delayed]]
+    held_out: list[Delayed]
+    held_out_halves: list[Delayed]
+    word_counts: Delayed
+    word_edges: list[int]
+    n_rows: int
+    n_entries: int
+    n_tokens: float
+
+    @classmethod
+    def of(cls, sample: Sample, n_runs: int) -> "Passes":
+        matrix = sample.partitions
+        held_out_share = min(TUNING.held_out_share, TUNING.most_held_out_entries / matrix.n_entries)
+        edges = np.append(0, np.linspace(held_out_share, 1, sample.n_minibatches + 1))
+        held_out, *minibatches = persist([matrix.map(_hashed_between, *bounds) for bounds in pairwise(edges)])
+        halved, word_counts = persist(([task(halves, part) for part in held_out], sample.word_counts))
+        # A word's cells grow about as the root of its count.
+        cells = np.sqrt(compute(word_counts) + 1.0).cumsum()
+        inner = np.searchsorted(cells, np.linspace(0, cells[-1], n_runs + 1)[1:-1])
+        word_edges = sorted({0, *inner.tolist(), matrix.n_columns})
+        return cls(
+            minibatches, held_out, halved, word_counts, word_edges, matrix.n_rows, matrix.n_entries, sample.n_tokens
+        )
+
+    @property
+    def blocks(self) -> list[Delayed]:
+        return [block for blocks in (*self.minibatches, self.held_out) for block in blocks]
+
+    @property
+    def most_alpha(self) -> float:
+        return min(TUNING.alpha_share * self.n_tokens / self.n_rows, TUNING.most_alpha)
+
+    def table(self, parts: Sequence[Delayed], alpha: Delayed, floor_share: float = TUNING.floor_share) -> Table:
+        """From tokens by word and topic, in parts that each hold some of the topics."""
+        cut = exchanged([task(_cut_cells, part, self.word_edges) for part in parts], len(self.word_edges) - 1)
+        return self.joined([task(_side_by_side, each) for each in cut], alpha, floor_share)
+
+    def joined(self, runs: list[Delayed], alpha: Delayed, floor_share: float = TUNING.floor_share) -> Table:
+        return Table(runs, task(join_table, runs, alpha, self.word_counts, floor_share))
+
+    def online_pass(self, table: Table, number: int) -> Table:
+        """The topics after an update for each minibatch. The held-out documents stay out."""
+        count, entry = len(self.minibatches), self.n_tokens / self.n_entries
+        rate = TUNING.sparse_learning_rate if count > 1 else 1.0
+        quantum = entry / TUNING.quanta_per_entry
+        for blocks in self.minibatches:
+            step = Step(TUNING.sparse_iterations, quantum, number, 1 - rate, rate * count, TUNING.least_cell * entry)
+            runs, usage = self._update(table, blocks, step)
+            table = self.joined(runs, task(_next_alpha, usage, self.most_alpha))
+        return table.persisted()
+
+    def last_pass(self, table: Table, matrix: ShardedMatrix) -> tuple[list[Delayed], Delayed]:
+        """The cells that these documents give together, in runs of words, and each topic's share of a mean mix."""
+        entry = self.n_tokens / self.n_entries
+        per_entry = TUNING.last_quanta_per_entry * min(1, self.n_entries / matrix.n_entries)
+        quantum = entry / min(per_entry, _MOST_QUANTA / matrix.n_entries)
+        # A trace of the old cells stays, so that a topic which no document has elected still has words.
+        step = Step(TUNING.iterations, quantum, 0, 1e-6, 1.0, TUNING.least_cell * entry)
+        runs, usage = self._update(table, matrix.blocks, step)
+        return runs, task(_mean_mix, usage)
+
+    def held_out_loss(self, table: Table) -> float:
+        loss, tokens = compute(tree_sum([task(_held_out_loss, part, table.whole) for part in self.held_out_halves]))
+        return float(loss / tokens) if tokens else 0.0
+
+    def _update(self, table: Table, blocks: list[Delayed], step: Step) -> tuple[list[Delayed], Delayed]:
+        sums = [task(sparse_e_step, block, table.whole, step) for block in blocks]
+        while len(sums) > _MOST_SUMS:
+            sums = [task(_add_sums, list(run)) for run in evenly(sums, -(-len(sums) // 4))]
+        *by_run, usages = exchanged([task(_cut_sums, each, self.word_edges) for each in sums], len(self.word_edges))
+        pulls = task(_pulls, table.whole)
+        runs = [task(sparse_update, *each, pulls, step) for each in zip(table.runs, by_run, strict=True)]
+        return runs, task(_add_usage, usages)
+
+
+def lots(block: csr_array) -> Floats:
+    """A number from 0 to 1 for each row. Its hash's high bits chose its minibatch, so the low ones serve here."""
+    return (row_hashes(block) >> np.uint64(8) & np.uint64(0xFFFFFF)) / 2.0**24
+
+
+def _hashed_between(partition: csr_array, low: float, high: float) -> csr_array:
+    """A partition is in the order of its rows' hashes."""
+    places = row_hashes(partition) / 2.0**64
+    start, stop = np.searchsorted(places, [low, high if high < 1 else 2])
+    return rows_between(partition, int(start), int(stop))
+
+
+def _cut_cells(cells: csr_array, edges: list[int]) -> list[csr_array]:
+    return [cells[start:stop] for start, stop in pairwise(edges)]
+
+
+def _side_by_side(groups: list[tuple[csr_array, ...]]) -> WordRows:
+    return WordRows.of(hstack([part for group in groups for part in group], "csr", np.float32).sorted_indices())
+
+
+def join_table(runs: list[WordRows], alpha: Floats, word_counts: Floats, floor_share: float) -> SparseTopics:
+    return SparseTopics.joined(runs, alpha, word_counts, floor_share)
+
+
+def sparse_e_step(block: csr_array, topics: SparseTopics, step: Step) -> tuple[Quanta, Integers]:
+    """The quanta, and two rows of usage: each topic's documents and its weight in them. A last column serves alpha."""
+    counts, quanta = topics.quanta(block, step.iterations, 1 / step.quantum, step.salt)
+    usage = np.zeros((2, len(topics) + 1), np.int64)
+    for row, values in enumerate([-np.expm1(-counts.data), shares_of(counts).data]):
+        usage[row, :-1] = np.bincount(counts.indices, np.rint(values * _WHOLE), len(topics))
+    prior = topics.alpha.sum()
+    usage[0, -1] = np.rint(_WHOLE * (digamma(block.sum(axis=1) + prior) - digamma(prior))).sum()
+    return quanta, usage
+
+
+def _next_alpha(usage: Integers, largest: float) -> Floats:
+    """Minka's fixed point, in the limit where each topic's alpha is small."""
+    alpha = (usage[0, :-1] + 1) / max(usage[0, -1], 1)
+    alpha = np.maximum(alpha, TUNING.least_alpha_share * alpha.mean())
+    capped: Floats = alpha * min(1, largest / alpha.sum())
+    return capped
+
+
+def _mean_mix(usage: Integers) -> Floats:
+    shares: Floats = (usage[1, :-1] + 1) / (usage[1, :-1] + 1).sum()
+    return shares
+
+
+def _add_usage(groups: list[tuple[Integers, ...]]) -> Integers:
+    usage: Integers = add([each for group in groups for each in group])
+    return usage
+
+
+def _pulls(topics: SparseTopics) -> Floats:
+    return (topics.alpha / topics.sums).astype(np.float32)
+
+
+def _stacked(parts: Sequence[Quanta]) -> tuple[Integers, Integers, Integers]:
+    offsets = np.cumsum([0, *(part.listed.nnz for part in parts)])
+    starts = np.array([part.listed.indptr for part in parts], np.int64) + offsets[:-1, None]
+    topics, quanta = (np.concatenate([getattr(part.listed, name) for part in parts]) for name in ("indices", "data"))
+    return starts, topics.astype(np.int32, copy=False), quanta
+
+
+def _room(shape: tuple[int, int], most_cells: int, kind: Any) -> tuple[Any, ...]:
+    size = min(most_cells, shape[0] * shape[1]) + 1
+    return np.zeros(shape[0] + 1, np.int32), np.empty(size, np.int32), np.empty(size, kind)
+
+
+def _filled(out: tuple[Any, ...], shape: tuple[int, int]) -> csr_array:
+    starts, topics, cells = out
+    return csr_array((cells[: starts[-1]].copy(), topics[: starts[-1]].copy(), starts), shape)
+
+
+def _add_sums(sums: list[tuple[Quanta, Integers]]) -> tuple[Quanta, Integers]:
+    parts, usages = zip(*sums, strict=True)
+    stacked, shape = _stacked(parts), parts[0].listed.shape
+    out = _room(shape, len(stacked[1]), np.int32)
+    add_tables(stacked, shape[1], out)
+    return Quanta(_filled(out, shape), add([part.unlisted for part in parts])), add(usages)
+
+
+def _cut_sums(sums: tuple[Quanta, Integers], edges: list[int]) -> list[Any]:
+    quanta, usage = sums
+    return [
+        *(Quanta(rows_between(quanta.listed, *run), quanta.unlisted[slice(*run)]) for run in pairwise(edges)),
+        usage,
+    ]
+
+
+def sparse_update(old: WordRows, groups: list[tuple[Quanta, ...]], pulls: Floats, step: Step) -> WordRows:
+    parts, shape = [part for group in groups for part in group], old.cells.shape
+    stacked, unlisted = _stacked(parts), add([part.unlisted for part in parts]) / NOISE_VALUES
+    out = _room(shape, len(stacked[1]) + old.cells.nnz, np.float32)
+    rule = step.kept, step.gained * step.quantum, step.least_cell
+    sparse_m_step(csr_parts(old.cells), stacked, unlisted, np.require(pulls, requirements="W"), *rule, out)
+    return WordRows.of(_filled(out, shape))
+
+
+def _held_out_loss(part: tuple[csr_array, csr_array], topics: SparseTopics) -> tuple[float, float]:
+    return topics.completion_loss(*part, TUNING.sparse_iterations)

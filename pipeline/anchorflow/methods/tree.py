@@ -1,0 +1,258 @@
+"""Many topics, by way of few: a coarse fit, a fit inside each of its branches, and sparse passes that join them."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+from dask.delayed import Delayed
+from scipy.sparse import csr_array, diags_array, vstack
+
+from anchorflow.arrays import Floats, Integers
+from anchorflow.errors import InputError
+from anchorflow.methods.branches import BranchStore, in_columns, stored_branch
+from anchorflow.methods.flat import Learned, fit_flat
+from anchorflow.methods.options import MethodOptions
+from anchorflow.methods.sample import MatrixDocuments, exchanged, sample_of, sample_share
+from anchorflow.methods.seeding import Seeds
+from anchorflow.methods.sparse_inference import SparseTopics, WordRows, shares_of
+from anchorflow.methods.sparse_merging import merge_sparse, topic_usage
+from anchorflow.methods.sparse_passes import Passes, Table, lots
+from anchorflow.methods.topics import Topics
+from anchorflow.methods.tuning import TUNING
+from anchorflow.runtime.progress import silenced, stage
+from anchorflow.runtime.sharded import Documents, ShardedMatrix
+from anchorflow.runtime.tasks import compute, persist, shared, task
+
+_TASK_ENTRIES = 250_000
+_TASKS = (2, 64)
+_COARSE_PARTITIONS = 8
+_LEAST_PAIR_WEIGHT = 0.02
+
+
+def fit_tree(
+    documents: Documents,
+    n_topics: int,
+    options: MethodOptions,
+    seeds: Seeds = (),
+    *,
+    levels: Sequence[int] = (),
+    store: BranchStore | None = None,
+) -> Learned:
+    passes = _sampled(documents, n_topics)
+    with stage("Finding branches"):
+        coarse = _coarse_topics(documents, passes, branch_count(n_topics, levels), options, seeds)
+    with stage("Fitting branches"):
+        table, branches, anchors = _fit_branches(documents, passes, coarse, n_topics, options, seeds, store)
+    del coarse
+    with stage("Joining branches"):
+        done = 0
+        while len(branches) > n_topics:
+            if options.refine is None or done < options.refine - 1:
+                table = passes.online_pass(table, done)
+            done += 1
+            size = n_topics + (len(branches) - n_topics) * max(TUNING.sparse_merge_rounds - done, 0) // (
+                max(TUNING.sparse_merge_rounds - done, 0) + 1
+            )
+            table, survivors = merge_sparse(table, passes, len(branches), size, len(seeds))
+            branches, anchors = branches[survivors], anchors[survivors]
+        done = done if options.refine is None else min(done, options.refine - 1)
+    learned = _refined(documents, passes, table, anchors, len(seeds), done, options.refine)
+    return replace(learned, form="factored", branches=np.unique(branches, return_inverse=True)[1])
+
+
+def refit_tree(documents: Documents, start: Topics, n_passes: int | None) -> Learned:
+    passes, first = _sampled(documents, len(start)), shared(start)
+    table = passes.table([task(_tokens, first, passes.n_tokens)], task(getattr, first, "alpha"))
+    return _refined(documents, passes, table.persisted(), start.anchors, 0, 0, n_passes)
+
+
+def branch_count(n_topics: int, levels: Sequence[int] = ()) -> int:
+    """The root of the number of topics costs least. A stated level serves instead if it is near that.
+
+    >>> branch_count(1000), branch_count(200, [20]), branch_count(5000, [5, 100]), branch_count(5000, [5])
+    (32, 20, 100, 71)
+    """
+    root = math.sqrt(n_topics)
+    near = [level for level in levels if root / 2.5 <= level <= 2.5 * root]
+    return min(near, key=lambda level: abs(math.log(level / root)), default=round(root))
+
+
+def _sampled(documents: Documents, n_topics: int) -> Passes:
+    frequency = documents.document_frequency
+    share = sample_share(int(frequency.sum()), len(frequency), n_topics)
+    n_tasks = int(np.clip(share * frequency.sum() / TUNING.sparse_minibatches // _TASK_ENTRIES, *_TASKS))
+    with stage("Sampling"):
+        return Passes.of(sample_of(documents, share, n_tasks, TUNING.sparse_minibatches), min(n_tasks, 16))
+
+
+def _coarse_topics(
+    documents: Documents, passes: Passes, n_branches: int, options: MethodOptions, seeds: Seeds
+) -> Delayed:
+    """A flat fit of the commonest words in part of the sample. Sparse passes then give its topics all words."""
+    frequency = documents.document_frequency
+    words = np.sort(np.argsort(-frequency, kind="stable")[: TUNING.coarse_words])
+    share = min(1, TUNING.coarse_entries_per_topic * n_branches / passes.n_entries)
+    chosen = shared(words)
+    blocks = persist([task(_common_part, block, share, chosen) for each in passes.minibatches for block in each])
+    common = MatrixDocuments(ShardedMatrix(blocks, 0, len(words), 0))
+    n_tasks = max(int(common.document_frequency.sum()) // TUNING.fewest_task_entries, 1)
+    n_partitions = min(n_tasks, _COARSE_PARTITIONS)
+    sample = sample_of(common, 1, n_partitions, min(n_tasks // n_partitions, TUNING.sparse_minibatches))
+    plain = MethodOptions(refine=TUNING.coarse_passes, seed=options.seed, moments="factored")
+    with silenced():
+        found = fit_flat(common, sample, min(n_branches, max(len(words) // 2, 1)), plain).topics
+    start = shared(in_columns(found, words, len(frequency), sample.n_tokens))
+    table = passes.table([task(_tokens, start, passes.n_tokens)], shared(found.alpha))
+    for number in range(TUNING.coarse_sparse_passes):
+        table = passes.online_pass(table, number)
+    return table.persisted().whole
+
+
+def _common_part(block: csr_array, share: float, words: Integers) -> csr_array:
+    part = block[np.flatnonzero(lots(block) < share)][:, words]
+    return part[np.flatnonzero(np.diff(part.indptr))]
+
+
+def _tokens(topics: Topics, n_tokens: float) -> csr_array:
+    """Words x topics: these tokens, shared out as the topics say."""
+    return (csr_array(topics.table).T * (n_tokens * topics.shares).astype(np.float32)).tocsr()
+
+
+def _fit_branches(
+    documents: Documents,
+    passes: Passes,
+    coarse: Delayed,
+    n_topics: int,
+    options: MethodOptions,
+    seeds: Seeds,
+    store: BranchStore | None,
+) -> tuple[Table, Integers, Integers]:
+    """All branches' topics in one table, with each one's branch and anchor. The seeded ones come first."""
+    tokens, homes = compute((task(getattr, coarse, "sums"), task(_seed_homes, coarse, seeds)))
+    sizes = _topic_counts(tokens, math.ceil(TUNING.branch_surplus * n_topics))
+    sizes = np.maximum(sizes, np.bincount(homes, minlength=len(sizes)) + 1)
+
+    # Each branch takes its own share of the corpus, so that a small one sees all that there is of it.
+    n_entries = int(documents.document_frequency.sum())
+    wanted = np.maximum(TUNING.branch_entries_per_topic * sizes, TUNING.fewest_branch_entries)
+    shares = np.minimum(wanted / (n_entries * tokens / tokens.sum()), 1)
+    matrix = _at_least(documents, passes, float(shares.max()))
+    kept = shares * n_entries / matrix.n_entries
+    parts = exchanged(matrix.map(split_among_branches, coarse, kept), len(sizes))
+
+    own = options.model_copy(update={"refine": TUNING.branch_passes})
+    seeded = [[list(seeds[at]) for at in np.flatnonzero(homes == branch)] for branch in range(len(sizes))]
+    fits = persist(
+        [task(fit_one_branch, *each, own, store) for each in zip(parts, sizes.tolist(), seeded, strict=True)]
+    )
+    anchors = compute([task(getattr, fit, "anchors") for fit in fits])
+    branches = np.repeat(np.arange(len(fits)), [len(each) for each in anchors])
+    if len(branches) < n_topics:
+        raise InputError(
+            f"The documents and their words support only {len(branches):,} topics, not {n_topics:,}. "
+            "Ask for fewer topics, or add documents."
+        )
+    cells = [task(_tokens, *each) for each in zip(fits, tokens.tolist(), strict=True)]
+    alpha = shared(np.full(len(branches), passes.most_alpha / len(branches)))
+    table = passes.table(cells, alpha, TUNING.start_floor_share)
+    order = np.arange(len(branches))
+    if seeds:
+        pinned = [
+            np.searchsorted(branches, home) + np.count_nonzero(homes[:at] == home) for at, home in enumerate(homes)
+        ]
+        order = np.concatenate([pinned, np.setdiff1d(order, pinned)])
+        runs = [task(_reordered, run, order) for run in table.runs]
+        table = passes.joined(runs, alpha, TUNING.start_floor_share)
+    return table.persisted(), branches[order], np.concatenate(anchors)[order]
+
+
+def _seed_homes(coarse: SparseTopics, seeds: Seeds) -> Integers:
+    """For each group of seeds, the branch that holds most of its words."""
+    return np.array([shares_of(coarse.cells[list(group)]).sum(axis=0).argmax() for group in seeds], int)
+
+
+def _topic_counts(tokens: Floats, total: int) -> Integers:
+    weights = tokens.astype(np.float64) ** TUNING.branch_size_power
+    return np.maximum(np.diff(np.rint(np.append(0, weights.cumsum()) * total / weights.sum())), 1).astype(int)
+
+
+def _at_least(documents: Documents, passes: Passes, share: float) -> ShardedMatrix:
+    """At least this share of the corpus: the sample if that is enough, and otherwise read again from the cache."""
+    frequency = documents.document_frequency
+    if share * frequency.sum() > 1.1 * passes.n_entries:
+        return documents.matrix(min(share, 1.0))
+    return ShardedMatrix(passes.blocks, passes.n_rows, len(frequency), passes.n_entries)
+
+
+def split_among_branches(block: csr_array, coarse: SparseTopics, kept: Floats) -> list[csr_array]:
+    """For each branch, the entries that were drawn for it, from the share of the documents that it keeps."""
+    drawn, sizes = coarse.drawn_topics(block, TUNING.sparse_iterations), np.diff(block.indptr)
+    rows = np.repeat(np.arange(block.shape[0], dtype=np.int32), sizes)
+    entries = np.flatnonzero(lots(block)[rows] < kept[drawn])
+    entries = entries[np.argsort(drawn[entries].astype(np.uint16), kind="stable")]
+    parts = []
+    for own in np.split(entries, np.bincount(drawn[entries], minlength=len(kept)).cumsum()[:-1]):
+        firsts = np.flatnonzero(np.diff(rows[own], prepend=-1))
+        lengths = np.diff(firsts, append=len(own))
+        is_kept = lengths >= TUNING.least_fragment_share * sizes[rows[own[firsts]]]
+        own, starts = own[np.repeat(is_kept, lengths)], np.append(0, lengths[is_kept].cumsum()).astype(np.int32)
+        parts.append(csr_array((block.data[own], block.indices[own], starts), (len(starts) - 1, block.shape[1])))
+    return parts
+
+
+def fit_one_branch(
+    groups: list[tuple[csr_array, ...]], n_topics: int, seeds: Seeds, options: MethodOptions, store: BranchStore | None
+) -> Topics:
+    return stored_branch(vstack([part for group in groups for part in group], "csr"), n_topics, options, seeds, store)
+
+
+def _reordered(run: WordRows, order: Integers) -> WordRows:
+    return WordRows.of(run.cells[:, order].sorted_indices())
+
+
+def _refined(
+    documents: Documents, passes: Passes, table: Table, anchors: Integers, n_pinned: int, done: int, most: int | None
+) -> Learned:
+    """Sparse passes, up to `most` in all or until held-out fit stops improving. The last reads more of the corpus."""
+    with stage("Refining"):
+        loss = passes.held_out_loss(table)
+        for _ in range(TUNING.most_sparse_passes if most is None else most - done - 1):
+            candidate = passes.online_pass(table, done)
+            before, done = loss, done + 1
+            if (after := passes.held_out_loss(candidate)) < before or most is not None:
+                table, loss = candidate, after
+            del candidate
+            if most is None and before - after < TUNING.least_sparse_gain:
+                break
+        share = TUNING.last_pass_entries_per_topic * len(anchors) / documents.document_frequency.sum()
+        runs, shares = passes.last_pass(table, _at_least(documents, passes, min(share, 1)))
+        pairs = task(_pairs, topic_usage(table, passes, len(anchors)), shares)
+        topics = compute(task(_finished_topics, runs, table.whole, pairs, anchors, n_pinned))
+    return Learned(topics, math.exp(loss) if loss else None, done + 1, None)
+
+
+def _pairs(usage: csr_array, shares: Floats) -> csr_array:
+    """E[xx'] from some documents' larger weights. The diagonal takes what is left of each topic's share."""
+    mixes = shares_of(usage)
+    mixes.data[mixes.data < _LEAST_PAIR_WEIGHT] = 0
+    mixes.eliminate_zeros()
+    pairs = (mixes.T @ mixes).tocoo().astype(np.float64)
+    scales = shares / np.maximum(mixes.sum(axis=0), 1e-9)
+    pairs.data *= np.minimum(scales[pairs.row], scales[pairs.col])
+    return csr_array(pairs + diags_array(np.maximum(shares - pairs.sum(axis=1), 0)))
+
+
+def _finished_topics(
+    runs: list[WordRows], before: SparseTopics, pairs: csr_array, anchors: Integers, n_pinned: int
+) -> Topics:
+    cells = vstack([run.cells for run in runs], "csr")
+    totals, counts = cells.sum(axis=1), cells.T.tocsr()
+    if (is_empty := np.diff(counts.indptr) == 0).any():
+        counts = counts + diags_array(is_empty.astype(np.float32)) @ before.cells.T.tocsr()
+    held = counts[np.arange(len(anchors)), anchors.clip(0)]
+    drifted = (anchors >= 0) & (held < totals[anchors] / 2) & (np.arange(len(anchors)) >= n_pinned)
+    own = csr_array(
+        (counts.data / (totals + TUNING.anchor_prior)[counts.indices], counts.indices, counts.indptr), counts.shape
+    )
+    return Topics(shares_of(counts), before.alpha, pairs, np.where(drifted, own.argmax(axis=1), anchors))
