@@ -29,7 +29,9 @@ class BranchStore(Protocol):
     def save(self, key: str, data: bytes) -> None: ...
 
 
-def fit_branch(counts: csr_array, n_topics: int, options: MethodOptions, seeds: Seeds = ()) -> Topics:
+def fit_branch(
+    counts: csr_array, n_topics: int, options: MethodOptions, seeds: Seeds = (), with_surplus: bool = True
+) -> Topics:
     """Topics of these documents, as a sparse table over the same columns. All of the work is done in this thread.
 
     Seeded topics come first. Fewer topics come back if the documents or their words are too few, but never none.
@@ -49,7 +51,9 @@ def fit_branch(counts: csr_array, n_topics: int, options: MethodOptions, seeds: 
         matrix = ShardedMatrix([shared(own)], *own.shape, own.nnz)
         sample = Sample(matrix, int(np.clip(n_minibatches, 1, TUNING.most_minibatches)), float(own.data.sum()))
         own_seeds = [np.searchsorted(words, group).tolist() for group in seeds]
-        topics = fit_flat(MatrixDocuments(matrix), sample, n_topics, options, own_seeds).topics
+        topics = fit_flat(
+            MatrixDocuments(matrix), sample, n_topics, options, own_seeds, with_surplus=with_surplus
+        ).topics
     return in_columns(topics, words, counts.shape[1], sample.n_tokens)
 
 
@@ -66,14 +70,14 @@ def in_columns(topics: Topics, words: Integers, n_columns: int, n_tokens: float)
 def stored_branch(
     counts: csr_array, n_topics: int, options: MethodOptions, seeds: Seeds, store: BranchStore | None
 ) -> Topics:
-    """Like `fit_branch`, unless the store already holds the result."""
+    """A branch of a large fit, unless the store already holds it. Its surplus is merged later, among all branches."""
     if store is None:
-        return fit_branch(counts, n_topics, options, seeds)
+        return fit_branch(counts, n_topics, options, seeds, False)
     settings = counts.shape, n_topics, options.model_dump_json(), seeds, TUNING.model_dump_json()
     key = hashlib.sha256(repr(settings).encode() + np.sort(row_hashes(counts)).tobytes()).hexdigest()[:32]
     if saved := store.load(key):
         return Topics.from_arrays(np.load(io.BytesIO(saved)), stored_format=2)
-    topics, file = fit_branch(counts, n_topics, options, seeds), io.BytesIO()
+    topics, file = fit_branch(counts, n_topics, options, seeds, False), io.BytesIO()
     np.savez(file, allow_pickle=False, **topics.arrays())
     store.save(key, file.getvalue())
     return topics

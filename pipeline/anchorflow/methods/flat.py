@@ -34,8 +34,9 @@ def fit_flat(
     options: MethodOptions,
     seeds: Seeds = (),
     most_passes: int = TUNING.most_passes,
+    with_surplus: bool = True,
 ) -> Learned:
-    starts, form = estimate(documents, sample.partitions, n_topics, options)
+    starts, form = estimate(documents, sample.partitions, n_topics, options, with_surplus)
     if not seeds and (options.refine == 0 or (options.refine is None and not METHODS[options.method].order)):
         return Learned(starts[0], None, 0, form)
     start_weight = TUNING.short_text_start_weight if is_short(documents) else TUNING.start_weight
@@ -51,7 +52,7 @@ def fit_flat(
 
 
 def estimate(
-    documents: Documents, matrix: ShardedMatrix, n_topics: int, options: MethodOptions
+    documents: Documents, matrix: ShardedMatrix, n_topics: int, options: MethodOptions, with_surplus: bool = False
 ) -> tuple[list[Topics], Form | None]:
     """The method's topics: one set, or two for refinement to choose from."""
     method = METHODS[options.method]
@@ -62,7 +63,7 @@ def estimate(
             return solve(matrix, documents, n_topics, options), None
     # Refinement merges surplus topics, which gets it out of most poor optima. Short texts would overfit first.
     surplus = TUNING.surplus if method.order == 2 else TUNING.tensor_surplus
-    n_sought = n_topics if options.refine == 0 or is_short(documents) else int(n_topics * surplus)
+    n_sought = int(n_topics * surplus) if with_surplus and options.refine != 0 and not is_short(documents) else n_topics
     with stage("Moments"):
         # Surplus anchors take the place of the eigen-solver's spare columns, so they need no more room.
         rank = n_topics if method.order == 2 else n_sought

@@ -18,8 +18,8 @@ from dask.task_spec import DataNode
 from threadpoolctl import ThreadpoolController
 
 from anchorflow.runtime.options import ClusterOptions
-from anchorflow.runtime.transfers import TaskPool, end_job, store_in_use
 from anchorflow.runtime.progress import setting, show_tasks, silenced
+from anchorflow.runtime.transfers import TaskPool, end_job, store_in_use
 
 
 class Scheduler(Protocol):
@@ -116,7 +116,8 @@ def open_cluster(options: ClusterOptions) -> Iterator[None]:
 @contextmanager
 def in_this_thread() -> Iterator[None]:
     """Run the block's tasks one by one and without a word, as a task must that has a graph of its own."""
-    with setting(_chosen, Threads(dask.local.synchronous_executor)), silenced(), one_blas_thread:
+    here = dask.local.synchronous_executor
+    with setting(_chosen, Threads(here, here)), silenced(), one_blas_thread:
         yield
 
 
