@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 from scipy.sparse import csr_array
@@ -14,8 +14,10 @@ from anchorflow.kernels.sparse_mixes import LEADERS, MOST_ACTIVE, NOISE_VALUES, 
 from anchorflow.kernels.sparse_tables import group_by_word, index_rows
 from anchorflow.kernels.vectors import WIDTH, padded
 from anchorflow.methods.inference import Scorer, discounts
-from anchorflow.methods.topics import Topics
 from anchorflow.methods.tuning import TUNING
+
+if TYPE_CHECKING:
+    from anchorflow.methods.topics import Topics
 
 # A row with more cells than this is quicker to look up by its index than to read through.
 _LONGEST_PLAIN_ROW = 48
@@ -71,7 +73,7 @@ class SparseTopics(Scorer):
     floor_share: float
 
     @classmethod
-    def of(cls, topics: Topics) -> "SparseTopics":
+    def of(cls, topics: "Topics") -> "SparseTopics":
         cells = (csr_array(topics.table).T * topics.shares.clip(1e-12).astype(np.float32)).tocsr()
         cells.sort_indices()
         return cls.joined([WordRows.of(cells)], topics.alpha, cells.sum(axis=1), TUNING.scoring_floor_share)
