@@ -3,6 +3,7 @@ from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 import pytest
 
@@ -10,9 +11,19 @@ import anchorflow
 from anchorflow.errors import InputError
 from anchorflow.jobs import pipeline
 from anchorflow.model import updating
+from anchorflow.runtime import storage
 from anchorflow.synthetic import plant
 from tests.support.cli import invoke, summary_of
-from tests.support.runs import PLANTED, SHARD_ROWS, add_shard, fit_daily, ids_of_planted, rows_in, snapshot
+from tests.support.runs import (
+    PLANTED,
+    SHARD_ROWS,
+    add_shard,
+    daily_corpus,
+    fit_daily,
+    ids_of_planted,
+    rows_in,
+    snapshot,
+)
 
 OTHER = plant(60, 2, seed=5)
 NEW_THEME = replace(OTHER, components=OTHER.components[[0, 0]], words=[f"new{word}" for word in OTHER.words])
@@ -31,27 +42,117 @@ def row_versions(run):
     return anchorflow.load(run).documents().sort_by("id")["version"].to_pylist()[::SHARD_ROWS]
 
 
-def test_ids_and_names_stay_and_only_new_shards_are_read(fitted):
+def fresh_rows(run, corpus, out):
+    anchorflow.run_job("transform", run=run, corpus=corpus, out=out)
+    return rows_in(out).select(["id", "topic", "weights", "status"])
+
+
+def own_rows(run):
+    return anchorflow.load(run).documents().sort_by("id").select(["id", "topic", "weights", "status"])
+
+
+def test_a_plain_update_holds_the_topics_and_opens_only_new_shards(fitted, tmp_path, monkeypatch):
     corpus, run = fitted
-    ids = ids_of_planted(anchorflow.load(run))
+    first = anchorflow.load(run)
     summary_of("name", run, 2, "Weather")
     before = snapshot(run)
     assert not update(run, grow=True, rescore=True)["published"]
+    assert not update(run, refit=True)["published"]
     assert snapshot(run) == before
 
     add_shard(corpus, 5)
     assert update(run, dry_run=True)["documents_to_read"] == SHARD_ROWS
-    facts = update(run, grow=True)
+    opened, read_buffer = [], storage.read_buffer
+    with monkeypatch.context() as patch:
+        patch.setattr(storage, "read_buffer", lambda url, **more: opened.append(url) or read_buffer(url, **more))
+        facts = update(run, grow=True)
+    assert len({url for url in opened if "/tokens/" in url}) == 1
     model = anchorflow.load(run)
-    assert (model.version, ids_of_planted(model), model.names) == (2, ids, {2: "Weather"})
+    assert (model.version, model.names, model.words) == (2, {2: "Weather"}, first.words)
+    np.testing.assert_array_equal(model.components, first.components)
     assert (facts["shards_added"], facts["added"], facts["retired"], facts["themes"]) == (1, [], [], [])
-    assert all(0 < topic["drift"] < 0.15 for topic in model.topics())
+    assert [topic["drift"] for topic in model.topics()] == [0] * 4
     assert row_versions(run) == [1] * 5 + [2]
-    assert all(snapshot(run)[name] == time for name, time in before.items() if name.startswith("cache/tokens"))
+    assert own_rows(run).to_pylist() == fresh_rows(run, corpus, tmp_path / "out").to_pylist()
 
     update(run, rescore=True)
     assert row_versions(run) == [3] * 6
-    np.testing.assert_array_equal(anchorflow.load(run).components, model.components)
+
+
+def test_a_refit_keeps_ids_and_scores_every_row_again(fitted):
+    corpus, run = fitted
+    ids = ids_of_planted(anchorflow.load(run))
+    add_shard(corpus, 5, rows=1200)
+    assert update(run)["refit_advised"]
+    facts = update(run, refit=True)
+    assert (facts["added"], facts["retired"], facts["refit_advised"]) == ([], [], False)
+    model = anchorflow.load(run)
+    assert ids_of_planted(model) == ids
+    assert all(0 < topic["drift"] < 0.15 for topic in model.topics())
+    assert set(model.documents()["version"].to_pylist()) == {3}
+    assert not update(run, refit=True)["published"]
+    with pytest.raises(InputError, match="choose one"):
+        update(run, refit=True, grow=True)
+
+
+def test_small_steps_add_up_until_the_id_is_retired(fitted):
+    corpus, run = fitted
+    first = anchorflow.load(run)
+    moving, drifts = ids_of_planted(first)[0], []
+    for night, part in enumerate(np.linspace(0.1, 0.7, 7)):
+        components = PLANTED.components.copy()
+        components[0] = (1 - part) * components[0] + part * np.roll(components[0], 7)
+        shutil.rmtree(corpus)
+        add_shard(corpus, 10 + night, replace(PLANTED, components=components), rows=1000)
+        before, facts = anchorflow.load(run), update(run, refit=True, force=True)
+        if moving in facts["retired"]:
+            break
+        drifts.append(facts["drift"][str(moving)])
+        assert drifts[-1] == pytest.approx(hellinger(first, anchorflow.load(run), moving, moving), abs=0.01)
+    assert len(drifts) > 1
+    assert facts["retired"] == [moving]
+    # The last step alone was too small to retire anything.
+    assert hellinger(before, anchorflow.load(run), moving, facts["successors"][str(moving)]) < 0.25
+
+
+def hellinger(first, second, first_id, second_id):
+    one, other = (
+        dict(zip(model.words, model.components[model.record.topic_ids.index(topic_id)], strict=True))
+        for model, topic_id in ((first, first_id), (second, second_id))
+    )
+    return np.sqrt(1 - sum(np.sqrt(chance * other.get(word, 0)) for word, chance in one.items()))
+
+
+def test_correcting_one_row_changes_no_other(fitted):
+    corpus, run = fitted
+    before, path = own_rows(run).to_pylist(), corpus / "day=0/part.parquet"
+    table = pq.read_table(path, partitioning=None)
+    texts = table["text"].to_pylist()
+    pq.write_table(table.set_column(table.column_names.index("text"), "text", [[texts[9], *texts[1:]]]), path)
+    update(run)
+    after = own_rows(run).to_pylist()
+    assert after[1:] == before[1:]
+    assert after[0]["weights"] == before[9]["weights"] != before[0]["weights"]
+
+
+def test_a_row_that_is_delivered_again_counts_once(tmp_path):
+    corpus, run = daily_corpus(tmp_path / "corpus"), tmp_path / "run"
+    again = pq.read_table(corpus / "day=0/part.parquet", partitioning=None)[:50]
+    pq.write_table(again, corpus / "day=1/again.parquet")
+    anchorflow.fit(corpus, 4, run, by="day")
+
+    def counted():
+        table = pq.read_table(run / "prevalence.parquet").filter(pc.field("topic") == 0)
+        return dict(zip(table["group"].to_pylist(), pc.add(table["documents"], table["weak"]).to_pylist(), strict=True))
+
+    assert counted() == dict.fromkeys("01234", SHARD_ROWS)
+    pq.write_table(pa.concat_tables([again, again]), add_shard(corpus, 5).with_name("again.parquet"))
+    assert update(run)["redelivered"] == 150
+    assert counted() == dict.fromkeys("012345", SHARD_ROWS)
+
+    shutil.rmtree(corpus / "day=0")
+    assert update(run)["redelivered"] == 100
+    assert counted() == dict.fromkeys("2345", SHARD_ROWS) | {"1": SHARD_ROWS + 50}
 
 
 def test_changed_and_removed_shards_leave_no_row_lost_or_doubled(fitted, tmp_path):
@@ -75,8 +176,11 @@ def test_a_new_theme_is_reported_and_grow_gives_it_an_id_that_is_never_reused(fi
     assert theme["share"] == pytest.approx(100 / 1100, abs=0.01)
     assert (facts["added"], facts["retired"]) == ([], [])
 
+    held = anchorflow.load(run).components
     assert update(run, grow=True)["added"] == [4]
     model = anchorflow.load(run)
+    np.testing.assert_array_equal(model.components[:4, : held.shape[1]], held)
+    assert set(model.documents()["version"].to_pylist()) == {3}
     assert model.record.topic_ids == [0, 1, 2, 3, 4]
     assert set(model.documents().sort_by("id")["topic"].to_pylist()[-100:]) == {4}
     assert model.transform([PLANTED.words[word] for word in PLANTED.anchors[:, 0]]).argmax(axis=1).tolist() == ids
@@ -106,7 +210,7 @@ def test_a_topic_whose_documents_are_gone_is_retired_with_its_name(fitted):
     others = replace(PLANTED, components=PLANTED.components[1:], alpha=PLANTED.alpha[1:])
     add_shard(corpus, 1, others, rows=600)
     add_shard(corpus, 2, NEW_THEME)
-    facts = update(run, force=True)
+    facts = update(run, force=True, refit=True)
     assert (facts["retired"], facts["added"], facts["topics"]) == ([lost], [4], 4)
     assert {topic["name"] for topic in summary_of("topics", run)} == {None}
 
@@ -143,7 +247,7 @@ def test_old_versions_serve_until_retention_removes_them_and_their_cache(fitted)
     n_cached = len(list(run.glob("cache/tokens/*")))
     add_shard(corpus, 4, seed=20)
     update(run, retain=2)
-    assert summary_of("topics", run, "--version", 1) == first != summary_of("topics", run)
+    assert summary_of("topics", run, "--version", 1) == first
     summary_of("rollback", run)
     assert summary_of("topics", run) == first
     assert "nothing to go back to" in invoke("rollback", run).stderr
@@ -168,11 +272,11 @@ def test_an_interrupted_update_resumes_and_the_cache_can_be_deleted(fitted, monk
         raise KeyboardInterrupt
 
     with monkeypatch.context() as patch:
-        patch.setattr(pipeline, "commit_and_prune", fail)
+        patch.setattr(pipeline, "prune", fail)
         with pytest.raises(KeyboardInterrupt):
             update(run)
     assert row_versions(run) == [1] * 5
-    monkeypatch.setattr(updating, "relearn_topics", fail)
+    monkeypatch.setattr(updating, "find_themes", fail)
     update(run)
     assert row_versions(run) == [1] * 5 + [2]
 

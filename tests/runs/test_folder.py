@@ -68,9 +68,9 @@ def test_a_stored_noisy_or_run_diagnoses(stored, tmp_path):
 @pytest.mark.parametrize(
     ("pattern", "content", "complaint"),
     [
-        ("anchorflow.json", '{"format": 2}', "Upgrade anchorflow"),
+        ("anchorflow.json", '{"format": 99}', "Upgrade anchorflow"),
         ("manifests/*", "{", "is damaged"),
-        ("versions/*/model.npz", "", "damaged model.npz"),
+        ("versions/*/model.npz", "", "model.npz or words.json is damaged"),
         ("versions/*/version.json", "{}", "is damaged"),
     ],
 )

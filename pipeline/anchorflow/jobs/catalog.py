@@ -31,7 +31,7 @@ JOBS = {
     "transform": Job("transform:run", "TransformSettings", "Score a corpus with a fitted model, to Parquet."),
     "topics": Job("topics:run", "TopicsSettings", "List a run's topics."),
     "export": Job("export:run", "ExportSettings", "Write a run's topics or document rows to one file."),
-    "update": Job("update:run", "UpdateSettings", "Refit to a changed corpus, keeping topic ids and names."),
+    "update": Job("update:run", "UpdateSettings", "Bring a run up to date with its changed corpus."),
     "report": Job("report:run", "ReportSettings", "Write a run's report again, as one HTML file."),
     "evaluate": Job("evaluate:run", "EvaluateSettings", "Measure a run's topics on a corpus."),
     "sweep": Job("sweep:run", "SweepSettings", "Compare several numbers of topics, with a plot."),

@@ -2,6 +2,7 @@
 
 import math
 import operator
+import uuid
 from collections import Counter
 from collections.abc import Sequence
 from typing import Any
@@ -11,6 +12,7 @@ import numpy as np
 from anchorflow.arrays import Integers
 from anchorflow.corpus.options import ReadOptions
 from anchorflow.corpus.reading.pieces import Piece, plan_pieces
+from anchorflow.corpus.shards import fingerprint_of
 from anchorflow.corpus.tokenizing.tokens import token_blocks
 from anchorflow.errors import InputError
 from anchorflow.jobs.catalog import Summary, quantity
@@ -22,6 +24,7 @@ from anchorflow.model.model import Model, load
 from anchorflow.model.scoring import Scorer
 from anchorflow.model.words import likeliest_words
 from anchorflow.options import restored
+from anchorflow.runs.places import location
 from anchorflow.runs.versions import readable_again
 from anchorflow.runtime.cluster import open_cluster
 from anchorflow.runtime.progress import stage
@@ -37,7 +40,11 @@ def run(settings: EvaluateSettings) -> Summary:
     reading, words = _reading(model, settings), likeliest_words(model.components, TOP_WORDS)
     if settings.dry_run:
         return _plan(model, reading, settings)
-    with model.run.scratch() as staging, open_cluster(settings):
+    # Data in memory has no place by which a rerun could be known.
+    scratch = fingerprint_of(
+        location(settings.corpus) or uuid.uuid4().hex, model.version, reading, settings.label_column
+    )
+    with model.run.scratch(scratch) as staging, open_cluster(settings):
         pieces, notes = _pieces(model, settings.corpus, reading, staging)
         with stage("Measuring"):
             scorer, fitted = Scorer.of(model, model.lexicon, min_weight=1), FittedDocuments.of(model)

@@ -87,7 +87,7 @@ def _document_tables(model: Model, keep: tuple[str, ...]) -> Iterator[pa.Table]:
     pieces = readable_again(model.run, model.record) if keep else pieces_of(model.run, parts)
     schema = _kept_schema(pieces, reading, keep) if keep else None
     for part, piece in zip(parts, pieces, strict=True):
-        rows = read_rows(model.run.path(part.rows))
+        rows = read_rows(model.run, part)
         yield with_columns(rows, kept_columns(piece, reading, keep).cast(schema)) if keep else rows
 
 

@@ -19,6 +19,7 @@ from anchorflow.errors import InputError
 from anchorflow.jobs.catalog import Summary, quantity
 from anchorflow.jobs.dry_run import plan_summary
 from anchorflow.jobs.pipeline import Plan, Request, build_version, make_plan, published_summary
+from anchorflow.jobs.report import show_report
 from anchorflow.jobs.settings import FitSettings, NewRunSettings, NoisyOrSettings
 from anchorflow.methods.fitted import Fitted
 from anchorflow.methods.learn import learn_topics
@@ -30,8 +31,8 @@ from anchorflow.model.updating import Findings, learning_facts
 from anchorflow.report.options import ReportOptions
 from anchorflow.runs.folder import TOKENS, RunFolder
 from anchorflow.runs.places import check_places
-from anchorflow.runs.records import Manifest, Part
-from anchorflow.runs.versions import pieces_of
+from anchorflow.runs.records import Manifest
+from anchorflow.runs.versions import pieces_of, recovered
 from anchorflow.runtime.options import ClusterOptions
 from anchorflow.runtime.secrets import redact
 from anchorflow.runtime.tasks import shared, task
@@ -66,7 +67,8 @@ class _FirstVersion(ABC, Generic[Settings]):
         settings, folder = self.settings, self.request.run
         if settings.dry_run:
             return plan_summary(settings.source, self.request.reading, settings, settings.planned_size, self.text)
-        with folder.building(settings) as manifest:
+        with folder.building(settings):
+            manifest = recovered(folder) if settings.overwrite else folder.latest()
             if manifest.versions and not settings.overwrite:
                 return self._confirm(Model.read(folder, folder.entry(manifest).folder, manifest.names))
             self.request = replace(self.request, manifest=manifest)
@@ -80,9 +82,6 @@ class _FirstVersion(ABC, Generic[Settings]):
     @abstractmethod
     def learn(self, plan: Plan, corpus: CountedCorpus) -> Findings: ...
 
-    def standing_parts(self, plan: Plan, model: Model) -> list[Part]:
-        return []
-
     def _confirm(self, model: Model) -> Summary:
         request, record, folder = self.request, model.record, model.run
         fix = "Add --overwrite to replace it, which renumbers the topics, or choose another --out."
@@ -95,7 +94,7 @@ class _FirstVersion(ABC, Generic[Settings]):
         if not make_plan(request, pieces_of(folder, folder.parts(record.folder))).is_unchanged:
             cause = f"{folder} was fitted to other input, or its shards have changed since."
             raise InputError(f"{cause} {self.if_changed}")
-        folder.show(record.folder)
+        show_report(model)
         message = f"{folder} already holds this fit: {_size(model)}, version {model.version}."
         return published_summary(model, message, is_new=False)
 

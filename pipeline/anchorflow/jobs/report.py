@@ -1,14 +1,14 @@
 """Write a run's report again: with today's names, with or without excerpts, or by another time or group column."""
 
-from anchorflow.corpus.reading.pieces import Piece
-from anchorflow.corpus.tokenizing.cache import TokenCache
+from contextlib import suppress
+
 from anchorflow.errors import InputError
 from anchorflow.jobs.catalog import Summary
+from anchorflow.jobs.parts import aggregate_again
 from anchorflow.jobs.settings import ReportSettings
 from anchorflow.model.model import Model, load
-from anchorflow.model.scoring import Scorer
 from anchorflow.options import restored
-from anchorflow.report.aggregates import Aggregates, ReportContext, aggregate_piece, merge_aggregates
+from anchorflow.report.aggregates import Aggregates, ReportContext
 from anchorflow.report.columns import check_columns
 from anchorflow.report.examples import Example, read_examples
 from anchorflow.report.options import ReportOptions
@@ -21,14 +21,13 @@ from anchorflow.report.page import (
     quoted_examples,
     render_report,
 )
-from anchorflow.runs.folder import PREVALENCE_FILE, REPORT_FILE, TOKENS
+from anchorflow.runs.folder import PREVALENCE_FILE, REPORT_FILE, SHOWN, DamagedFileError
 from anchorflow.runs.places import check_file_place, check_outside
 from anchorflow.runs.versions import readable_again
 from anchorflow.runtime import storage
 from anchorflow.runtime.cluster import open_cluster
 from anchorflow.runtime.progress import stage
 from anchorflow.runtime.secrets import redact
-from anchorflow.runtime.tasks import compute, shared, task, tree_reduce
 
 # The options that leave the saved sums as they are.
 _LOOKS = {"title", "excerpts"}
@@ -39,24 +38,56 @@ def run(settings: ReportSettings) -> Summary:
     page_url, table_url = _destinations(model, settings)
     saved = restored(ReportOptions, model.record.report_settings)
     options = _changed(saved, settings)
-    has_table = options.has_prevalence
-    if has_table:
+    if options.has_prevalence:
         check_outside(model.record.corpus, table_url)
-    digest = Aggregates.from_bytes(model.run.read(model.record.folder, AGGREGATES_FILE))
-    examples = read_examples(model.run.read(model.record.folder, EXAMPLES_FILE)) if options.excerpts else []
+    aggregates, examples = _stored(model)
     needs_sums = options.model_dump(exclude=_LOOKS) != saved.model_dump(exclude=_LOOKS)
-    needs_examples = options.excerpts and not saved.excerpts
-    if needs_sums or needs_examples:
-        with open_cluster(settings):
-            digest = _digest_again(model, options) if needs_sums else digest
-            examples = _examples(model, digest) if options.excerpts else []
+    if needs_sums or (options.excerpts and not examples):
+        with open_cluster(settings), stage("Scoring" if needs_sums else "Fetching excerpts"):
+            pieces = readable_again(model.run, model.record)
+            checked = check_columns(pieces, model.reading, options) if needs_sums else options
+            context = ReportContext.of(model, model.reading, checked)
+            aggregates = aggregate_again(model, pieces, context) if needs_sums else aggregates
+            examples = quoted_examples(model, aggregates, pieces, context) if options.excerpts else []
 
-    storage.write_bytes(page_url, render_report(model, digest, examples, options, provenance(model)).encode())
-    facts = {"report": redact(page_url)}
-    if has_table:
-        storage.write_bytes(table_url, prevalence_parquet(model, digest))
-        facts["prevalence"] = redact(table_url)
+    files = _rendered(model, aggregates, examples if options.excerpts else [], options)
+    urls = {REPORT_FILE: page_url, PREVALENCE_FILE: table_url}
+    if page_url == model.run.path(REPORT_FILE):
+        model.run.show(model.record.folder, files)
+    else:
+        storage.write_many({urls[name]: data for name, data in files.items()})
+    facts = {name.partition(".")[0]: redact(urls[name]) for name in files}
     return Summary(f"Wrote {' and '.join(facts.values())}.", facts, notes=[EXCERPTS_NOTICE] if options.excerpts else [])
+
+
+def show_report(model: Model) -> None:
+    """Put the version's report at the top of the run, unless it is there. A page that this job wrote there stays."""
+    run, record = model.run, model.record
+    if run.shows(record.folder):
+        return
+    options = restored(ReportOptions, record.report_settings)
+    try:
+        files = {name: run.read(record, name) for name in (SHOWN if options.has_prevalence else [REPORT_FILE])}
+    except DamagedFileError:
+        files = {}
+        with suppress(DamagedFileError):
+            files = _rendered(model, *_stored(model), options)
+    run.show(record.folder if files else "", files)
+
+
+def _stored(model: Model) -> tuple[Aggregates, list[Example]]:
+    """A version has no examples once rows that it quoted may have been erased."""
+    aggregates = Aggregates.from_bytes(model.run.read(model.record, AGGREGATES_FILE))
+    with suppress(DamagedFileError):
+        return aggregates, read_examples(model.run.read(model.record, EXAMPLES_FILE))
+    return aggregates, []
+
+
+def _rendered(
+    model: Model, aggregates: Aggregates, examples: list[Example], options: ReportOptions
+) -> dict[str, bytes]:
+    page = {REPORT_FILE: render_report(model, aggregates, examples, options, provenance(model)).encode()}
+    return page | ({PREVALENCE_FILE: prevalence_parquet(model, aggregates)} if options.has_prevalence else {})
 
 
 def _destinations(model: Model, settings: ReportSettings) -> tuple[str, str]:
@@ -76,27 +107,3 @@ def _changed(saved: ReportOptions, settings: ReportSettings) -> ReportOptions:
     if given.get("time_column", saved.time_column) != saved.time_column:
         given = {"date_format": None, "period": "auto", **given}
     return saved.model_copy(update=given)
-
-
-def _examples(model: Model, digest: Aggregates) -> list[Example]:
-    with stage("Fetching excerpts"):
-        context = ReportContext.of(model, model.reading, ReportOptions())
-        return quoted_examples(model, digest, readable_again(model.run, model.record), context)
-
-
-def _digest_again(model: Model, options: ReportOptions) -> Aggregates:
-    pieces, reading = readable_again(model.run, model.record), model.reading
-    context = shared(ReportContext.of(model, reading, check_columns(pieces, reading, options)))
-    scorer = shared(Scorer.of(model, model.lexicon, min_weight=1))
-    cache = TokenCache(model.run.path(TOKENS), reading, model.lexicon.options)
-    digests = [task(_digest, piece, scorer, cache, context) for piece in pieces]
-    with stage("Scoring"):
-        digest: Aggregates = compute(tree_reduce(merge_aggregates, digests))
-    return digest
-
-
-def _digest(piece: Piece, scorer: Scorer, cache: TokenCache, context: ReportContext) -> Aggregates:
-    block = cache.block(piece)
-    return aggregate_piece(
-        piece, ((scored.counts, scored.mixes, scored.weak) for scored in scorer.slices(block)), context
-    )

@@ -139,13 +139,20 @@ class ExportSettings(KeepOptions, VersionSettings):
 
 class UpdateSettings(ReadingJobSettings, RunSettings):
     corpus: Any = Field(None, description="Where the corpus is now, if not where the last version read it.")
-    grow: bool = Field(False, description="Add the themes that the topics fail to explain as new topics.")
-    rescore: bool = Field(False, description="Score every row with the new model, not only new and changed shards.")
+    grow: bool = Field(False, description="Add topics for the themes that none explains, and leave the others.")
+    refit: bool = Field(False, description="Learn all topics again. An id stays only with a topic that is still close.")
+    rescore: bool = Field(False, description="Score every row again, even if the topics stay as they are.")
     force: bool = Field(False, description="Publish even if many documents vanished or held-out fit collapsed.")
     skip_bad_shards: bool = Field(False, description="Skip and record damaged shards, even if the fit did not.")
     retain: int | None = Field(
         None, ge=1, description="Keep this many versions, and remove older ones. Remembered; 10 at first."
     )
+
+    @model_validator(mode="after")
+    def _one_kind_of_change(self) -> Self:
+        if self.grow and self.refit:
+            raise ValueError("--grow leaves the topics and --refit learns them again, so choose one")
+        return self
 
 
 class RollbackSettings(RunSettings):

@@ -14,7 +14,9 @@ def run(settings: TopicsSettings) -> Summary:
 def name(settings: NameSettings) -> Summary:
     """Names belong to the run and not to a version, so they last through updates and rollbacks."""
     folder, topic, name = RunFolder.at(settings.run), settings.topic, settings.name.strip()
-    with folder.changing() as manifest:
+    folder.published()
+    with folder.guard.held():
+        manifest = folder.published()
         if topic not in folder.version(folder.entry(manifest).folder).topic_ids:
             raise InputError(f"{folder} has no topic {topic}. `anchorflow topics` lists the ids.")
         names = {each: text for each, text in {**manifest.names, topic: name}.items() if text}

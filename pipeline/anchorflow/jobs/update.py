@@ -1,56 +1,64 @@
-"""Refit a run to its changed corpus, starting from the current model, and publish the result as a new version."""
+"""Bring a run up to date with its corpus. Its topics stay as they are, unless they are to grow or be refitted."""
 
+from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from glob import has_magic
 from typing import Any
 
-from anchorflow.corpus.counted import CountedCorpus, count_corpus
+from anchorflow.corpus.counted import CountedCorpus, count_corpus, grown_lexicon
 from anchorflow.corpus.options import ReadOptions
 from anchorflow.corpus.reading.pieces import Piece
+from anchorflow.corpus.tokenizing.cache import TokenCache
 from anchorflow.errors import InputError
 from anchorflow.jobs.catalog import Summary, quantity
 from anchorflow.jobs.dry_run import plan_summary, skipped_notes
+from anchorflow.jobs.erasure import erase_from_other_versions
+from anchorflow.jobs.parts import stored_sample
 from anchorflow.jobs.pipeline import Plan, Request, build_version, make_plan, published_summary
+from anchorflow.jobs.report import show_report
 from anchorflow.jobs.settings import UpdateSettings
-from anchorflow.model.guards import check_fit, check_vanished
 from anchorflow.model.model import Model, load
-from anchorflow.model.updating import Findings, refitted
+from anchorflow.model.updating import Findings, check_fit, held_or_grown, refitted
 from anchorflow.options import restored
 from anchorflow.report.options import ReportOptions
-from anchorflow.runs.folder import TOKENS, RunFolder
+from anchorflow.report.page import AGGREGATES_FILE
+from anchorflow.runs.folder import TOKENS, DamagedFileError, RunFolder
 from anchorflow.runs.places import check_places
-from anchorflow.runs.records import Changes, Manifest, Part
-from anchorflow.runs.versions import commit_and_prune, pieces_of, retained, shards_in
+from anchorflow.runs.records import FORMAT, Manifest, Part
+from anchorflow.runs.rows import read_rows
+from anchorflow.runs.vanished import check_vanished, may_have_vanished
+from anchorflow.runs.versions import pieces_of, prune, retained, shards_in
 from anchorflow.runtime import storage
+from anchorflow.runtime.tasks import compute, task
+
+# Earlier nights are looked at beside the new one, so that a theme that builds up slowly is seen. These bound the cost.
+_RECENT_ROWS, _RECENT_PIECES = 20_000, 24
 
 
 def run(settings: UpdateSettings) -> Summary:
     if settings.dry_run:
         current = load(settings.run)
-        return plan_summary(*_input(current, settings), settings, len(current), len(current.words), _read_by(current))
+        known = [] if settings.refit or settings.rescore else pieces_of(current.run, _parts(current))
+        return plan_summary(*_input(current, settings), settings, len(current), len(current.words), known)
     folder = RunFolder.at(settings.run)
     folder.published()
-    with folder.building(settings) as found:
+    with folder.building(settings):
+        found = folder.published()
         manifest = found.model_copy(update={"retain": settings.retain or found.retain})
         current = Model.read(folder, folder.entry(manifest).folder, manifest.names, settings.tokenizer)
-        record, (source, reading) = current.record, _input(current, settings)
-        reporting = restored(ReportOptions, record.report_settings)
-        request = Request(folder, manifest, source, reading, reporting, record.settings, record.setting_files, current)
-        plan, start = make_plan(request, _read_by(current)), current
-        if plan.is_unchanged and settings.grow and record.changes.themes:
-            start = _before_the_themes(manifest, current)
-            plan = replace(plan, known=_read_by(start))
-        elif plan.is_unchanged and not (settings.rescore and _has_older_rows(current)):
-            if manifest.retain != found.retain:
-                versions = retained(manifest.versions, manifest.retain, [manifest.current])
-                commit_and_prune(folder, manifest.model_copy(update={"versions": versions}))
-            folder.show(record.folder)
-            facts = {"run": str(folder), "version": current.version, "published": False}
-            message = f"Nothing new: version {current.version} of {folder} stands."
-            return Summary(message, facts, notes=skipped_notes(plan.layout))
-        request = replace(request, intent=[settings.grow, settings.rescore, start.version])
-        is_refit = not plan.is_unchanged or (settings.grow and bool(record.changes.themes))
-        return _summary(build_version(_Update(request, settings, current, start if is_refit else None), plan))
+        update = _Update.of(current, manifest, settings)
+        plan = make_plan(update.request, pieces_of(folder, update.parts))
+        if update.has_work(plan):
+            return _summary(build_version(update, plan))
+        # After a rollback, later versions may hold rows that have left the corpus since.
+        erase_from_other_versions(current, {part.key for part in update.parts}, manifest)
+        kept = retained(manifest.versions, manifest.retain, [manifest.current, current.record.parent])
+        prune(folder, manifest.model_copy(update={"versions": kept}), commit=manifest.retain != found.retain)
+        show_report(current)
+    facts = {"run": str(folder), "version": current.version, "published": False}
+    message = f"Nothing new: version {current.version} of {folder} stands."
+    return Summary(message, facts, notes=skipped_notes(plan.layout))
 
 
 @dataclass(frozen=True)
@@ -58,39 +66,100 @@ class _Update:
     request: Request
     settings: UpdateSettings
     current: Model
-    start: Model | None
-    """The version to refit from. With none, the topics stay as they are."""
+    parts: list[Part]
+
+    @classmethod
+    def of(cls, current: Model, manifest: Manifest, settings: UpdateSettings) -> "_Update":
+        record, parts = current.record, _parts(current)
+        request = Request(
+            current.run,
+            manifest,
+            *_input(current, settings),
+            restored(ReportOptions, record.report_settings),
+            record.settings,
+            record.setting_files,
+            parent=current,
+            standing=[] if settings.rescore else parts,
+            intent=[settings.grow, settings.refit, settings.rescore, settings.force],
+        )
+        return cls(request, settings, current, parts)
+
+    def has_work(self, plan: Plan) -> bool:
+        """A scheduler's retry finds none, whatever its flags."""
+        record, settings = self.current.record, self.settings
+        if not plan.is_unchanged or not _has_aggregates(self.current):
+            return True
+        if settings.refit:
+            return record.facts.get("topics_were") not in (None, "refitted")
+        if settings.grow and record.changes.themes:
+            return True
+        return settings.rescore and not (record.format == FORMAT and self._rows_are_own_and_whole())
 
     def count(self, plan: Plan) -> CountedCorpus:
-        lexicon, cache = self.current.lexicon, self.current.run.path(TOKENS)
-        corpus = count_corpus(plan.layout.pieces, self.request.reading, lexicon.options, cache, lexicon)
+        """All pieces for a refit, and otherwise the recent ones."""
+        lexicon, reading, cache_url = self.current.lexicon, self.request.reading, self.current.run.path(TOKENS)
         if not self.settings.force:
-            check_vanished(self.current, plan.gone, plan.fresh, corpus)
-        return corpus if self.start else replace(corpus, lexicon=lexicon)
+            self._check_vanished(plan, TokenCache(cache_url, reading, lexicon.options))
+        if self.settings.refit:
+            return count_corpus(plan.layout.pieces, reading, lexicon.options, cache_url, lexicon)
+        return grown_lexicon(lexicon, _recent(plan, self.current.record.recent), reading, cache_url)
 
     def learn(self, plan: Plan, corpus: CountedCorpus) -> Findings:
         current, next_id = self.current, self.request.manifest.next_topic_id
-        if self.start:
-            findings = refitted(current, self.start, corpus, plan.fresh, next_id, self.settings.grow)
+        if self.settings.refit:
+            findings = refitted(current, corpus, next_id)
         else:
-            themes = Changes(themes=current.record.changes.themes)
-            findings = Findings(current.fitted, current.record.topic_ids, changes=themes)
+            n_rows = sum(piece.n_rows for piece in plan.layout.pieces)
+            findings = held_or_grown(current, corpus, n_rows, next_id, self.settings.grow)
+        if not self.settings.force:
+            check_fit(current, findings)
         return replace(findings, facts=_shard_changes(plan) | findings.facts)
 
-    def standing_parts(self, plan: Plan, model: Model) -> list[Part]:
-        if not self.settings.force:
-            check_fit(self.current, model)
-        fresh = {piece.key for piece in plan.fresh}
-        parts = [] if self.settings.rescore else model.run.parts(self.current.record.folder)
-        return [part for part in parts if part.key not in fresh]
+    def _check_vanished(self, plan: Plan, cache: TokenCache) -> None:
+        current, n_before = self.current, self.current.record.facts["documents"]
+        gone: list[tuple[int, Any]] = (
+            [(piece.n_rows, None) for piece in plan.gone] if self.parts else [(n_before, None)]
+        )
+        if self.parts and may_have_vanished(n_before, sum(n_rows for n_rows, _ in gone)):
+            parts = {part.key: part for part in self.parts}
+            gone = compute([(piece.n_rows, task(stored_sample, current.run, parts[piece.key])) for piece in plan.gone])
+        check_vanished(n_before, gone, plan.fresh, cache.blocks, f"version {current.version} of {current.run}")
+
+    def _rows_are_own_and_whole(self) -> bool:
+        run, folder = self.current.run, self.current.record.folder
+        is_own = all(part.rows.startswith(folder) for part in self.parts)
+        return is_own and all(compute([task(_is_whole, run, part) for part in self.parts]))
 
 
-def _read_by(model: Model) -> list[Piece]:
-    return pieces_of(model.run, model.run.parts(model.record.folder))
+def _parts(model: Model) -> list[Part]:
+    """If their list is damaged, every piece counts as new."""
+    with suppress(DamagedFileError):
+        return model.run.parts(model.record.folder)
+    return []
 
 
-def _has_older_rows(model: Model) -> bool:
-    return any(not part.rows.startswith(model.record.folder) for part in model.run.parts(model.record.folder))
+def _has_aggregates(model: Model) -> bool:
+    with suppress(DamagedFileError):
+        return bool(model.run.read(model.record, AGGREGATES_FILE))
+    return False
+
+
+def _is_whole(run: RunFolder, part: Part) -> bool:
+    with suppress(DamagedFileError):
+        return read_rows(run, part) is not None
+    return False
+
+
+def _recent(plan: Plan, looked_at: Sequence[str]) -> list[Piece]:
+    """The new pieces, after the newest of those that the last update looked at. There is always at least one."""
+    by_key = {piece.key: piece for piece in plan.layout.pieces}
+    fresh = {piece.key for piece in plan.fresh}
+    earlier = [by_key[key] for key in looked_at if key in by_key and key not in fresh]
+    if fresh:
+        earlier = earlier[-_RECENT_PIECES:]
+        while sum(piece.n_rows for piece in earlier) > _RECENT_ROWS:
+            earlier.pop(0)
+    return [*earlier, *plan.fresh] or plan.layout.pieces[-1:]
 
 
 def _input(current: Model, settings: UpdateSettings) -> tuple[Any, ReadOptions]:
@@ -103,12 +172,6 @@ def _input(current: Model, settings: UpdateSettings) -> tuple[Any, ReadOptions]:
     check_places(source, current.run.url)
     skipping = {"skip_bad_shards": True} if settings.skip_bad_shards else {}
     return source, restored(ReadOptions, current.record.settings | skipping)
-
-
-def _before_the_themes(manifest: Manifest, current: Model) -> Model:
-    """The refit that reported the themes has also begun to absorb them, so growing starts from its parent."""
-    folders = [entry.folder for entry in manifest.versions if entry.version == current.record.parent]
-    return Model.read(current.run, folders[0], current.names) if folders else current
 
 
 def _shard_changes(plan: Plan) -> dict[str, int]:
@@ -125,6 +188,7 @@ def _summary(model: Model) -> Summary:
     summary = published_summary(
         model,
         f"Published version {model.version} of {model.run}: {quantity(facts['shards_added'], 'shard')} added, "
-        f"{facts['shards_changed']:,} changed and {facts['shards_removed']:,} removed.",
+        f"{facts['shards_changed']:,} changed and {facts['shards_removed']:,} removed. "
+        f"The topics were {facts['topics_were']}.",
     )
     return replace(summary, facts=summary.facts | model.record.changes.model_dump(mode="json"))

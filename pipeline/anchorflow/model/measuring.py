@@ -17,7 +17,6 @@ from anchorflow.corpus.tokenizing.cache import TokenCache
 from anchorflow.errors import InputError
 from anchorflow.methods.inference import completion_loss
 from anchorflow.methods.topics import Topics
-from anchorflow.model.guards import SAMPLED_DOCUMENTS, sampled_hashes
 from anchorflow.model.metrics import pair_counts
 from anchorflow.model.model import Model
 from anchorflow.model.scoring import Scorer
@@ -25,6 +24,7 @@ from anchorflow.runs.folder import TOKENS
 from anchorflow.runs.rows import main_topics
 from anchorflow.runtime.tasks import compute, task
 
+_SAMPLED_DOCUMENTS = 100_000
 _MOST_LABELS = 10_000
 _NO_TOPIC = -1
 
@@ -56,8 +56,10 @@ class FittedDocuments:
     def of(cls, model: Model) -> "FittedDocuments | None":
         """None if the run's token cache is gone."""
         cache = TokenCache(model.run.path(TOKENS), model.reading, model.lexicon.options)
-        every = math.ceil(model.record.facts["documents"] / SAMPLED_DOCUMENTS)
-        found = compute([task(sampled_hashes, cache, part.key, every) for part in model.run.parts(model.record.folder)])
+        every = math.ceil(model.record.facts["documents"] / _SAMPLED_DOCUMENTS)
+        found = compute(
+            [task(_sampled_hashes, cache, part.key, every) for part in model.run.parts(model.record.folder)]
+        )
         return None if any(hashes is None for hashes in found) else cls(np.concatenate(found), every)
 
     def check(self, hashes: Array) -> tuple[int, int]:
@@ -92,6 +94,11 @@ def measure_block(block: TokenBlock, evaluation: Evaluation) -> Totals:
     labels = _count_labels(block.piece, evaluation, chosen)
     n_checked, n_seen = evaluation.fitted.check(block.tokens.hashes()[rows]) if evaluation.fitted else (0, 0)
     return Totals(len(rows), loss, n_hidden, np.sum(pairs, axis=0), labels, n_checked, n_seen)
+
+
+def _sampled_hashes(cache: TokenCache, key: str, every: int) -> Array | None:
+    hashes = cache.hashes(key)
+    return None if hashes is None else np.compress(hashes % every == 0, hashes)
 
 
 def _count_labels(piece: Piece, evaluation: Evaluation, main_topics: Integers) -> Counter[tuple[str, int]]:

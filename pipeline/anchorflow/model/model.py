@@ -84,7 +84,7 @@ class Model:
         return Lexicon.from_bytes(self.saved_lexicon, self.tokenizer)
 
     def topics(self, words: int = 10, relevance: float | None = None) -> list[dict[str, Any]]:
-        """Each topic's id, name, share, drift since the parent version, anchor and best words."""
+        """Each topic's id, name, share, drift since it got its id, anchor and best words."""
         best = ranked_words(self.components, self.shares, words, DEFAULT_RELEVANCE if relevance is None else relevance)
         return [
             {
@@ -110,7 +110,7 @@ class Model:
 
         from anchorflow.runs.rows import read_rows
 
-        return pa.concat_tables(read_rows(self.run.path(part.rows)) for part in self.run.parts(self.record.folder))
+        return pa.concat_tables(read_rows(self.run, part) for part in self.run.parts(self.record.folder))
 
     def as_topics(self, job: str, instead: str) -> Topics:
         """For a job that has no meaning for causes. `instead` tells the user what to do."""
@@ -123,23 +123,19 @@ class Model:
             raise RunError("The fit gave values that are not finite, so nothing was published. Try another --seed.")
         arrays = io.BytesIO()
         np.savez(arrays, allow_pickle=False, **self.fitted.arrays())
-        return {
-            ARRAYS_FILE: arrays.getvalue(),
-            WORDS_FILE: json.dumps(self.words, ensure_ascii=False).encode(),
-            LEXICON_FILE: self.saved_lexicon,
-        }
+        return {ARRAYS_FILE: arrays.getvalue(), **word_files(self.words, self.saved_lexicon)}
 
     @classmethod
     def read(cls, run: RunFolder, folder: str, names: Mapping[int, str], tokenizer: Tokenizer | None = None) -> "Model":
         record = run.version(folder)
-        saved_arrays, saved_words = run.read(folder, ARRAYS_FILE), run.read(folder, WORDS_FILE)
+        saved_arrays, saved_words = run.read(record, ARRAYS_FILE), run.read(record, WORDS_FILE)
         try:
             arrays = np.load(io.BytesIO(saved_arrays), allow_pickle=False)
             fitted = KINDS[record.kind].from_arrays(arrays, record.format)
             words = json.loads(saved_words)
         except (BadZipFile, EOFError, KeyError, ValueError):
-            raise run.damaged(folder, f"has a damaged {ARRAYS_FILE} or {WORDS_FILE}") from None
-        return cls(run, record, fitted, words, run.read(folder, LEXICON_FILE), names, tokenizer)
+            raise run.damaged(f"{folder}/{ARRAYS_FILE}", f"or {WORDS_FILE} is damaged") from None
+        return cls(run, record, fitted, words, run.read(record, LEXICON_FILE), names, tokenizer)
 
     def __len__(self) -> int:
         return len(self.fitted)
@@ -165,6 +161,10 @@ def load(run: str | os.PathLike[str], version: int | None = None, tokenizer: Tok
         if folder.latest().sequence == manifest.sequence:
             raise
         return load(run, version, tokenizer)
+
+
+def word_files(words: list[str], saved_lexicon: bytes) -> dict[str, bytes]:
+    return {LEXICON_FILE: saved_lexicon, WORDS_FILE: json.dumps(words, ensure_ascii=False).encode()}
 
 
 def _text_column(texts: Iterable[Any]) -> "pa.Array":

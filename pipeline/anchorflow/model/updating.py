@@ -1,31 +1,47 @@
-"""Carry topics and their ids from one version to the next."""
+"""Carry topics and their ids to the next version: held still, grown by new themes, or learnt again.
 
-from collections.abc import Callable, Sequence
+An id means one thing for good. So drift is measured from a topic's origin, which is its words when it got its id.
+"""
+
+import io
+import math
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, cast
 
 import numpy as np
-from scipy.sparse import csr_array
+from scipy.sparse import csr_array, diags_array, load_npz, save_npz, vstack
 
 from anchorflow.arrays import Floats, Integers
 from anchorflow.corpus.counted import CountedCorpus
-from anchorflow.corpus.reading.pieces import Piece
+from anchorflow.corpus.vocabulary.lexicon import Lexicon
+from anchorflow.errors import InputError
 from anchorflow.methods.fitted import Fitted
-from anchorflow.methods.learn import Learned, relearn_topics
+from anchorflow.methods.inference import completion_loss
+from anchorflow.methods.learn import Learned, learn_topics, relearn_topics
 from anchorflow.methods.options import MethodOptions
-from anchorflow.methods.sample import MatrixDocuments
-from anchorflow.methods.themes import Theme, find_themes, with_themes
+from anchorflow.methods.themes import Theme, find_themes, grow_topics
 from anchorflow.methods.topics import Topics
 from anchorflow.model.model import Model
 from anchorflow.model.trust import learn_trust
-from anchorflow.model.words import ranked_words
-from anchorflow.runs.records import Changes, Trust, Unexplained
+from anchorflow.model.words import word_frequencies
+from anchorflow.runs.records import FORMAT, Changes, Trust, Unexplained
 from anchorflow.runtime.progress import stage
+from anchorflow.runtime.tasks import compute, shared, task
 
-THEME_WORDS = 10
-LEAST_SHARE_KEPT = 0.5
-# Distinct topics of one corpus are seldom closer than this Hellinger distance.
-RETIRING_DRIFT = 0.6
+ORIGINS_FILE = "origins.npz"
+# A topic that is further than this Hellinger distance from its origin is another topic.
+RETIRING_DRIFT = 0.3
+
+_SHOWN_WORDS = 10
+# Origins leave out smaller probabilities. That can only add a little to a drift.
+_LEAST_PROBABILITY = 1e-7
+_TESTED_ENTRIES = 100_000
+# A refit from the current topics keeps more ids, so a new start must fit better by this factor to be taken.
+_NEW_START_GAIN = 1.01
+# Refitting pays once the corpus is this many times larger than what was learnt from, or this much of it is new words.
+_OUTGROWN, _MOST_UNSEEN = 2.0, 0.05
+_WORST_PERPLEXITY_RISE, _LEAST_GAIN_KEPT = 1.25, 2 / 3
 
 
 @dataclass(frozen=True)
@@ -40,6 +56,11 @@ class Findings:
     changes: Changes = field(default_factory=Changes)
     trust: Trust | None = None
     """Given when all topics were learnt anew. Otherwise the parent's cut stands, and with it the status of its rows."""
+    lexicon: Lexicon | None = None
+    """If it is not that of the corpus that was counted."""
+    files: dict[str, bytes] = field(default_factory=dict)
+    topics_from: str | None = None
+    recent: list[str] = field(default_factory=list)
 
 
 def learning_facts(learned: Learned, method: str) -> dict[str, Any]:
@@ -51,98 +72,121 @@ def learning_facts(learned: Learned, method: str) -> dict[str, Any]:
     }
 
 
-def refitted(
-    parent: Model, start: Model, corpus: CountedCorpus, fresh: Sequence[Piece], next_id: int, grow: bool
-) -> Findings:
-    """New topics, learnt from those of `start`, with the ids of `parent`."""
-    words, options = corpus.lexicon.words, MethodOptions.applicable(parent.record.settings)
-    topics = _in_words(start, words)
-    themes = _themes_of(fresh, corpus, topics)
-    learned, held_back = relearn_without_takeovers(
-        lambda first: relearn_topics(corpus, first, options), with_themes(topics, themes) if grow else topics, grow
+def held_or_grown(parent: Model, recent: CountedCorpus, n_rows: int, next_id: int, grow: bool) -> Findings:
+    """The parent's topics as they are. With `grow`, the themes of the recent documents follow them."""
+    topics, record, share = cast(Topics, parent.fitted), parent.record, recent.n_rows / n_rows
+    with stage("Looking for new themes"):
+        themes = find_themes(recent, topics) if recent.document_frequency.any() else []
+        grown = grow_topics(recent, topics, themes, share) if themes else topics
+        perplexity = _perplexity(recent, grown, len(recent.lexicon if themes else parent.words))
+    # In format 1 every update refitted, and drift was measured from the update before.
+    drift = dict.fromkeys(record.topic_ids, 0.0) | (record.changes.drift if record.format > 1 else {})
+    n_learnt = record.facts.get("learnt_documents", record.facts["documents"])
+    facts = {
+        "unseen_share": recent.unseen_share,
+        "recent_share": share,
+        "recent_perplexity": perplexity,
+        "learnt_documents": n_learnt,
+    }
+    files = {ORIGINS_FILE: parent.run.read(record, ORIGINS_FILE)} if ORIGINS_FILE in record.checksums else {}
+    held = Findings(topics, record.topic_ids, files=files, recent=[piece.key for piece in recent.pieces])
+    if grow and themes:
+        added = list(range(next_id, next_id + len(themes)))
+        return replace(
+            held,
+            fitted=grown,
+            topic_ids=[*record.topic_ids, *added],
+            facts=facts | {"topics_were": "grown", "refit_advised": False},
+            notes=[f"New topic ids: {_listed(added)}."],
+            changes=Changes(drift=drift, added=added),
+        )
+    unexplained = [_described(theme, share, parent, recent.lexicon.words) for theme in themes]
+    advice = _refit_advice(n_rows / n_learnt, recent.unseen_share)
+    notes = [
+        f"No topic explains {theme.share:.1%} of the corpus, on: {' '.join(theme.words)}. --grow adds a topic for it."
+        for theme in unexplained
+    ]
+    return replace(
+        held,
+        facts=facts | {"topics_were": "held", "refit_advised": bool(advice)},
+        notes=notes + advice,
+        changes=Changes(drift=drift, themes=unexplained),
+        lexicon=parent.lexicon,
+        # Rows of format 1 may come from several models, so they are all scored again.
+        topics_from=record.topics_key if record.format == FORMAT else None,
     )
-    absorbed = [theme for theme in themes if not _is_among(theme, [*held_back, *new_in(learned.topics, topics)])]
-    unexplained = [] if grow else [*held_back, *absorbed]
 
-    old_ids = parent.record.topic_ids
-    ids, drift = carry_ids(old_ids, distances(_in_words(parent, words).components, learned.topics.components), next_id)
+
+def refitted(parent: Model, corpus: CountedCorpus, next_id: int) -> Findings:
+    """As many topics, learnt again from the whole corpus. Those that are close to an origin take its id."""
+    words, old_ids = corpus.lexicon.words, parent.record.topic_ids
+    moved = _moving(parent.words, words)
+    learned = _learn_again(parent, corpus, in_vocabulary(cast(Topics, parent.fitted), parent.words, words))
+    origins, table = _origins(parent) @ moved, _thinned(learned.topics)
+    apart = distances(origins, learned.topics.table)
+    ids, drift = carry_ids(old_ids, apart, next_id)
+
+    row_of = {topic_id: row for row, topic_id in enumerate(old_ids)}
+    order = np.argsort(ids)
+    sources = [row_of.get(int(ids[row]), len(old_ids) + row) for row in order]
+    file = io.BytesIO()
+    save_npz(file, vstack([origins, table], format="csr")[sources])
+    retired = [topic_id for topic_id in old_ids if topic_id not in drift]
     changes = Changes(
         drift=drift,
         added=sorted(set(ids.tolist()) - set(old_ids)),
-        retired=sorted(set(old_ids) - set(drift)),
-        themes=[
-            Unexplained(share=each.share, words=_best_words(each.component, topics, words)) for each in unexplained
-        ],
+        retired=retired,
+        earlier_words={topic_id: _likeliest(origins[[row]], words) for topic_id, row in row_of.items()},
+        successors={topic_id: int(ids[apart[row_of[topic_id]].argmin()]) for topic_id in retired},
     )
-    facts = learning_facts(learned, options.method) | {"unseen_share": corpus.unseen_share}
-    notes = _notes(changes, corpus.unseen_share)
-    return Findings(
-        learned.topics.take(np.argsort(ids)),
-        sorted(ids.tolist()),
-        facts,
-        notes,
-        changes=changes,
-        trust=learn_trust(corpus, learned.topics),
-    )
+    facts = learning_facts(learned, parent.record.settings["method"]) | {
+        "topics_were": "refitted",
+        "unseen_share": corpus.unseen_share,
+        "learnt_documents": int(corpus.n_rows),
+        "recent_share": None,
+        "recent_perplexity": None,
+        "refit_advised": False,
+    }
+    notes = [f"New topic ids: {_listed(changes.added)}."] * bool(changes.added)
+    notes += [f"Retired, because no topic is close to what they first were: {_listed(retired)}."] * bool(retired)
+    files = {ORIGINS_FILE: file.getvalue()}
+    topics = learned.topics.take(order)
+    return Findings(topics, ids[order].tolist(), facts, notes, {}, changes, learn_trust(corpus, topics), files=files)
 
 
-def _in_words(model: Model, words: list[str]) -> Topics:
-    return in_vocabulary(cast(Topics, model.fitted), model.words, words)
-
-
-def _themes_of(pieces: Sequence[Piece], corpus: CountedCorpus, topics: Topics) -> list[Theme]:
-    """What these pieces are about that the topics do not explain, with shares of the whole corpus."""
-    if not pieces:
-        return []
-    matrix, keys = corpus.matrix(), {piece.key for piece in pieces}
-    blocks = [block for block, piece in zip(matrix.blocks, corpus.pieces, strict=True) if piece.key in keys]
-    share = sum(piece.n_rows for piece in pieces) / corpus.n_rows
-    sizes = {"n_rows": round(share * matrix.n_rows), "n_entries": round(share * matrix.n_entries)}
-    with stage("Looking for new themes"):
-        themes = find_themes(MatrixDocuments(replace(matrix, blocks=blocks, **sizes)), topics)
-    return [replace(theme, share=share * theme.share) for theme in themes]
-
-
-def _is_among(theme: Theme, others: Sequence[Theme]) -> bool:
-    return any(distances(theme.component, other.component) < RETIRING_DRIFT for other in others)
-
-
-def _best_words(component: Floats, topics: Topics, words: list[str]) -> list[str]:
-    """Ranked as if the theme were one more topic of average share."""
-    components, shares = np.vstack([topics.components, component]), np.append(topics.shares, 1 / len(topics))
-    return [words[column] for column in ranked_words(components, shares, THEME_WORDS)[-1]]
-
-
-def _notes(changes: Changes, unseen_share: float) -> list[str]:
-    notes = [f"Words that the last version had not seen make up {unseen_share:.1%} of the corpus."]
-    if changes.added:
-        notes.append(f"New topic ids: {', '.join(map(str, changes.added))}.")
-    if changes.retired:
-        notes.append(f"Retired, because no topic is like them any more: {', '.join(map(str, changes.retired))}.")
-    return notes + [
-        f"No topic explains {theme.share:.1%} of the corpus, on: {' '.join(theme.words)}. --grow adds a topic for it."
-        for theme in changes.themes
-    ]
+def check_fit(parent: Model, findings: Findings) -> None:
+    """Refuse a corpus that the topics have stopped explaining, even with its new themes added."""
+    before, facts = parent.record.facts.get("held_out_perplexity"), findings.facts
+    after = facts.get("held_out_perplexity")
+    if before and facts["recent_perplexity"]:
+        after = before * (facts["recent_perplexity"] / before) ** facts["recent_share"]
+    if not (before and after) or after <= _WORST_PERPLEXITY_RISE * before:
+        return
+    # More words alone raise perplexity, so the topics must also have lost much of their edge over word counts.
+    if _gain(cast(Topics, findings.fitted), after) < _LEAST_GAIN_KEPT * _gain(cast(Topics, parent.fitted), before):
+        raise InputError(
+            f"Held-out fit has collapsed: perplexity went from {before:,.0f} in version {parent.version} "
+            f"to {after:,.0f}. Nothing was published. Check the corpus, or add --force."
+        )
 
 
 def in_vocabulary(topics: Topics, old_words: Sequence[str], new_words: Sequence[str]) -> Topics:
     """The same topics over other columns. New words get no weight, and words that are gone give theirs up."""
-    column_of = {word: column for column, word in enumerate(new_words)}
-    columns = np.array([column_of.get(word, -1) for word in old_words])
-    components = np.zeros((len(topics), len(new_words)), topics.components.dtype)
-    components[:, columns[columns >= 0]] = topics.components[:, columns >= 0]
-    components[components.sum(axis=1) == 0] = 1
-    components /= components.sum(axis=1, keepdims=True)
-    return replace(
-        topics,
-        table=csr_array(components) if topics.is_sparse else components,
-        anchors=np.where(topics.anchors >= 0, columns[topics.anchors], -1),
-    )
+    moved = _moving(old_words, new_words)
+    table = csr_array(topics.table) @ moved
+    # A topic that has lost all its words starts as an even spread.
+    is_empty = csr_array((table.sum(axis=1) == 0)[:, None], dtype=np.float32)
+    table = table + is_empty @ csr_array(np.ones((1, len(new_words)), np.float32))
+    table = csr_array(diags_array(1 / table.sum(axis=1)) @ table)
+    columns = (moved @ np.arange(1, len(new_words) + 1)).astype(topics.anchors.dtype) - 1
+    anchors = np.where(topics.anchors >= 0, columns[topics.anchors], -1)
+    return replace(topics, table=table if topics.is_sparse else table.toarray(), anchors=anchors)
 
 
-def distances(old: Floats, new: Floats) -> Floats:
+def distances(old: Floats | csr_array, new: Floats | csr_array) -> Floats:
     """Old x new: the Hellinger distance between word distributions, 0 when equal and 1 with no word in common."""
-    apart: Floats = np.sqrt(np.clip(1 - np.sqrt(old) @ np.sqrt(new).T, 0, 1))
+    overlap = old**0.5 @ (new**0.5).T
+    apart: Floats = np.sqrt(np.clip(1 - (overlap if isinstance(overlap, np.ndarray) else overlap.toarray()), 0, 1))
     return apart
 
 
@@ -163,40 +207,81 @@ def carry_ids(old_ids: Sequence[int], apart: Floats, next_id: int) -> tuple[Inte
     return ids, dict(sorted(drift.items()))
 
 
-def _unmatched(old: Topics, new: Topics) -> Integers:
-    """The rows of `new` that would get no old id."""
-    ids, _ = carry_ids(range(len(old)), distances(old.components, new.components), len(old))
-    return np.flatnonzero(ids >= len(old))
+def _learn_again(parent: Model, corpus: CountedCorpus, start: Topics) -> Learned:
+    """From the current topics, or from a new start if that fits clearly better."""
+    options = MethodOptions.applicable(parent.record.settings)
+    # Seeded topics would be lost in a new start.
+    if parent.record.settings.get("seeds"):
+        return relearn_topics(corpus, start, options)
+    anew = learn_topics(corpus, len(start), options)
+    if anew.held_out_perplexity is None:
+        return anew
+    onward = relearn_topics(corpus, start, options)
+    return anew if _NEW_START_GAIN * anew.held_out_perplexity < (onward.held_out_perplexity or 0) else onward
 
 
-def relearn_without_takeovers(
-    relearn: Callable[[Topics], Learned], start: Topics, grow: bool
-) -> tuple[Learned, list[Theme]]:
-    """The refit, and the themes that were held back from it.
-
-    When topics are lost, their successors get places of their own and the refit is repeated. If lost topics then live
-    on, they were taken over: `grow` keeps both them and the successors, and otherwise the successors are held back.
-    """
-    learned = relearn(start)
-    successors = new_in(learned.topics, start)
-    if not successors:
-        return learned, []
-    roomy = relearn(with_themes(start, successors))
-    lost, shares = _unmatched(learned.topics, start), roomy.topics.shares[: len(start)]
-    shrunk = lost[shares[lost] / shares.sum() < LEAST_SHARE_KEPT * start.shares[lost]]
-    unknown = np.union1d(_unmatched(start, roomy.topics), shrunk)
-    n_revived = 2 * len(successors) - len(unknown)
-    if n_revived <= 0:
-        return learned, []
-    n_dropped = len(successors) - n_revived if grow else len(successors)
-    dropped = unknown[np.argsort(roomy.topics.shares[unknown], kind="stable")[: max(n_dropped, 0)]]
-    kept = roomy.topics.take(np.setdiff1d(np.arange(len(roomy.topics)), dropped))
-    return replace(roomy, topics=kept), _as_themes(roomy.topics, np.setdiff1d(dropped, shrunk))
+def _origins(model: Model) -> csr_array:
+    """Topics x words. Only a refit stores them, since any other topic is still as it began."""
+    table = _thinned(cast(Topics, model.fitted))
+    if ORIGINS_FILE not in model.record.checksums:
+        return table
+    stored = csr_array(load_npz(io.BytesIO(model.run.read(model.record, ORIGINS_FILE))))
+    stored.resize(stored.shape[0], table.shape[1])
+    return vstack([stored, table[stored.shape[0] :]], format="csr")
 
 
-def new_in(topics: Topics, start: Topics) -> list[Theme]:
-    return _as_themes(topics, _unmatched(start, topics))
+def _thinned(topics: Topics) -> csr_array:
+    table = csr_array(topics.table, copy=True)
+    table.data[table.data < _LEAST_PROBABILITY] = 0
+    table.eliminate_zeros()
+    return table
 
 
-def _as_themes(topics: Topics, rows: Integers) -> list[Theme]:
-    return [Theme(topics.components[row], float(topics.shares[row]), int(topics.anchors[row])) for row in rows]
+def _moving(old_words: Sequence[str], new_words: Sequence[str]) -> csr_array:
+    """Old x new words: 1 where they are the same."""
+    column_of = {word: column for column, word in enumerate(new_words)}
+    columns = np.array([column_of.get(word, -1) for word in old_words])
+    rows = np.flatnonzero(columns >= 0)
+    return csr_array((np.ones(len(rows), np.float32), (rows, columns[rows])), (len(old_words), len(new_words)))
+
+
+def _perplexity(documents: CountedCorpus, topics: Topics, n_words: int) -> float | None:
+    """How well the topics predict a sample of the documents, in the words that they know."""
+    share = _TESTED_ENTRIES / max(int(documents.document_frequency.sum()), 1)
+    sample = task(_stacked, documents.matrix(share).blocks, n_words)
+    loss, n_tokens = compute(task(completion_loss, shared(topics), sample))
+    return math.exp(loss / n_tokens) if n_tokens else None
+
+
+def _stacked(blocks: Sequence[csr_array], n_words: int) -> csr_array:
+    return vstack(blocks, format="csr")[:, :n_words]
+
+
+def _gain(topics: Topics, perplexity: float) -> float:
+    """Nats a token that the topics save over one distribution for the whole corpus."""
+    frequencies = word_frequencies(topics.table, topics.shares)
+    frequencies = frequencies[frequencies > 0]
+    return float(-frequencies @ np.log(frequencies)) - math.log(perplexity)
+
+
+def _described(theme: Theme, share: float, parent: Model, words: list[str]) -> Unexplained:
+    """Its words are those that it has most of beyond the corpus's own share of them."""
+    usual = word_frequencies(cast(Topics, parent.fitted).table, parent.shares)
+    excess = np.maximum(theme.component - np.pad(usual, (0, len(words) - len(usual))), 0)
+    return Unexplained(share=share * theme.share, words=_likeliest(csr_array(excess[None]), words))
+
+
+def _likeliest(row: csr_array, words: list[str]) -> list[str]:
+    return [words[column] for column in row.indices[np.argsort(-row.data, kind="stable")[:_SHOWN_WORDS]]]
+
+
+def _refit_advice(growth: float, unseen_share: float) -> list[str]:
+    if growth >= _OUTGROWN:
+        return [f"The corpus is {growth:.1f} times as large as when the topics were learnt. --refit would use it all."]
+    if unseen_share > _MOST_UNSEEN:
+        return [f"The topics lack {unseen_share:.0%} of the words of recent documents. --refit would take them in."]
+    return []
+
+
+def _listed(ids: Sequence[int]) -> str:
+    return ", ".join(map(str, ids))

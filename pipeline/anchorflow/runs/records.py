@@ -1,22 +1,59 @@
 """The JSON files of a run folder. Every later release must read them: fields may be added, never changed."""
 
-from typing import Any
+import zlib
+from typing import Any, Self
 
 from pydantic import BaseModel, ConfigDict
 
-FORMAT = 1
+FORMAT = 2
 DEFAULT_RETAIN = 10
+
+_OPENING = b'{"checksum": "'
+
+
+def checksum(data: bytes | memoryview) -> int:
+    return zlib.crc32(data)
+
+
+def sealed(data: bytes) -> bytes:
+    """The data followed by its checksum."""
+    return data + checksum(data).to_bytes(4)
+
+
+def unsealed(data: bytes) -> bytes:
+    """
+    >>> unsealed(sealed(b"rows"))
+    b'rows'
+    """
+    if len(data) <= 4 or sealed(data[:-4]) != data:
+        raise ValueError("The checksum does not match.")
+    return data[:-4]
 
 
 class Record(BaseModel):
+    """Its first line holds a checksum of the others. Records of format 1 have none."""
+
     model_config = ConfigDict(frozen=True, defer_build=True)
 
     def to_bytes(self) -> bytes:
-        return self.model_dump_json(indent=1).encode()
+        return _with_checksum(self.model_dump_json(indent=1).encode().removeprefix(b"{\n"))
+
+    @classmethod
+    def from_bytes(cls, data: bytes) -> Self:
+        """Raises ValueError if the record is damaged."""
+        if data.startswith(_OPENING) and data != _with_checksum(data.partition(b"\n")[2]):
+            raise ValueError("The checksum does not match.")
+        return cls.model_validate_json(data)
+
+
+def _with_checksum(lines: bytes) -> bytes:
+    return b'%s%08x",\n%s' % (_OPENING, checksum(lines), lines)
 
 
 class Marker(Record):
     format: int
+    sequence: int = 0
+    """The last manifest that is known to have been written, so that its loss shows."""
 
 
 class Entry(Record):
@@ -50,12 +87,17 @@ class Unexplained(Record):
 
 
 class Changes(Record):
-    """How a version differs from its parent."""
+    """How a version's topics differ from earlier ones."""
 
     drift: dict[int, float] = {}
+    """How far each topic's words are from those that it had when it got its id."""
     added: list[int] = []
     retired: list[int] = []
     themes: list[Unexplained] = []
+    earlier_words: dict[int, list[str]] = {}
+    """After a refit, the first words of each topic that there was before."""
+    successors: dict[int, int] = {}
+    """For each retired id, the topic that is now nearest to it."""
 
 
 class Trust(Record):
@@ -90,6 +132,17 @@ class Version(Record):
     changes: Changes = Changes()
     trust: Trust | None = None
     """None for causes, and in format 1."""
+    topics_from: str | None = None
+    """The folder of the earlier version whose topics these are, if they were held still."""
+    recent: list[str] = []
+    """The keys of the pieces that were searched for new themes, oldest first."""
+    checksums: dict[str, list[int]] = {}
+    """For each file of the version's folder. While a file is being replaced, either of two is right."""
+
+    @property
+    def topics_key(self) -> str:
+        """Versions with the same key give a document the same row."""
+        return self.topics_from or self.folder
 
 
 class Part(Record):
@@ -100,6 +153,11 @@ class Part(Record):
     rows: str
     digest: str
     cached: list[str]
+    checksum: int | None = None
+    """Of the file of rows."""
+    n_repeated: int = 0
+    index: str | None = None
+    """The file that has a hash of each row's id and text."""
 
 
 class Parts(Record):

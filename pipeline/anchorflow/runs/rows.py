@@ -1,5 +1,6 @@
 """Document rows: from mixes to Arrow, and to and from Parquet. Columns are built from buffers, never row by row."""
 
+from contextlib import suppress
 from enum import IntEnum
 from typing import TYPE_CHECKING
 
@@ -9,6 +10,8 @@ import pyarrow.parquet as pq
 
 from anchorflow.arrays import Flags, Floats, Integers
 from anchorflow.corpus.buffers import to_arrow
+from anchorflow.runs.folder import RunFolder
+from anchorflow.runs.records import Part, checksum
 from anchorflow.runtime import storage
 
 if TYPE_CHECKING:
@@ -108,18 +111,29 @@ class RowWriter:
             self._writer = pq.ParquetWriter(self._sink, rows.schema, use_dictionary=repeating)
         self._writer.write_table(rows)
 
-    def save(self, url: str, metadata: dict[str, str] | None = None) -> None:
+    def save(self, url: str, metadata: dict[str, str] | None = None) -> int:
+        """Returns the file's checksum."""
         self._writer.add_key_value_metadata(metadata or {})
         self._writer.close()
-        storage.write_bytes(url, self._sink.getvalue())
+        data = self._sink.getvalue()
+        storage.write_bytes(url, data)
+        return checksum(memoryview(data))
 
 
 def open_rows(url: str) -> pq.ParquetFile:
     return pq.ParquetFile(pa.BufferReader(storage.read_buffer(url)))
 
 
-def read_rows(url: str) -> pa.Table:
-    return open_rows(url).read().replace_schema_metadata()
+def read_rows(run: RunFolder, part: Part) -> pa.Table:
+    try:
+        data = storage.read_buffer(run.path(part.rows))
+    except FileNotFoundError:
+        raise run.damaged(part.rows, "is missing") from None
+    # Parts of format 1 have no checksum, so only Parquet's own structure can show damage.
+    with suppress(pa.ArrowInvalid, OSError):
+        if part.checksum in (None, checksum(memoryview(data))):
+            return pq.ParquetFile(pa.BufferReader(data)).read().replace_schema_metadata()
+    raise run.damaged(part.rows)
 
 
 def _listed(

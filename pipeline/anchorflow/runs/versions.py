@@ -1,8 +1,8 @@
 """The life of a version: the checkpoint that it is built in, its commit, the pieces that it read, and its removal."""
 
 import uuid
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from datetime import UTC, datetime
 
 from anchorflow.corpus.options import ReadOptions
@@ -10,34 +10,19 @@ from anchorflow.corpus.reading.listing import find_shards
 from anchorflow.corpus.reading.pieces import Piece, remove_unused_staging
 from anchorflow.errors import InputError
 from anchorflow.options import restored
-from anchorflow.runs.folder import STAGED, TOKENS, VERSION_FILE, VERSIONS, RunFolder
+from anchorflow.runs.folder import INDEX, STAGED, TOKENS, VERSIONS, DamagedFileError, RunFolder
 from anchorflow.runs.records import Entry, Manifest, Part, Version
 from anchorflow.runtime import storage
 
 
-@dataclass(frozen=True)
-class Checkpoint:
-    """The folder of the next version, which nothing refers to until a manifest does.
+def checkpoints(run: RunFolder, manifest: Manifest, fingerprint: str) -> tuple[list[str], str]:
+    """The folders of earlier attempts at the next version, and a new one. Only a manifest makes a folder count.
 
-    Its name starts with a fingerprint of what goes into it, so a job that was killed finds its work again.
+    Their names start with a fingerprint of what goes into the version, so a job that was killed finds its work again.
     """
-
-    run: RunFolder
-    folder: str
-    has_model: bool
-
-    @classmethod
-    def find(cls, run: RunFolder, manifest: Manifest, fingerprint: str) -> "Checkpoint":
-        prefix = f"{manifest.sequence + 1:08d}-{fingerprint[:12]}-"
-        for name in storage.list_names(run.path(VERSIONS)):
-            if name.startswith(prefix) and storage.exists(run.path(VERSIONS, name, VERSION_FILE)):
-                return cls(run, f"{VERSIONS}/{name}", has_model=True)
-        return cls(run, f"{VERSIONS}/{prefix}{uuid.uuid4().hex[:8]}", has_model=False)
-
-    def save_model(self, record: Version, files: Mapping[str, bytes]) -> None:
-        # The record comes last, and so tells a later attempt that the model is whole.
-        self.run.write(self.folder, files)
-        self.run.write(self.folder, {VERSION_FILE: record.to_bytes()})
+    prefix = f"{manifest.sequence + 1:08d}-{fingerprint[:12]}-"
+    earlier = [f"{VERSIONS}/{name}" for name in storage.list_names(run.path(VERSIONS)) if name.startswith(prefix)]
+    return earlier, f"{VERSIONS}/{prefix}{uuid.uuid4().hex[:8]}"
 
 
 def with_version(manifest: Manifest, record: Version) -> Manifest:
@@ -61,25 +46,53 @@ def retained(entries: Sequence[Entry], count: int, first: Sequence[int | None]) 
     return sorted(ranked[:count], key=lambda each: each.version)
 
 
-def commit_and_prune(run: RunFolder, manifest: Manifest) -> None:
-    """Commit, and remove what no kept version needs: old versions, abandoned attempts and their cache."""
+def recovered(run: RunFolder) -> Manifest:
+    """The last manifest. If it is damaged, the last one that is not, with the versions that were published since."""
+    last = run.last_sequence()
+    for sequence in range(last, -1, -1):
+        with suppress(DamagedFileError):
+            manifest = run.manifest(sequence)
+            break
+    if sequence == last:
+        return manifest
+    folders = [f"{VERSIONS}/{name}" for name in storage.list_names(run.path(VERSIONS))]
+    for folder in folders:
+        if f"{VERSIONS}/{sequence + 1:08d}" <= folder < f"{VERSIONS}/{last + 1:08d}":
+            with suppress(DamagedFileError):
+                manifest = with_version(manifest, run.version(folder))
+    present = [entry for entry in manifest.versions if entry.folder in folders]
+    return manifest.model_copy(update={"sequence": last, "versions": present})
+
+
+def prune(run: RunFolder, manifest: Manifest, commit: bool = True) -> None:
+    """Commit the manifest, and remove what it does not need: old versions, abandoned attempts, and their cache.
+
+    Only the current version keeps a cache and an index, so no token of a removed row stays behind.
+    """
     # On an object store another job may start right after the commit, so only what was there before it may go.
-    cached = {f"{TOKENS}/{name}" for name in storage.list_names(run.path(TOKENS))}
-    attempts = {f"{VERSIONS}/{name}" for name in storage.list_names(run.path(VERSIONS))}
+    cached = [f"{TOKENS}/{name}" for name in storage.list_names(run.path(TOKENS))]
+    files = [f"{VERSIONS}/{path}" for path in storage.files_under(run.path(VERSIONS))]
     staged = storage.list_names(run.path(STAGED))
-    run.commit(manifest)
-    whole = {entry.folder for entry in manifest.versions}
-    parts = {part.rows: part for folder in whole for part in run.parts(folder)}.values()
-    needed = {path for part in parts for path in (part.rows, part.digest, *part.cached)}
-    unneeded = [path for folder in attempts - whole for path in _unneeded_in(run, folder, needed)]
-    storage.remove(map(run.path, [*unneeded, *(cached - needed)]))
-    remove_unused_staging(run.path(STAGED), staged, pieces_of(run, parts))
+    if commit:
+        run.commit(manifest)
+    else:
+        run.guard.check()
+    kept, current = {entry.folder for entry in manifest.versions}, run.parts(run.entry(manifest).folder)
+    # A version that is gone may still hold rows that later versions have not scored again.
+    needed = {path for part in current for path in (part.rows, part.digest, part.index, *part.cached)}
+    for folder in kept - {run.entry(manifest).folder}:
+        with suppress(DamagedFileError):
+            needed.update(path for part in run.parts(folder) for path in (part.rows, part.digest))
+    needed.update(path for path in files if _folder_of(path) in kept and f"/{INDEX}/" not in path)
+    unused = set(map(_folder_of, files)) - {_folder_of(path) for path in files if path in needed}
+    storage.remove_files(run.path(path) for path in (*files, *cached) if path not in needed)
+    if storage.local_path(run.url):
+        storage.remove(map(run.path, unused))
+    remove_unused_staging(run.path(STAGED), staged, pieces_of(run, current))
 
 
-def _unneeded_in(run: RunFolder, folder: str, needed: set[str]) -> list[str]:
-    """A version that is gone may still hold rows that later versions have not scored again."""
-    files = {f"{folder}/{path}" for path in storage.files_under(run.path(folder))}
-    return sorted(files - needed) if files & needed else [folder]
+def _folder_of(path: str) -> str:
+    return "/".join(path.split("/")[:2])
 
 
 def readable_again(run: RunFolder, record: Version) -> list[Piece]:
