@@ -1,5 +1,6 @@
 """One file of a corpus: its identity, how it is opened, and how trouble with it is reported."""
 
+import codecs
 import hashlib
 import importlib
 import io
@@ -183,6 +184,19 @@ def open_text(shard: Shard, encoding: str) -> Iterator[IO[str]]:
 def decoded(file: IO[bytes], encoding: str) -> IO[str]:
     """With every line end as \\n."""
     return io.TextIOWrapper(file, "utf-8-sig" if encoding == "utf-8" else encoding)
+
+
+def utf8_chunks(shard: Shard, encoding: str) -> Iterator[bytes]:
+    """The file in UTF-8 with every line end as \\n. What is UTF-8 already is not decoded, and so not checked."""
+    with open_decompressed(shard) as file:
+        if encoding != "utf-8":
+            yield from (chunk.encode() for chunk in chunks_of_lines(decoded(file, encoding)))
+            return
+        chunk = file.read(CHUNK_CHARACTERS).removeprefix(codecs.BOM_UTF8)
+        while chunk:
+            yield chunk.replace(b"\r\n", b"\n").replace(b"\r", b"\n") if b"\r" in chunk else chunk
+            split_end, chunk = chunk.endswith(b"\r"), file.read(CHUNK_CHARACTERS)
+            chunk = chunk.removeprefix(b"\n") if split_end else chunk
 
 
 def chunks_of_lines(file: IO[str]) -> Iterator[str]:

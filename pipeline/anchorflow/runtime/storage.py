@@ -166,10 +166,13 @@ def read_buffer(url: str, keep: bool = False) -> "pa.Buffer":
 
 
 @retried
-def write_bytes(url: str, data: Bytes, keep: bool = False) -> None:
-    """Write or replace a file in one step, and make its folders. `keep` is as for `read_buffer`."""
+def write_bytes(url: str, data: Bytes, keep: bool = False, durable: bool = True) -> None:
+    """Write or replace a file in one step, and make its folders. `keep` is as for `read_buffer`.
+
+    A file that is checked when read, and can be made again, need not be `durable` through a power cut.
+    """
     if path := local_path(url):
-        with _partial_beside(path, data) as partial:
+        with _partial_beside(path, data, durable) as partial:
             partial.replace(path)
         return
     copies.drop(url)
@@ -243,15 +246,16 @@ def partial_name() -> str:
 
 
 @contextmanager
-def _partial_beside(path: Path, data: Bytes) -> Iterator[Path]:
+def _partial_beside(path: Path, data: Bytes, durable: bool = True) -> Iterator[Path]:
     """The bytes in a hidden file on the same file system, which readers of the folder pass over."""
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_name(partial_name())
     try:
         partial.write_bytes(data)
         # Otherwise a power cut could keep the rename and lose the bytes.
-        with partial.open("r+b") as file:
-            os.fsync(file)
+        if durable:
+            with partial.open("r+b") as file:
+                os.fsync(file)
         yield partial
     finally:
         partial.unlink(missing_ok=True)

@@ -84,6 +84,11 @@ def test_other_encodings_must_be_named(tmp_path, name, encoding):
     assert read_rows(file, encoding=encoding) == ROWS
 
 
+def test_a_byte_that_does_not_decode_is_reported_far_down(tmp_path):
+    with pytest.raises(InputError, match=r"line 103 is not UTF-8.*--encoding"):
+        read_rows(saved(tmp_path / "a.csv", b"A title\r\ntext\r\n" + b"words\r\n" * 100 + b"caf\xe9\r\n"))
+
+
 def test_unquoted_files_keep_their_quotes_and_commas(tmp_path):
     rows = [("1", '"Hello" she said'), ("2", '"never closed'), ("3", "'tis"), ("4", "the dogs'")]
     tabs = "id\ttext\n" + "".join(f"{key}\t{text}\n" for key, text in rows)
@@ -105,7 +110,10 @@ def test_random_cells_come_back_wherever_a_chunk_ends(tmp_path, monkeypatch, dia
     rows = [
         (str(row), "".join(draw.choices('aé😀 \n,|\\"', k=draw.randrange(12))).strip() or None) for row in range(999)
     ]
-    assert read_rows(saved(tmp_path / "a.csv", delimited(rows, quoting=csv.QUOTE_ALL, **dialect))) == rows
+    assert (
+        read_rows(saved(tmp_path / "a.csv", delimited(rows, quoting=csv.QUOTE_ALL, **dialect).replace("\n", "\r\n")))
+        == rows
+    )
 
 
 def test_a_stray_quote_far_down_is_reported_at_its_line(tmp_path):

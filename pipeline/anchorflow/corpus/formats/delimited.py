@@ -1,7 +1,7 @@
 """CSV and TSV as spreadsheets and databases save them. Every cell stays the text that was typed."""
 
 import csv
-import itertools
+import io
 import re
 import string
 from collections.abc import Iterator
@@ -15,9 +15,9 @@ import pyarrow.compute as pc
 from anchorflow.corpus.columns import folded
 from anchorflow.corpus.filters import columns_compared_with
 from anchorflow.corpus.formats.tables import LINES_TO_FIND_HEADER, header_evidence, table_rows, wanted_names
-from anchorflow.corpus.limits import MOST_DOCUMENT_BYTES, document_too_large
+from anchorflow.corpus.limits import MOST_DOCUMENT_BYTES, check_document_size, document_too_large
 from anchorflow.corpus.options import ReadOptions
-from anchorflow.corpus.shards import CHUNK_CHARACTERS, Shard, chunks_of_lines, lines_of, open_text, scratch_file
+from anchorflow.corpus.shards import CHUNK_CHARACTERS, Shard, scratch_file, utf8_chunks
 from anchorflow.errors import InputError
 
 SEPARATORS = ",;\t|"
@@ -29,6 +29,7 @@ SMALL_FILE_BYTES = 4 * 2**20
 # A row with nothing in it may have any number of cells.
 _FIRST_FAULT = """SELECT line_byte_position, error_type, csv_line FROM reject_errors
     WHERE scan_id = (SELECT max(scan_id) FROM reject_scans) AND trim(csv_line, $blank) != '' ORDER BY line LIMIT 1"""
+_MARKS = {b'"', b'\\"', b'"NA"'}
 _LAST_ROW = '\x1e"\x1e'
 _QUOTED_WORDS = re.compile(r'"[^"]*"( "[^"]*")+\n')
 _CAUSES = {"TOO MANY COLUMNS": "has too many cells", "MISSING COLUMNS": "has too few cells"}
@@ -48,22 +49,30 @@ def read_delimited(shard: Shard, options: ReadOptions) -> Iterator[pa.RecordBatc
     from anchorflow.corpus.formats.database import connect
 
     with scratch_file() as (copy, path), connect() as connection:
-        with open_text(shard, options.encoding) as text:
-            top = top_lines(text)
-            if (header := find_header(top, options)) is None:
-                return
-            lines_above = header.line + header.n_lines
-            quotings, quotes_na = _copy_rows(itertools.chain(top[lines_above:], chunks_of_lines(text)), copy, header)
+        marks = _write_copy(utf8_chunks(shard, options.encoding), copy)
+        top = _top_lines(copy)
+        if (header := find_header(top, options)) is None:
+            return
+        above = top[: header.line + header.n_lines]
+        # DuckDB passes over blank lines, whatever quotes the titles held.
+        copy.seek(0)
+        n_blanked = copy.write(b"\n" * len("".join(above).encode()))
+        copy.seek(0, io.SEEK_END)
+        copy.flush()
+        # Commas are too common in text for anyone to write them without quotes.
+        may_be_bare = b'"' in marks and not header.is_quoted and header.separator != ","
+        ways = [('"', '"'), *[('"', "\\")] * (b'\\"' in marks), *[("", "")] * may_be_bare]
+        quotings = [{"quote": quote, "escape": escape} for quote, escape in ways]
         # Where a writer quotes its strings, a bare NA is certainly a missing value, and a quoted one is not.
-        quotes_na |= top[header.line].startswith('"') and top[lines_above - 1].rstrip().endswith('"')
+        quotes_na = b'"NA"' in marks or (top[header.line].startswith('"') and above[-1].rstrip().endswith('"'))
         layout = {
             "columns": {str(place): "VARCHAR" for place in range(len(header.names))},
             "delim": header.separator,
             "nullstr": ["", "NA"] if quotes_na else [""],
             # Only cells that count as null may trail the last named column.
-            "allow_quoted_nulls": top[lines_above - 1].rstrip().endswith(f'{header.separator}""'),
+            "allow_quoted_nulls": above[-1].rstrip().endswith(f'{header.separator}""'),
         }
-        batches = _parsed(connection, copy, path, layout, quotings, lines_above)
+        batches = _parsed(connection, copy, path, layout, quotings, len(above) - n_blanked)
         cells = (batch.columns if quotes_na else _without_na(batch.columns, header.names, options) for batch in batches)
         yield from table_rows(cells, header.names, options)
 
@@ -74,7 +83,7 @@ def _parsed(
     path: str,
     layout: dict[str, Any],
     quotings: list[dict[str, str]],
-    lines_above: int,
+    line_offset: int,
 ) -> Iterator[pa.RecordBatch]:
     import duckdb
 
@@ -96,8 +105,10 @@ def _parsed(
         position, kind, row = fault
         if kind == "LINE SIZE OVER MAXIMUM":
             raise document_too_large()
+        if kind in ("INVALID ENCODING", "INVALID UNICODE"):
+            raise UnicodeError(f"line {line_offset + _line_at(copy, position):,} is not UTF-8")
         cause = _CAUSES.get(kind, "has a stray or unclosed quote")
-        line = lines_above + _line_at(copy, position)
+        line = line_offset + _line_at(copy, position)
         raise InputError(f"The row at line {line:,} {cause}: {row.strip()!r:.100}. {_FIX}")
 
 
@@ -113,19 +124,15 @@ def _without_na(columns: list[pa.Array], names: list[str], options: ReadOptions)
     ]
 
 
-def _copy_rows(chunks: Iterator[str], copy: IO[bytes], header: Header) -> tuple[list[dict[str, str]], bool]:
-    """Write the rows in UTF-8, and return the ways of quoting that they may use, and whether any has a quoted NA."""
-    has_quotes = has_escapes = quotes_na = False
+def _write_copy(chunks: Iterator[bytes], copy: IO[bytes]) -> set[bytes]:
+    """Return those of the marks that tell how a file is quoted which occur in it."""
+    found, last = set[bytes](), b""
     for chunk in chunks:
-        has_quotes = has_quotes or '"' in chunk
-        has_escapes = has_escapes or ("\\" in chunk and '\\"' in chunk)
-        quotes_na = quotes_na or '"NA"' in chunk
-        copy.write(chunk.encode())
-    copy.flush()
-    # Commas are too common in text for anyone to write them without quotes.
-    may_be_bare = has_quotes and not header.is_quoted and header.separator != ","
-    ways = [('"', '"'), *[('"', "\\")] * has_escapes, *[("", "")] * may_be_bare]
-    return [{"quote": quote, "escape": escape} for quote, escape in ways], quotes_na
+        seam = last[-3:] + chunk[:3]
+        # A search for one byte is much faster, and mostly settles it.
+        found |= {mark for mark in _MARKS - found if mark in seam or (mark[:1] in chunk and mark in chunk)}
+        copy.write(last := chunk)
+    return found
 
 
 def _query(path: str, n_bytes: int, **settings: Any) -> str:
@@ -165,8 +172,11 @@ def _line_at(copy: IO[bytes], position: int) -> int:
     return 1 + sum(copy.read(size).count(b"\n") for size in sizes)
 
 
-def top_lines(text: IO[str]) -> list[str]:
-    return list(itertools.islice(lines_of(text), LINES_TO_FIND_HEADER))
+def _top_lines(copy: IO[bytes]) -> list[str]:
+    copy.seek(0)
+    lines = [copy.readline(MOST_DOCUMENT_BYTES + 1) for _ in range(LINES_TO_FIND_HEADER)]
+    check_document_size(max(map(len, lines)))
+    return [line.decode() for line in lines if line]
 
 
 def find_header(top: list[str], options: ReadOptions) -> Header | None:

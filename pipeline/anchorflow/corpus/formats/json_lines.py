@@ -20,6 +20,8 @@ from anchorflow.corpus.shards import CHUNK_CHARACTERS, Shard, open_text, scratch
 from anchorflow.errors import InputError
 
 BATCH_ROWS = 512
+MOST_THREADS = 4
+"""Each of DuckDB's threads holds a buffer of twice the largest document allowed."""
 _FILE = "$path, format = $format, maximum_object_size = $size"
 _READ = f"read_json({_FILE}, records = true, {{}})"
 _KEYS = f"SELECT DISTINCT unnest(json_keys(json)) FROM read_json_objects({_FILE})"
@@ -42,7 +44,7 @@ def read_json_lines(shard: Shard, options: ReadOptions) -> Iterator[pa.RecordBat
         copy.flush()
         layout = {"path": path, "format": form, "size": min(size + 1, MOST_DOCUMENT_BYTES)}
         try:
-            yield from _read(stack.enter_context(connect()), layout, options)
+            yield from _read(stack.enter_context(connect(MOST_THREADS)), layout, options)
         except (duckdb.InvalidInputException, duckdb.BinderException, duckdb.NotImplementedException) as error:
             if '"maximum_object_size"' in str(error):
                 raise document_too_large() from None

@@ -46,7 +46,7 @@ def batch_rows(n_rows: int, n_bytes: int) -> int:
 def staged_copy(shard: Shard, options: ReadOptions, staging_url: str) -> list[str] | None:
     """The URLs of the parts of the shard's copy, if a receipt shows that one was finished."""
     try:
-        names = json.loads(storage.read_bytes(storage.join(staging_url, f"{_key(shard, options)}.json")))
+        names = json.loads(bytes(storage.read_buffer(storage.join(staging_url, f"{_key(shard, options)}.json"))))
         return [storage.join(staging_url, name) for name in names]
     except (FileNotFoundError, ValueError):
         return None
@@ -57,8 +57,8 @@ def stage(shard: Shard, batches: Iterable[pa.RecordBatch], options: ReadOptions,
     key, names = _key(shard, options), list[str]()
     for part in parquet_parts(batches, checksums=True):
         names.append(f"{key}.{len(names):05d}.parquet")
-        storage.write_bytes(storage.join(staging_url, names[-1]), part, keep=True)
-    storage.write_bytes(storage.join(staging_url, f"{key}.json"), json.dumps(names).encode())
+        storage.write_bytes(storage.join(staging_url, names[-1]), part, keep=True, durable=False)
+    storage.write_bytes(storage.join(staging_url, f"{key}.json"), json.dumps(names).encode(), durable=False)
     return [storage.join(staging_url, name) for name in names]
 
 
@@ -72,6 +72,10 @@ def parquet_parts(batches: Iterable[pa.RecordBatch], checksums: bool = False) ->
     started: deque[Future[pa.Buffer]] = deque()
     with ThreadPoolExecutor(COMPRESSING_THREADS) as pool:
         for part in _in_parts(batches):
+            if not started and part.nbytes < PIECE_BYTES:
+                # A small file's only part is not worth a thread.
+                yield as_parquet(part, checksums)
+                continue
             started.append(pool.submit(as_parquet, part, checksums))
             if len(started) > COMPRESSING_THREADS:
                 yield started.popleft().result()
