@@ -1,13 +1,15 @@
 """Topics from raw text, scored by NMI against a `label` column.
 
 python benchmarks/checks/text_quality.py languages german:de hindi:hi chinese:zh   (folder:language; beside NMF)
-python benchmarks/checks/text_quality.py dirt bbc                                  (copies, a footer, HTML)
+python benchmarks/checks/text_quality.py dirt bbc                                  (copies, footers, HTML, a log)
+python benchmarks/checks/text_quality.py notices bbc newsgroups                    (as many templated notices)
 python benchmarks/checks/text_quality.py templates reuters newsgroups              (with and without their removal)
 """
 
 import argparse
 import html
 import json
+import random
 import tempfile
 from pathlib import Path
 
@@ -22,8 +24,13 @@ from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.metrics import normalized_mutual_info_score
 
 import anchorflow
-from anchorflow.methods.inference import completion_loss, infer_mixes
+from anchorflow.corpus.counted import count_corpus
+from anchorflow.corpus.options import ReadOptions
+from anchorflow.corpus.reading.pieces import plan_pieces
+from anchorflow.corpus.text_options import TextOptions
+from anchorflow.methods.inference import completion_loss
 from anchorflow.runtime.progress import silenced
+from anchorflow.runtime.tasks import compute
 
 SEEDS = (0, 1, 2)
 FOOTER = (
@@ -61,7 +68,7 @@ def summary(texts: list[str], labels: list[str | None]) -> dict:
     """The mean NMI on the labelled texts, and the last model's top words."""
     scores = []
     for model in fits(texts, len(set(labels) - {None})):
-        scores.append(nmi(labels, infer_mixes(model.fitted, model.lexicon.count_texts(texts))))
+        scores.append(nmi(labels, model.transform(texts)))
     words = [" ".join(model.lexicon.words[word] for word in np.argsort(-row)[:10]) for row in model.fitted.components]
     return {"nmi": round(np.mean(scores), 3), "topics": words}
 
@@ -94,8 +101,55 @@ def dirt(folder: str) -> None:
     report(folder, dirt="copies", **summary(texts + texts[:1] * copies, labels + [None] * copies))
     signed = [f"{text}\n\n{FOOTER}" if row % 10 < 3 else text for row, text in enumerate(texts)]
     report(folder, dirt="footer", **summary(signed, labels))
+    lines = ["© {} Acme Press. All rights reserved.", "(C) {} The Authors. Published by Bolt Ltd."]
+    signed = [f"{text} {lines[row % 2].format(2000 + row % 25)}" if row % 3 else text for row, text in enumerate(texts)]
+    report(folder, dirt="short footers", **summary(signed, labels))
+    log = "error connection timeout retrying database server request failed socket thread\n" * 2500
+    report(folder, dirt="log", **summary([*texts, log], [*labels, None]))
     pages = [PAGE.format(html.escape(text).replace("\n", "<br/></p><p>")) for text in texts]
     report(folder, dirt="html", **summary(pages, labels))
+
+
+def notices(folder: str) -> None:
+    """Add as many notices as documents: 60 forms of 30 to 150 words, with 8% of the words changed in each notice."""
+    texts, labels = read(folder)
+    draw, n_topics = random.Random(0), len(set(labels) - {None})
+    prose = regex.findall(r"\p{L}+", " ".join(texts[:2000]))
+    words = sorted(set(prose))
+    forms = [[draw.choice(draw.choice((prose, words))) for _ in range(draw.randint(30, 150))] for _ in range(60)]
+
+    def changed(text: list[str]) -> str:
+        return " ".join(draw.choice(words) if draw.random() < 0.08 else word for word in text)
+
+    added = [changed(forms[row % len(forms)]) for row in range(len(texts))]
+    scores, taken = [], []
+    for model in fits(texts + added, n_topics):
+        scores.append(nmi(labels, model.transform(texts)))
+        # A topic that is taken leads hardly any real document.
+        sizes = np.bincount(model.transform(texts).argmax(axis=1), minlength=n_topics)
+        is_led = np.bincount(model.transform(added).argmax(axis=1), minlength=n_topics) > 0
+        taken.append(int(np.sum(is_led & (sizes < 0.1 * len(texts) / n_topics))))
+    alone, mixed = left_out(texts), left_out(texts + added)
+    originals = [text for text, is_copy in zip(texts[:1000], alone, strict=False) if not is_copy]
+    pairs = left_out(texts + [changed(text.split()) for text in originals])
+    report(
+        folder,
+        nmi_clean=summary(texts, labels)["nmi"],
+        nmi_with_notices=round(np.mean(scores), 3),
+        topics_taken=taken,
+        notices_found=round(mixed[len(texts) :].sum() / (len(added) - len(forms)), 3),
+        pairs_found=round((pairs.sum() - alone.sum()) / len(originals), 3),
+        real_documents_left_out=[round(alone.mean(), 4), round(mixed[: len(texts)].mean(), 4)],
+    )
+
+
+def left_out(texts: list[str]) -> np.ndarray:
+    """Which rows a fit does not learn from: empty ones, copies and near copies."""
+    with tempfile.TemporaryDirectory() as scratch, silenced():
+        pq.write_table(pa.table({"text": texts}), f"{scratch}/corpus.parquet", row_group_size=5000)
+        pieces = plan_pieces(f"{scratch}/corpus.parquet", ReadOptions(), f"{scratch}/staged").pieces
+        kept = compute(count_corpus(pieces, ReadOptions(), TextOptions(), f"{scratch}/tokens").rows())
+    return np.concatenate([~np.isin(range(piece.n_rows), rows) for piece, rows in zip(pieces, kept, strict=True)])
 
 
 def templates(folder: str) -> None:
@@ -113,7 +167,7 @@ def templates(folder: str) -> None:
         own.eliminate_zeros()
         own.sort_indices()
         losses = [np.exp(np.divide(*completion_loss(model.fitted, own))) for model in fitted]
-        scores = [nmi(labels, infer_mixes(model.fitted, model.lexicon.count_texts(texts))) for model in fitted]
+        scores = [nmi(labels, model.transform(texts)) for model in fitted]
         runs = len(fitted[0].lexicon.rules.templates)
         report(folder, keep_templates=keep, runs=runs, perplexity=round(np.mean(losses)), nmi=round(np.mean(scores), 3))
 
@@ -123,7 +177,7 @@ def report(folder: str, **figures) -> None:
 
 
 if __name__ == "__main__":
-    checks = {"languages": languages, "dirt": dirt, "templates": templates}
+    checks = {"languages": languages, "dirt": dirt, "notices": notices, "templates": templates}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("check", choices=checks)
     parser.add_argument("corpora", nargs="+")

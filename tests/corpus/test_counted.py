@@ -82,7 +82,7 @@ def test_words_nominated_by_some_pieces_are_counted_in_all(tmp_path, monkeypatch
 
 
 def test_decomposed_text_gives_the_words_and_counts_of_composed_text(tmp_path):
-    words = [f"{stem}{number}" for stem in ("größe", "việt", "한국", "फ़िल्म", "йод") for number in range(20)]
+    words = [f"{stem}{number}" for stem in ("größe", "việt", "ελλάδα", "फ़िल्म", "йод") for number in range(20)]
     texts = [f"für {text} データ" for text in random_texts(words, 100, 20)]
     composed, decomposed = (
         count(tmp_path, [unicodedata.normalize(form, text) for text in texts], stop_words="de")
@@ -155,7 +155,7 @@ def test_growing_keeps_every_column_and_adds_the_frequent_new_words(tmp_path):
 
 
 def test_a_forgotten_word_leaves_no_trace_and_moves_no_column(tmp_path):
-    texts = [f"{text} Jane Doe" if row % 4 == 0 else text for row, text in enumerate(TEXTS[:80])]
+    texts = [f"Jane Doe {text}" if row % 4 == 0 else text for row, text in enumerate(TEXTS[:80])]
     lexicon = count(tmp_path, texts, phrases=True).lexicon
     erased = Lexicon.from_bytes(lexicon.without([lexicon.find("jane doe")]).to_bytes())
     assert b"jane" not in erased.to_bytes()

@@ -5,9 +5,9 @@ import os
 from collections import Counter
 from collections.abc import Callable, Iterable
 from types import CodeType
-from typing import Annotated
+from typing import Annotated, NamedTuple, Self
 
-from pydantic import BeforeValidator, Field
+from pydantic import BeforeValidator, Field, PrivateAttr
 
 from anchorflow.errors import InputError
 from anchorflow.options import Options
@@ -22,6 +22,16 @@ def _path_as_text(value: object) -> object:
 
 # A file with one word a line or, from Python and flow files, the words themselves.
 WordSource = Annotated[str | tuple[str, ...], BeforeValidator(_path_as_text)]
+
+
+class BuiltIn(NamedTuple):
+    """The form of the built-in tokenizer. A model keeps the one that it was fitted with, so that its words still match.
+
+    Version 2 repairs exports and keeps terms whole. `korean` is set by a fit that finds much Korean in its corpus.
+    """
+
+    version: int = 2
+    korean: bool = False
 
 
 class TextOptions(Options):
@@ -59,6 +69,17 @@ class TextOptions(Options):
     tokenizer: Callable[[str], Iterable[str]] | None = Field(
         default=None, exclude=True, description="Python only: a function from a text to its tokens."
     )
+
+    _built_in: BuiltIn = PrivateAttr(BuiltIn())
+
+    @property
+    def built_in(self) -> BuiltIn:
+        return self._built_in
+
+    def with_built_in(self, built_in: BuiltIn) -> Self:
+        options = self.model_copy()
+        options._built_in = built_in
+        return options
 
     @property
     def tokenizer_name(self) -> str | None:

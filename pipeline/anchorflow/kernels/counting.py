@@ -6,6 +6,8 @@ from anchorflow.arrays import Flags, Floats, Integers
 from anchorflow.kernels.compiler import kernel
 
 _ODD = np.uint64(0xD6E8FEB86659FD93)
+WINDOW_BASE = _ODD
+"""The hash of a window is a polynomial in this, with its words' hashes as coefficients."""
 _HALF = np.uint64(32)
 
 # Enough for 2**28 distinct words in a block.

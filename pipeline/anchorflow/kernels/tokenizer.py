@@ -1,5 +1,6 @@
-"""The tokenizer's two loops.
+"""The tokenizer's loops.
 
+`find_leftovers` marks the documents that an export may have harmed.
 `split_chunks` sees every byte of the text: it cuts at white space and steps over HTML and encoded blobs.
 `find_words` sees each distinct chunk once, and cuts it into words.
 """
@@ -15,8 +16,10 @@ from anchorflow.arrays import Integers
 from anchorflow.kernels.compiler import instruction, kernel
 
 LETTER, DIGIT, MARK, PICTURE, FLAG_HALF = 1, 2, 4, 8, 16
+ESCAPE, BROKEN_WORD, MOJIBAKE = 1, 2, 4
 PADDING = 3
 MASK_BYTES = 64
+SPARE_BYTES = MASK_BYTES + 8
 LONGEST_TAG = 4096
 SHORTEST_BLOB = 40
 
@@ -26,6 +29,9 @@ TRIMMED = "!\"$%'()*,-./:<=>?[\\]^_`{|}~"
 _IS_TRIMMED = np.array([chr(byte) in TRIMMED for byte in range(256)])
 _SPACE, _OPEN, _CLOSE, _SLASH, _BANG, _QUERY, _EQUALS, _BACKTICK, _NEWLINE, _UU_LINE = b" <>/!?=`\nM"
 _HASH, _APOSTROPHE, _PLUS, _HYPHEN, _UNDERSCORE, _JOINER = map(ord, "#'+-_\u200d")
+_BACKSLASH, _DOT, _RETURN, _SMALL_X, _ZERO = b"\\.\rx0"
+_IS_ESCAPED = np.array([chr(byte) in "nrtuUx" for byte in range(256)])
+_DOT_NET = np.array(list(b".net"), np.uint8)
 _IN_WORD = LETTER | DIGIT | MARK
 _BYTES = ir.VectorType(ir.IntType(8), MASK_BYTES)
 _LOWER_CASE_BIT = 32
@@ -70,6 +76,60 @@ def _lowest_bit(_: Any, mask: Any) -> Any:
 @kernel
 def _is_letter(byte: int) -> bool:
     return 97 <= (byte | _LOWER_CASE_BIT) <= 122
+
+
+@kernel
+def _continuation_end(data: Integers, start: int) -> int:
+    """The end of the character at `start` if Latin-1 or Windows-1252 shows a continuation byte of UTF-8 so, or 0."""
+    first, second = data[start], data[start + 1]
+    if first == 0xE2:
+        return start + 3 if second in (0x80, 0x82, 0x84) else 0
+    if first == 0xC5:
+        return start + 2 if second in (0x92, 0x93, 0xA0, 0xA1, 0xB8, 0xBD, 0xBE) else 0
+    return start + 2 if first in (0xC2, 0xCB) or (first == 0xC6 and second == 0x92) else 0
+
+
+@kernel
+def _leftover_at(data: Integers, place: int, start: int, stop: int) -> int:
+    """The kind of harm that the byte at `place` of a document is a sign of, or 0."""
+    byte, following = data[place], data[place + 1]
+    if place + 1 == stop:
+        return 0
+    if byte == _BACKSLASH:
+        return ESCAPE if _IS_ESCAPED[following] else 0
+    if byte == _UNDERSCORE:
+        return ESCAPE if place + 3 < stop and data[place + 2] == data[place + 3] == _ZERO else 0
+    if byte == 0xC3:
+        # A lead byte of UTF-8 became this letter. From à on, it had two continuation bytes or more.
+        end = _continuation_end(data, place + 2) if 0x82 <= following <= 0xB4 and place + 2 < stop else 0
+        return MOJIBAKE if end and (following < 0xA0 or (end < stop and _continuation_end(data, end))) else 0
+    before = data[place - 1] if place > start else 0
+    if byte == 0xAD:
+        return BROKEN_WORD if before == 0xC2 else 0
+    is_hyphen = byte == _HYPHEN or (before == 0x80 and data[place - 2] == 0xE2)
+    ending = data[place + 2] if following == _SPACE and place + 2 < stop else following
+    return BROKEN_WORD if is_hyphen and ending in (_NEWLINE, _RETURN) and (before > 127 or _is_letter(before)) else 0
+
+
+@kernel
+def find_leftovers(data: Integers, offsets: Integers, signs: Integers) -> None:
+    """Set in `signs` what each document may hold: ESCAPE, BROKEN_WORD and MOJIBAKE. `data` is as for `split_chunks`."""
+    document = 0
+    for position in range(0, offsets[-1], MASK_BYTES):
+        # The last bytes of a hyphen, a soft hyphen and Unicode's own hyphen.
+        hyphens = _bytes_equal(data, position, _HYPHEN)
+        hyphens |= _bytes_equal(data, position, 0xAD) | _bytes_equal(data, position, 0x90)
+        suspects = hyphens & ~_bytes_above(data, position + 1, _SPACE)
+        suspects |= _bytes_equal(data, position, _UNDERSCORE) & _bytes_equal(data, position + 1, _SMALL_X)
+        suspects |= _bytes_equal(data, position, 0xC3) & _bytes_above(data, position + 2, 0xC1)
+        suspects |= _bytes_equal(data, position, _BACKSLASH)
+        while suspects:
+            place, suspects = position + _lowest_bit(suspects), suspects & suspects - _ONE
+            if place >= offsets[-1]:
+                break
+            while offsets[document + 1] <= place:
+                document += 1
+            signs[document] |= _leftover_at(data, place, offsets[document], offsets[document + 1])
 
 
 @kernel
@@ -179,11 +239,13 @@ def _cut(data: Integers, position: int, stop: int, edges: Integers) -> int:
 
 
 @kernel
-def split_chunks(data: Integers, offsets: Integers, starts: Integers, ends: Integers, lengths: Integers) -> int:
+def split_chunks(
+    data: Integers, offsets: Integers, keep_terms: bool, starts: Integers, ends: Integers, lengths: Integers
+) -> int:
     """Find the chunks of each document, less the punctuation at their edges, and return how many there are in all.
 
     Document i is `data[offsets[i]:offsets[i + 1]]`; `lengths[i]` gets its number of chunks. `data` must go on
-    for MASK_BYTES past the last document.
+    for SPARE_BYTES past the last document. With `keep_terms`, .NET keeps its dot.
     """
     count, edges = 0, np.empty(2 * len(starts), np.int64)
     for document in range(len(lengths)):
@@ -195,6 +257,8 @@ def split_chunks(data: Integers, offsets: Integers, starts: Integers, ends: Inte
             # Many words end in one mark, which is cheaper to take off than to branch on.
             end -= _IS_TRIMMED[data[np.uint64(end - 1)]]
             while start < end and _IS_TRIMMED[data[np.uint64(start)]]:
+                if keep_terms and data[np.uint64(start)] == _DOT and _match_end(data, start, end, _DOT_NET):
+                    break
                 start += 1
             while start < end and _IS_TRIMMED[data[np.uint64(end - 1)]]:
                 end -= 1

@@ -23,6 +23,9 @@ from tests.support.texts import as_lists, as_tokens
 from tests.support.tokenizer_fuzz import noise
 
 BYTES = random.Random(0).randbytes(900)
+# At random, these letters can spell UTF-8 that was decoded twice.
+LEAD_BYTES = bytes(range(0xC2, 0xF5)).decode("latin-1")
+SPECIAL = f"\xad\u0640Σ{LEAD_BYTES}"
 
 
 def words_of(text: str) -> str:
@@ -45,7 +48,7 @@ def test_agrees_with_a_plain_reference_on_random_unicode():
     # Spaced scripts from Latin to Malayalam, Georgian, Korean and Deseret; what has a rule of its own is left out.
     blocks = [(0xA0, 0x24F), (0x300, 0x556), (0x591, 0x6FF), (0x900, 0xD7F), (0x10A0, 0x11FF), (0x10400, 0x1044F)]
     scripts = [[chr(code) for code in range(first, last + 1)] for first, last in blocks]
-    scripts = [[c for c in script if unicodedata.category(c) != "Cn" and c not in "\xad\u0640Σ"] for script in scripts]
+    scripts = [[c for c in script if unicodedata.category(c) != "Cn" and c not in SPECIAL] for script in scripts]
     scripts += [list("abcXYZ019"), list(' \n\t,!?()"—«»\u2003。') * 2]
     draw = random.Random(0)
     texts = ["".join(draw.choice(draw.choice(scripts)) for _ in range(draw.randrange(39))) for _ in range(5000)]
@@ -61,7 +64,7 @@ def test_agrees_with_a_plain_reference_on_random_unicode():
         ("RT @user: #Ebola 😀😀 👍🏽 🇩🇪 ❤️ via @CNN_Health ©", "#ebola 😀 😀 👍 🇩🇪 ❤ via"),
         ("see http://t.co/Ab1, (www.example.org/a?b=c) bit.ly/xyz or example.com now", "see or now"),
         ("mail jo.doe+x@mail.example.de or <müller@example.org> today", "mail or today"),
-        ("https://de.wikipedia.org/wiki/Köln node.js/express", "node js express"),
+        ("https://de.wikipedia.org/wiki/Köln node.js/express", "node.js express"),
         ('<p class="a b">one<br />two</p><!-- hidden --><SCRIPT>var x</Script><style>p {}</style>end', "one two end"),
         ("<script> never closed", "never closed"),
         ("if x < yy and zz > ww, <Royal Dutch Shell> rose", "if yy and zz ww royal dutch shell rose"),
@@ -76,6 +79,22 @@ def test_agrees_with_a_plain_reference_on_random_unicode():
         (f"key {base64.b64encode(BYTES).decode()} hash {BYTES[:32].hex()} end", "key hash end"),
         ("begin\n" + "".join(binascii.b2a_uu(BYTES[i : i + 45]).decode() for i in range(0, 900, 45)), "begin"),
         ("apples,oranges,bananas,cherries,plums,peaches", "apples oranges bananas cherries plums peaches"),
+        ("R&D, R&amp;D at AT&T; S&P500 cats&dogs", "r&d r&d at at&t s&p500 cats dogs"),
+        ("the U.S., U.S (U.S.A.) U.S.-based U.S.Army Ph.D.", "the u.s. u.s. u.s.a. u.s. based u.s. army ph.d."),
+        ("(.NET) ASP.NET wait...net end.Network .network", ".net asp.net wait net end network network"),
+        ("CO₂ PM2.5 PM₂.₅ GPT-3.5 v1.2.3. 3.5 in2020.Then", "co2 pm2.5 pm2.5 gpt-3.5 v1.2.3 in2020 then"),
+        ("น้ํา ทํา", "น้ำ ทำ"),
+        (r"one.\n\nTwo http://t.co/a0\nthree \nthe\r\nend\tgo\\non", "one two three the end go on"),
+        (r"caf\u00e9 \ud83d\ude00 \U0001f600 don\xe2\x80\x99t no\xa0break \ud83d", "café 😀 😀 don't no break"),
+        (r"$\nabla \theta \textbf{bold}\rho$ C:\new\table", "nabla theta textbf bold rho new table"),
+        ("one_x000D_\ntwo_x000d_three_x005F_x000D_four my_x0", "one two three four my_x0"),
+        (
+            "inter-\nnational über-\r\n  mäßig soft\xad\nware re-_x000D_\nport",
+            "international übermäßig software report",
+        ),
+        ("Anglo-\nSaxon pre- and post -\nitem", "anglo saxon pre and post item"),
+        ("sÃ£o donâ€™t Ð¼Ð¸Ñ€", "são don't мир"),
+        ("«café\xa0» ÜBER… Fuß“ „Änderung", "café über fuß änderung"),
         ("x" * 101 + " fine", "fine"),
     ],
 )
@@ -83,7 +102,13 @@ def test_rules(text, expected):
     assert words_of(text) == expected
 
 
-@given(st.text(st.characters(max_codepoint=0xD7FF), max_size=30))
+@given(st.integers(0, 130), st.sampled_from([r"\n", "_x000D_", "-\n", "\u2010\n", "Ã©"]))
+def test_a_leftover_is_found_at_any_byte(n_before, leftover):
+    expected = {"-\n": ["abcd"], "\u2010\n": ["abcd"], "Ã©": ["abécd"]}.get(leftover, ["ab", "cd"])
+    assert as_lists(as_tokens([" " * n_before, f"ab{leftover}cd", "x\\", "next"])) == [[], expected, ["x"], ["next"]]
+
+
+@given(st.text(st.characters(max_codepoint=0xD7FF, exclude_characters=LEAD_BYTES), max_size=30))
 def test_nfd_gives_the_tokens_of_nfc(text):
     composed, decomposed = as_lists(as_tokens([unicodedata.normalize(form, text) for form in ("NFC", "NFD")]))
     assert list(filter(is_word, composed)) == list(filter(is_word, decomposed))

@@ -22,7 +22,7 @@ from anchorflow.corpus.tokenizing.tokens import tokenize_piece
 from anchorflow.runtime import storage
 from anchorflow.runtime.tasks import shared
 
-# Raise this whenever the files' layout changes.
+# Raise this whenever the files' layout changes. A change in the tokens needs a new version of `BuiltIn`.
 _FORMAT = 5
 
 
@@ -33,7 +33,8 @@ class TokenCache:
         self.url, self.reading, self.options = url, reading, options
         # The identity covers a function's code, and Dask's token the values that it has captured.
         function = options.tokenizer and [options.tokenizer_identity, dask_token(options.tokenizer)]
-        self._key = hashlib.sha256(json.dumps([_FORMAT, options.vocabulary, function]).encode()).hexdigest()[:12]
+        identity = json.dumps([_FORMAT, options.built_in, options.vocabulary, function])
+        self._key = hashlib.sha256(identity.encode()).hexdigest()[:12]
 
     def files(self, key: str) -> tuple[str]:
         """The name of the file of the piece with this key."""

@@ -22,8 +22,12 @@ _KANA = "\u3041-\u309a\u309d-\u309f\u30a1-\u30fa\u30fc-\u30ff"
 _THAI_LAO_MYANMAR_KHMER = "\u0e01-\u0eff\u1000-\u109f\u1780-\u17ff"
 UNSPACED = HAN + _KANA + _THAI_LAO_MYANMAR_KHMER
 
+# While words are found, control characters stand for the dots and ampersands of terms, and count as letters.
+_HIDDEN_MARKS = str.maketrans(".&", "\x01\x02")
+_SHOWN_MARKS = bytes.maketrans(b"\x01\x02", b".&")
+
 _PATTERNS = {
-    LETTER: r"\p{L}",
+    LETTER: r"[\p{L}\x01\x02]",
     DIGIT: r"\p{Nd}",
     MARK: r"[\p{M}\u200c\u200d]",
     PICTURE: r"[[\p{Emoji_Presentation}\u2600-\u27bf\U0001f300-\U0001faff]&&\p{Extended_Pictographic}]",
@@ -65,6 +69,20 @@ _ENDING = regex.compile(
     """,
     regex.VERBOSE,
 )
+_TERM = re.compile(
+    r"""
+    (?<![a-z0-9_&]) (?:
+        (?P<initials> (?<![a-z0-9]\.) (?:[a-z]|ph) (?:\.[a-z])+ (?![a-z0-9_]) ) \.?
+        | (?:[a-z]{1,3}&[a-z] | [a-z]{1,2}&[a-z]{2}) \d*+ (?![a-z_=&])
+        | (?:(?<!\.)|[a-z0-9]++) \.net (?![a-z_]) | [a-z0-9]++ \.js (?![a-z0-9_])
+        | [a-z]++ -? \d++ (?:\.\d++)++
+    )
+    """,
+    re.VERBOSE | re.ASCII,
+)
+_SUBSCRIPTS = {chr(0x2080 + digit): str(digit) for digit in range(10)}
+# Unicode has two ways to write the vowel am of Thai and Lao, and NFC joins neither.
+_VOWEL_AM = re.compile("\u0e4d([\u0e48-\u0e4b]?)\u0e32|\u0ecd([\u0ec8-\u0ecb]?)\u0eb2")
 _UNSPACED_RUN = re.compile(f"([{UNSPACED}]+)")
 _WORTH_ALONE = regex.compile(rf"[{HAN}\p{{Hangul}}]$|{EMOJI}", regex.V1)
 _HAN_CHARACTER = regex.compile(f"[{HAN}]")
@@ -95,19 +113,33 @@ def normalize(text: str) -> str:
     return "\n".join(map(partial(unicodedata.normalize, "NFC"), lines))
 
 
+def unify(text: str) -> str:
+    """What the second version of the tokenizer adds to `normalize`: plain digits in CO₂, and one form of am."""
+    if text.isascii():
+        return text
+    text = _replace(text, _SUBSCRIPTS)
+    return _VOWEL_AM.sub(lambda am: f"{am[2]}\u0eb3" if am[1] is None else f"{am[1]}\u0e33", text)
+
+
+def _hide_marks(term: re.Match[str]) -> str:
+    return (f"{term['initials']}. " if term["initials"] else term[0]).translate(_HIDDEN_MARKS)
+
+
 def remove_addresses(text: str) -> str:
     """Blank out URLs, e-mail addresses, mentions, and tags that were written with entities."""
     return _ADDRESS.sub(" ", text)
 
 
-def split_words(lines: str) -> tuple[Words, Integers]:
-    """The words and numbers of normalized text, and the line of each."""
+def split_words(lines: str, keep_terms: bool) -> tuple[Words, Integers]:
+    """The words and numbers of normalized text, and the line of each. Terms are such as r&d, u.s., .net and pm2.5."""
+    if keep_terms:
+        lines = _TERM.sub(_hide_marks, lines)
     padding = " " * PADDING
     text = padding + _space_out(_ENDING.sub("", _ELISION.sub(" ", lines))) + padding
     codes = np.frombuffer(text.encode("utf-32-le", "replace"), np.uint32)
     starts, ends, line_of = np.empty((3, len(codes)), np.int64)
     count = find_words(codes, _character_kinds().take(codes, mode="clip"), starts, ends, line_of)
-    data = np.frombuffer(text.encode(errors="replace"), np.uint8)
+    data = np.frombuffer(text.encode(errors="replace").translate(_SHOWN_MARKS), np.uint8)
     first_bytes = np.flatnonzero(data & 0xC0 != 0x80)
     return Words.from_spans(data, first_bytes[starts[:count]], first_bytes[ends[:count]]), line_of[:count]
 
@@ -143,6 +175,10 @@ def is_word(token: str) -> bool:
 
 def is_han_character(token: str) -> bool:
     return len(token) == 1 and _HAN_CHARACTER.match(token) is not None
+
+
+def is_unspaced(token: str) -> bool:
+    return _UNSPACED_RUN.fullmatch(token) is not None
 
 
 def fold(lines: str) -> str:

@@ -14,13 +14,15 @@ from anchorflow.corpus.limits import check_document_size
 from anchorflow.corpus.options import ReadOptions
 from anchorflow.corpus.reading.batches import read_piece
 from anchorflow.corpus.reading.pieces import Piece
-from anchorflow.corpus.text_options import TextOptions, read_words
+from anchorflow.corpus.text_options import BuiltIn, TextOptions, read_words
 from anchorflow.corpus.tokenizing.blocks import TokenBlock, Tokens
-from anchorflow.corpus.tokenizing.spelling import normalize, remove_addresses, split_words
+from anchorflow.corpus.tokenizing.korean import split_stems
+from anchorflow.corpus.tokenizing.repair import repaired
+from anchorflow.corpus.tokenizing.spelling import normalize, remove_addresses, split_words, unify
 from anchorflow.corpus.tokenizing.words import Words, WordTable, frozen, offsets_of
 from anchorflow.errors import InputError
 from anchorflow.kernels.counting import expand_chunks
-from anchorflow.kernels.tokenizer import MASK_BYTES, split_chunks
+from anchorflow.kernels.tokenizer import SPARE_BYTES, split_chunks
 from anchorflow.runtime.tasks import shared
 
 LONGEST_READY_TOKEN = 10_000
@@ -75,15 +77,15 @@ def tokenize(columns: Sequence[pa.Array], options: TextOptions) -> Tokens:
         elif options.tokenizer:
             parts = [_number_custom(column, options.tokenizer, table)]
         else:
-            parts, holds_chunks = list(_number_chunks(column, table)), True
+            parts, holds_chunks = list(_number_chunks(column, table, options.built_in.version)), True
         ids += [part[0] for part in parts]
         lengths += [part[1] for part in parts]
     if holds_chunks:
-        return _spell_out(table.words, ids, lengths, _listed_spellings(options))
+        return _spell_out(table.words, ids, lengths, options)
     return Tokens(table.words, np.concatenate(ids), offsets_of(np.concatenate(lengths)))
 
 
-def _number_chunks(texts: pa.Array, table: WordTable) -> Iterator[tuple[Integers, Integers]]:
+def _number_chunks(texts: pa.Array, table: WordTable, version: int) -> Iterator[tuple[Integers, Integers]]:
     """Slice by slice: the ids of the chunks between white space, and how many each document has."""
     # A null's bytes are unspecified.
     documents = Words.from_arrow(texts.fill_null(_empty_text()) if texts.null_count else texts)
@@ -91,12 +93,16 @@ def _number_chunks(texts: pa.Array, table: WordTable) -> Iterator[tuple[Integers
     offsets = documents.offsets
     cuts = np.searchsorted(offsets, np.arange(_SLICE_BYTES, offsets[-1], _SLICE_BYTES))
     bounds = np.unique([0, *cuts, len(documents)])
-    room = int(np.diff(offsets[bounds]).max() + np.diff(bounds).max()) // 2 + 1
-    starts, ends = np.empty(room, np.int64), np.empty(room, np.int64)
+    starts, ends = np.empty((2, 0), np.int64)
     for first, last in pairwise(bounds):
         lengths = np.empty(last - first, np.int64)
-        data = frozen(np.concatenate([documents.data[offsets[first] : offsets[last]], np.zeros(MASK_BYTES, np.uint8)]))
-        count = split_chunks(data, offsets[first : last + 1] - offsets[first], starts, ends, lengths)
+        data = frozen(np.concatenate([documents.data[offsets[first] : offsets[last]], np.zeros(SPARE_BYTES, np.uint8)]))
+        edges = offsets[first : last + 1] - offsets[first]
+        if version > 1:
+            data, edges = repaired(data, edges)
+        if (room := (len(data) + len(edges)) // 2) > len(starts):
+            starts, ends = np.empty((2, room + room // 8), np.int64)
+        count = split_chunks(data, edges, version > 1, starts, ends, lengths)
         yield table.add_spans(data, starts[:count], ends[:count]), lengths
         _check_distinct(table)
 
@@ -151,13 +157,14 @@ def _listed_spellings(options: TextOptions) -> frozenset[str]:
     """The words of a given vocabulary that the rules would cut up or drop."""
     listed = () if options.vocabulary is None else read_words(options.vocabulary)
     lines = normalize("\n".join(word for word in listed if not (word.isascii() and word.isalnum())))
-    return frozenset(lines.splitlines()).difference(split_words(remove_addresses(lines))[0].to_list())
+    found, _ = split_words(remove_addresses(lines), options.built_in.version > 1)
+    return frozenset(lines.splitlines()).difference(found.to_list())
 
 
-def _spell_out(chunks: Words, ids: Sequence[Integers], lengths: Sequence[Integers], listed: frozenset[str]) -> Tokens:
+def _spell_out(chunks: Words, ids: Sequence[Integers], lengths: Sequence[Integers], options: TextOptions) -> Tokens:
     """Split each distinct chunk into words once, then replace the chunks of every document by them."""
     table = WordTable(len(chunks))
-    groups = list(_spell(chunks, listed))
+    groups = list(_spell(chunks, _listed_spellings(options), options.built_in))
     owners = np.concatenate([group_owners for group_owners, _ in groups])
     spellings = np.concatenate([table.add(words) for _, words in groups])[np.argsort(owners, kind="stable")]
     n_spelled = np.bincount(owners, minlength=len(chunks)).astype(np.int32)
@@ -169,7 +176,7 @@ def _spell_out(chunks: Words, ids: Sequence[Integers], lengths: Sequence[Integer
     return Tokens(table.words, tokens, offsets_of(np.concatenate(lengths)))
 
 
-def _spell(chunks: Words, listed: frozenset[str]) -> Iterator[tuple[Integers, Words]]:
+def _spell(chunks: Words, listed: frozenset[str], built_in: BuiltIn) -> Iterator[tuple[Integers, Words]]:
     """Groups of words, each word with the index of the chunk that it came from."""
     if not len(chunks):
         yield np.empty(0, np.int64), chunks
@@ -190,5 +197,11 @@ def _spell(chunks: Words, listed: frozenset[str]) -> Iterator[tuple[Integers, Wo
             is_listed = np.fromiter(map(listed.__contains__, each), bool, len(each))
             yield owners[is_listed], Words.of(line for line in each if line in listed)
             owners, lines = owners[~is_listed], "".join(line + "\n" for line in each if line not in listed)
-        words, line_of = split_words(remove_addresses(lines) if may_be_address else lines)
+        is_new = built_in.version > 1
+        lines = unify(lines) if is_new else lines
+        # A term has a dot or an ampersand, as addresses do.
+        words, line_of = split_words(remove_addresses(lines) if may_be_address else lines, is_new and may_be_address)
+        if built_in.korean:
+            words, origins = split_stems(words)
+            line_of = line_of[origins]
         yield owners[line_of], words

@@ -81,6 +81,12 @@ class Words:
     def to_lines(self) -> str:
         return np.insert(self.data, self.offsets[1:], ord("\n")).tobytes().decode()
 
+    def is_number(self) -> Flags:
+        """Which words start and end with an ASCII digit."""
+        is_digit = np.append(self.data - np.uint8(ord("0")) < 10, False)
+        flags: Flags = is_digit[self.offsets[:-1]] & is_digit[self.offsets[1:] - 1]
+        return flags
+
     def is_ascii(self) -> Flags:
         flags = np.ones(len(self), bool)
         flags[np.searchsorted(self.offsets, np.flatnonzero(self.data >= 0xC0), side="right") - 1] = False

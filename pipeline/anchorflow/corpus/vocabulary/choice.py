@@ -8,20 +8,24 @@ import numpy as np
 from anchorflow.arrays import Flags, Integers
 from anchorflow.corpus.text_options import MOST_WORDS, TextOptions, names_languages, read_words
 from anchorflow.corpus.tokenizing.blocks import Tokens
-from anchorflow.corpus.tokenizing.spelling import is_han_character, is_word, normalize
+from anchorflow.corpus.tokenizing.spelling import is_han_character, is_unspaced, is_word, normalize, unify
 from anchorflow.corpus.tokenizing.words import Words
+from anchorflow.corpus.vocabulary import stopwords
 from anchorflow.corpus.vocabulary.frequencies import WordCounts, by_frequency
 from anchorflow.corpus.vocabulary.lexicon import Lexicon, Rules
-from anchorflow.corpus.vocabulary.ngrams import (
+from anchorflow.corpus.vocabulary.phrases import (
     CHARACTER_PAIR_NPMI,
+    COMPOUND_NPMI,
     PHRASE_NPMI,
     Phrase,
+    compounded,
+    join_compounds,
+    learn_compounds,
     learn_phrases,
-    learn_templates,
     listed_phrases,
     spelled,
 )
-from anchorflow.corpus.vocabulary.stopwords import choose_stop_words, detect_languages, parse_languages
+from anchorflow.corpus.vocabulary.templates import Templates, learn_footers, remove_footers, remove_templates
 from anchorflow.errors import InputError
 
 # In an update, a known word stays until it falls this far past the size cap.
@@ -36,28 +40,55 @@ def least_documents(options: TextOptions, n_documents: int) -> int:
     return next(least for size, least in ((2000, 5), (500, 3), (50, 2), (0, 1)) if n_documents >= size)
 
 
-def learn_rules(parts: Sequence[Tokens], options: TextOptions, is_ready: bool) -> Rules:
-    """Learn from the distinct documents of a sample. Nothing here depends on their order."""
+def join_sample(parts: Sequence[Tokens], options: TextOptions) -> Tokens:
+    """The distinct documents of a sample. Nothing that is learnt from them depends on their order."""
     sample = Tokens.concatenate(parts)
-    if options.keep_duplicates:
-        sample = sample.take(np.unique(sample.hashes(), return_index=True)[1])
+    return sample.take(np.unique(sample.hashes(), return_index=True)[1]) if options.keep_duplicates else sample
+
+
+def learn_rules(sample: Tokens, templates: Templates, options: TextOptions, is_ready: bool) -> Rules:
     rules = Rules(is_verbatim=is_ready or options.tokenizer is not None)
     if not (is_ready or options.keep_templates):
-        rules = replace(rules, templates=learn_templates(sample).tolist())
-        sample = rules.rewrite(sample)
+        sample = remove_templates(sample, templates.runs)
+        rules = replace(rules, templates=templates.runs.tolist(), footers=learn_footers(sample))
+        sample = remove_footers(sample, rules.footers)
     rules = _with_stop_words(rules, sample, options, is_ready)
+    if not rules.is_verbatim:
+        languages, most = [code for code in rules.languages if code in COMPOUND_NPMI], options.max_words // 2
+        rules = replace(rules, compounds=[pair for code in languages for pair in _compounds(sample, code, rules, most)])
+        sample = join_compounds(sample, rules.compounds)
     rules = replace(rules, phrases=_phrases(sample, rules, options))
-    return replace(rules, stemmer=_stemmer(rules.languages)) if options.stem else rules
+    # Korean comes in stems from the tokenizer.
+    if options.stem and not (options.built_in.korean and rules.languages[0] == "ko"):
+        rules = replace(rules, stemmer=_stemmer(rules.languages))
+    return rules
 
 
 def _with_stop_words(rules: Rules, sample: Tokens, options: TextOptions, is_ready: bool) -> Rules:
     setting = options.stop_words
-    is_named = isinstance(setting, str) and names_languages(setting)
-    languages = parse_languages(str(setting)) if is_named else detect_languages(sample)
-    stop_words = choose_stop_words(sample, languages if is_named or (setting == "auto" and not is_ready) else ())
-    own = [*(setting if isinstance(setting, tuple) else ()), *read_words(options.extra_stop_words or ())]
-    everywhere = sorted({*stop_words.everywhere, *rules.spell(own)})
+    is_named, is_auto = isinstance(setting, str) and names_languages(setting), setting == "auto" and not is_ready
+    languages = stopwords.parse_languages(str(setting)) if is_named else stopwords.detect_languages(sample)
+    # Without its particles, Korean holds too few stop words to be sure to be found by them.
+    if options.built_in.korean and not is_named and "ko" not in languages:
+        languages.append("ko")
+    stop_words = stopwords.choose_stop_words(sample, languages if is_named or is_auto else ())
+    own = rules.spell([*(setting if isinstance(setting, tuple) else ()), *read_words(options.extra_stop_words or ())])
+    learnt = stopwords.unlisted_function_words(sample, languages) if is_auto else ()
+    everywhere = sorted({*stop_words.everywhere, *(own if rules.is_verbatim else map(unify, own)), *learnt})
     return replace(rules, languages=languages, stop_words=replace(stop_words, everywhere=everywhere))
+
+
+def _compounds(sample: Tokens, language: str, rules: Rules, most: int) -> list[Phrase]:
+    """The words of two parts that a language's documents show, and then such stop words, so that they go whole."""
+    sample, stops = sample.take(stopwords.rows_in(sample, language, rules.languages)), set(rules.stop_words.everywhere)
+    if language == "vi":
+        grammar = set(stopwords.VIETNAMESE_GRAMMAR.split())
+        is_part = [word.isalpha() and word not in grammar for word in sample.words.to_list()]
+    else:
+        is_part = [is_unspaced(word) and word not in stops for word in sample.words.to_list()]
+    learnt = learn_compounds(sample, np.array(is_part, bool), most, COMPOUND_NPMI[language])
+    words = [pair for pair in learnt if not stops.issuperset(pair) or compounded(pair) in stops]
+    return list(dict.fromkeys([*words, *listed_phrases(sorted(stops), "_")])) if language == "vi" else words
 
 
 def _phrases(sample: Tokens, rules: Rules, options: TextOptions) -> list[Phrase]:
@@ -102,7 +133,7 @@ def given_lexicon(options: TextOptions, is_ready: bool) -> Lexicon:
 
 def candidate_lexicon(common: WordCounts, rules: Rules, options: TextOptions, known: Sequence[str]) -> Lexicon:
     """The known words and then every candidate, each key under its most common spelling."""
-    spellings = [*common.words.to_list(), *map(spelled, rules.phrases)]
+    spellings = [*common.words.to_list(), *map(compounded, rules.compounds), *map(spelled, rules.phrases)]
     candidates = [word for word, keep in zip(spellings, _are_content(spellings, rules), strict=True) if keep]
     taken, words = set(rules.keys(known)), list(known)
     for key, word in zip(rules.keys(candidates), candidates, strict=True):

@@ -11,16 +11,17 @@ import pyarrow as pa
 from scipy.sparse import csr_array
 
 from anchorflow.arrays import Floats, Integers
-from anchorflow.corpus.text_options import TextOptions
+from anchorflow.corpus.text_options import BuiltIn, TextOptions
 from anchorflow.corpus.tokenizing.blocks import TokenBlock, Tokens
-from anchorflow.corpus.tokenizing.spelling import fold, normalize, split_words
+from anchorflow.corpus.tokenizing.spelling import fold, normalize, split_words, unify
 from anchorflow.corpus.tokenizing.tokens import tokenize
 from anchorflow.corpus.tokenizing.words import WordMap, Words
-from anchorflow.corpus.vocabulary.ngrams import Phrase, join_phrases, remove_templates, spelled
+from anchorflow.corpus.vocabulary.phrases import Phrase, compounded, join_compounds, join_phrases, spelled
 from anchorflow.corpus.vocabulary.stopwords import StopWords
+from anchorflow.corpus.vocabulary.templates import Footer, remove_footers, remove_templates
 from anchorflow.errors import InputError
 
-_FORMAT = 1
+_FORMAT = 2
 _UNKNOWN = -1
 
 
@@ -29,6 +30,7 @@ class Rules:
     """What happens to tokens before they are counted. Updates keep the rules and change only the words.
 
     `is_verbatim` is for tokens that the user made, whose spelling is left alone. `stemmer` is a language code.
+    `compounds` are words of Vietnamese and Thai that the tokenizer leaves in two parts.
     """
 
     is_verbatim: bool = False
@@ -37,15 +39,19 @@ class Rules:
     templates: Sequence[int] = ()
     phrases: Sequence[Phrase] = ()
     stemmer: str | None = None
+    footers: Sequence[Footer] = ()
+    compounds: Sequence[Phrase] = ()
 
     @property
     def changes_frequencies(self) -> bool:
         """Whether a word's number of documents can differ from what the tokenizer saw."""
-        return bool(self.templates or self.phrases or self.stemmer or self.stop_words.contested)
+        return any(
+            (self.templates, self.footers, self.compounds, self.phrases, self.stemmer, self.stop_words.contested)
+        )
 
     def rewrite(self, tokens: Tokens) -> Tokens:
-        tokens = remove_templates(tokens, np.array(self.templates, np.uint64))
-        return self.stop_words.remove_contested(join_phrases(tokens, self.phrases))
+        tokens = remove_footers(remove_templates(tokens, np.array(self.templates, np.uint64)), self.footers)
+        return self.stop_words.remove_contested(join_phrases(join_compounds(tokens, self.compounds), self.phrases))
 
     def spell(self, words: Sequence[str]) -> list[str]:
         """Words from outside, as the tokenizer would write them."""
@@ -79,8 +85,9 @@ class Lexicon:
         """The column of a word as a person would type it."""
         spelling = self.rules.spell([word.strip()])[0]
         forms = [spelling]
-        if not self.rules.is_verbatim and len(split := split_words(spelling)[0].to_list()) == 1:
-            forms += split
+        if not self.rules.is_verbatim:
+            split = split_words(unify(spelling), self.options.built_in.version > 1)[0].to_list()
+            forms += split if len(split) == 1 else []
         return next((int(column) for column in self.columns(Words.of(forms)) if column < len(self)), None)
 
     def columns(self, words: Words) -> Integers:
@@ -133,8 +140,9 @@ class Lexicon:
         for column in columns:
             forgotten.add(words[column])
             words[column] = f"(erased-{column})"
-        phrases = [phrase for phrase in self.rules.phrases if spelled(phrase) not in forgotten]
-        return Lexicon(words, self.options, replace(self.rules, phrases=phrases))
+        phrases = [pair for pair in self.rules.phrases if spelled(pair) not in forgotten]
+        compounds = [pair for pair in self.rules.compounds if compounded(pair) not in forgotten]
+        return Lexicon(words, self.options, replace(self.rules, phrases=phrases, compounds=compounds))
 
     def to_bytes(self) -> bytes:
         saved = {
@@ -143,6 +151,7 @@ class Lexicon:
             "options": self.options.model_dump(mode="json"),
             "rules": vars(self.rules) | {"stop_words": vars(self.rules.stop_words)},
             "tokenizer": self.options.tokenizer_name,
+            "built_in": self.options.built_in._asdict(),
         }
         return json.dumps(saved, ensure_ascii=False).encode()
 
@@ -157,7 +166,8 @@ class Lexicon:
         if saved["tokenizer"] and not tokenizer:
             tokenizer = MissingTokenizer(saved["tokenizer"])
         rules = Rules(**saved["rules"] | {"stop_words": StopWords(**saved["rules"]["stop_words"])})
-        return cls(saved["words"], TextOptions(**saved["options"], tokenizer=tokenizer), rules)
+        built_in = BuiltIn(**saved.get("built_in", {"version": 1}))
+        return cls(saved["words"], TextOptions(**saved["options"], tokenizer=tokenizer).with_built_in(built_in), rules)
 
     def _rewritten(self, tokens: Tokens, rows: Integers) -> tuple[Tokens, Integers]:
         # A few rows are cheaper to copy out than the whole block is to rewrite and look up.

@@ -1,5 +1,6 @@
 """Find the languages of a corpus, and from them its stop words."""
 
+import unicodedata
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cache
@@ -9,8 +10,9 @@ from scipy.sparse import csr_array
 
 from anchorflow.arrays import Flags, Integers
 from anchorflow.corpus.tokenizing.blocks import Tokens
-from anchorflow.corpus.tokenizing.spelling import normalize
+from anchorflow.corpus.tokenizing.spelling import normalize, unify
 from anchorflow.corpus.tokenizing.words import Words, WordTable
+from anchorflow.corpus.vocabulary.function_words import learn_function_words
 from anchorflow.errors import InputError
 
 # The first language's list must cover this share of all tokens; each further one must win this share of documents.
@@ -18,6 +20,11 @@ _LEAST_COVER = 0.02
 _LEAST_DOCUMENT_SHARE = 0.005
 # Quotations alone do not make a stop word this common in other languages' documents, relative to its own.
 _LEAST_RATE_ELSEWHERE = 0.02
+# A language's own list covers more of a document than this. That of a related language often covers nearly as much.
+_LEAST_COVER_IF_LISTED = 0.2
+_LEAST_UNLISTED_SHARE = 0.1
+# These lists leave out accents, or write them as few people do today.
+_LOOSELY_SPELLED = {"el", "ro", "ru"}
 
 # stopwords-iso's English list was made for search engines: it holds computer, research, bill, fire, world and every
 # country's domain. These words take its place.
@@ -43,7 +50,7 @@ though three through throughout thus till to together told too took toward towar
 unlike until unto up upon us use used uses using usually various ve very via vs want wanted wants was wasn wasn't way
 we well went were weren weren't what whatever when whenever where whereas whereby wherein wherever whether which
 whichever while whilst who whoever whom whose why will with within without won't would wouldn wouldn't yeah yes yet you
-your yours yourself yourselves
+your yours yourself yourselves a.k.a. a.m. e.g. i.e. p.m. p.s.
 """
 
 # English titles and names bring these into text in any language.
@@ -51,7 +58,7 @@ BORROWED = "and for of the to with"
 
 # Function words that a list lacks.
 MISSING = {
-    "de": "beim bereits etwa gibt laut sagte sei seien wurden zudem derzeit allerdings dennoch bzw",
+    "de": "beim bereits etwa gibt laut sagte sei seien wurden zudem derzeit allerdings dennoch bzw d.h. u.a. z.b.",
     "hi": """
         अगर अपनी अपने अब आप आपके आपको इन इनके इसका इसके इसने इसलिए इससे उनका उनकी उनके उनसे उन्होंने उसका उसकी उसने उससे ऐसा
         ऐसी ऐसे कभी करता करती करेंगे करेगा कहना कहती किए किसी की कैसे क्या क्यों क्योंकि गई गईं गए गया चाहिए चुका चुकी चुके जब
@@ -61,6 +68,15 @@ MISSING = {
         ज़्यादा काफ़ी जाता आने आए आया आई आता आती आते पास हर दे लगा लगे लगता लगती लगभग अनुसार अलावा बार बात कम सामने
         बना बनी बने बनाने पहली पहला दूसरे दूसरी तीन चार चाहते चाहता देना देती लेने लेते मिल मिला मिली रहने रहता रहते रहती सके
         जहाँ इसलिये बेहद शायद कितना इतना इतनी उतना जैसा जैसी जिनमें जिन्हें उसमें उनमें इनमें ख़ुद आगे पीछे ऊपर नीचे बिना पूरी पूरे पड़ा
+    """,
+    "ko": """
+        없다 하다 되다 않다 그렇다 이렇다 저렇다 어떻다 대하다 위하다 통하다 따르다 의하다 관하다 인하다 말다 보다
+        주다 가다 오다 받다 나다 내다 들다 두다 지나다 보이다 나오다 많다 말하다 밝히다 전하다
+        말 수 중 후 전 앞 뒤 경우 정도 관련
+    """,
+    "th": """
+        ครับ ค่ะ คะ นะ จ้ะ จ้า ฉัน ผม ดิฉัน คุณ เธอ มัน พวก
+        นี่ นั่น ไหม หน่อย แค่ อัน เกี่ยวกับ อย่างไร ทำไม เท่านั้น
     """,
     "zh": "遭 称 获 仅 名 两 万 亿 前 后 现 成 达 超 最 未 无 需 欲 拟 将于 中的 一个 不是 没有 进行 成为 表示 目前",
 }
@@ -72,9 +88,17 @@ CONTENT = {
     "fr": "état valeur droite force nouveau nouveaux parole personnes",
     "hi": "घर वर्ग",
     "it": "governo lavoro ministro paese stato vita casa gruppo consiglio",
+    "ko": "아이 전자 시간 시각 양자 기타 타인 오르다 놀라다 타다 도착하다",
     "pt": "estado trabalho sistema grupo poder valor tempo povo",
     "ru": "война город деньги дом дорога женщина жизнь земля книга машина мир работа россия страна человек",
+    "vi": "nhà răng cây sạch ngọt tấn bông nóc vở",
 }
+
+# Many Vietnamese stop words are also syllables of other words, as chính is of chính phủ. These hardly ever are.
+VIETNAMESE_GRAMMAR = """
+    và của là có các những được cho trong với này đã một không để khi thì mà đó sẽ cũng ở về như bị vào đến rất nhưng
+    nên tại theo đang đây nếu vì hoặc rằng vẫn mỗi
+"""
 
 
 @dataclass(frozen=True)
@@ -100,8 +124,10 @@ def _lists() -> dict[str, list[str]]:
     lists = {}
     # English comes first, and so wins ties.
     for code in sorted(stopwordsiso.langs(), key=lambda code: (code != "en", code)):
-        words = ENGLISH if code == "en" else " ".join(word for word in stopwordsiso.stopwords(code) if " " not in word)
-        listed = set(normalize(f"{words} {MISSING.get(code, '')}").split()) - set(CONTENT.get(code, "").split())
+        entries = ENGLISH.split() if code == "en" else stopwordsiso.stopwords(code)
+        # Only in Vietnamese is an entry of two parts one word, which is joined like any other.
+        words = " ".join(entry.replace(" ", "_") for entry in entries if entry.count(" ") <= (code == "vi"))
+        listed = set(unify(normalize(f"{words} {MISSING.get(code, '')}")).split()) - set(CONTENT.get(code, "").split())
         lists[code] = sorted(word for word in listed if not word.isdigit())
     return lists
 
@@ -134,13 +160,44 @@ def detect_languages(sample: Tokens) -> list[str]:
 
 
 def choose_stop_words(sample: Tokens, languages: Sequence[str]) -> StopWords:
-    lists = {code: _lists()[code] for code in languages}
+    lists = {code: _as_spelled(sample.words, code) for code in languages}
     listed = {word for words in lists.values() for word in words} | set(BORROWED.split() if lists else ())
     contested = _find_contested(sample, lists) if len(lists) > 1 else set()
     by_language: dict[str, Sequence[str]] = {code: sorted(contested.intersection(lists[code])) for code in lists}
     if not contested:
         return StopWords(sorted(listed))
     return StopWords(sorted(listed - contested), by_language, dict(lists))
+
+
+def unlisted_function_words(sample: Tokens, languages: Sequence[str]) -> list[str]:
+    """The function words of the documents that these languages' lists do not explain."""
+    is_listed = np.zeros(len(sample.words), bool)
+    if languages:
+        is_listed = _membership(sample.words, (_lists()[code] for code in languages)).sum(axis=1) > 0
+    n_unlisted = sample.without(is_listed[sample.ids]).lengths
+    rows = np.flatnonzero(n_unlisted > (1 - _LEAST_COVER_IF_LISTED) * sample.lengths)
+    if sample.lengths[rows].sum() < _LEAST_UNLISTED_SHARE * len(sample.ids):
+        return []
+    return learn_function_words(sample.take(rows))
+
+
+def rows_in(sample: Tokens, language: str, languages: Sequence[str]) -> Integers:
+    membership = _membership(sample.words, (_lists()[code] for code in languages))
+    return np.flatnonzero(_language_of_each(_presence(sample), membership) == languages.index(language))
+
+
+def _as_spelled(words: Words, code: str) -> list[str]:
+    """A language's list, and the spellings of its entries that these words have."""
+    listed = _lists()[code]
+    if code not in _LOOSELY_SPELLED:
+        return listed
+    keys = set(map(_loosely, listed))
+    return sorted({*listed, *(word for word in words.take(~words.is_ascii()).to_list() if _loosely(word) in keys)})
+
+
+def _loosely(word: str) -> str:
+    """Without Greek accents or the dots of ё, and with Romanian's comma below in place of the cedilla."""
+    return unicodedata.normalize("NFD", word).replace("\u0301", "").replace("\u0308", "").replace("\u0327", "\u0326")
 
 
 def _find_contested(sample: Tokens, lists: dict[str, list[str]]) -> set[str]:

@@ -1,29 +1,44 @@
-"""Runs of words that recur: phrases such as new_york, which are joined, and templates such as footers, which go."""
+"""Pairs of tokens that are joined: phrases such as new_york, and words that the tokenizer leaves in two parts."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
 from anchorflow.arrays import Flags, Integers
 from anchorflow.corpus.tokenizing.blocks import Tokens
-from anchorflow.corpus.tokenizing.spelling import is_han_character
-from anchorflow.corpus.tokenizing.words import Words, WordTable, frozen
-from anchorflow.kernels.counting import find_windows
+from anchorflow.corpus.tokenizing.spelling import is_han_character, is_unspaced
+from anchorflow.corpus.tokenizing.words import Words, WordTable
 
 PHRASE_NPMI = 0.5
 # Two lone Han characters side by side are most often a word that the dictionary lacks, so less evidence is needed.
 CHARACTER_PAIR_NPMI = 0.25
+# Vietnamese writes every syllable apart. In Thai, the dictionary has already found most words.
+COMPOUND_NPMI = {"vi": 0.3, "th": 0.5}
 _LEAST_PHRASE_DOCUMENTS = 5
-
-WINDOW = 10
-_LEAST_TEMPLATE_SHARE = 0.005
-_LEAST_TEMPLATE_DOCUMENTS = 10
 
 Phrase = tuple[str, str]
 
 
 def learn_phrases(sample: Tokens, is_content: Flags, most: int, least_npmi: float) -> tuple[Phrase, ...]:
     """Up to `most` pairs of content words with this normalized PMI or more, the most common first."""
+    ranked = sorted((-frequency, *phrase) for phrase, frequency, _ in _pairs(sample, is_content, least_npmi))
+    return tuple((left, right) for _, left, right in ranked[:most])
+
+
+def learn_compounds(sample: Tokens, is_part: Flags, most: int, least_npmi: float) -> list[Phrase]:
+    """Words of two parts, the most tightly bound first. A pair that mostly loses a part to another is none."""
+    found = sorted(_pairs(sample, is_part, least_npmi), key=lambda pair: (-round(pair[2], 9), pair[0]))
+    joined = join_compounds(sample, [phrase for phrase, _, _ in found])
+    table = WordTable(len(joined.words))
+    table.add(joined.words)
+    held = np.append(joined.document_frequency(np.arange(len(joined))), 0)
+    held = held[table.find(Words.of(compounded(phrase) for phrase, _, _ in found))]
+    leaders = np.sort(np.argsort(-held, kind="stable")[:most])
+    return [found[place][0] for place in leaders if 2 * held[place] >= found[place][1]]
+
+
+def _pairs(sample: Tokens, is_content: Flags, least_npmi: float) -> list[tuple[Phrase, int, float]]:
+    """Neighbours that are bound this tightly, each with its number of documents and its normalized PMI."""
     n_words = len(sample.words)
     starts = _pair_starts(sample, is_content, is_content)
     starts = starts[sample.ids[starts] != sample.ids[starts + 1]]
@@ -36,13 +51,16 @@ def learn_phrases(sample: Tokens, is_content: Flags, most: int, least_npmi: floa
     joint = together / max(1, len(sample.ids))
     npmi = np.log(joint / (chance[lefts] * chance[rights])) / -np.log(joint)
     chosen = (npmi >= least_npmi) & (frequency >= _LEAST_PHRASE_DOCUMENTS)
-    words = (sample.words.take(side[chosen]).to_list() for side in (lefts, rights))
-    ranked = sorted(zip((-frequency[chosen]).tolist(), *words, strict=True))
-    return tuple((left, right) for _, left, right in ranked[:most])
+    phrases = zip(sample.words.take(lefts[chosen]).to_list(), sample.words.take(rights[chosen]).to_list(), strict=True)
+    return list(zip(phrases, frequency[chosen].tolist(), npmi[chosen].tolist(), strict=True))
 
 
 def spelled(phrase: Phrase) -> str:
     return ("" if all(map(is_han_character, phrase)) else "_").join(phrase)
+
+
+def compounded(parts: Phrase) -> str:
+    return ("" if all(map(is_unspaced, parts)) else "_").join(parts)
 
 
 def listed_phrases(spellings: Sequence[str], separators: str) -> list[Phrase]:
@@ -54,6 +72,20 @@ def listed_phrases(spellings: Sequence[str], separators: str) -> list[Phrase]:
 
 def join_phrases(tokens: Tokens, phrases: Sequence[Phrase]) -> Tokens:
     """Replace each phrase's two tokens by one. Where phrases overlap, the earlier in the text wins."""
+    return _join(tokens, phrases, spelled, lambda starts, _: _every_other_in_a_row(starts))
+
+
+def join_compounds(tokens: Tokens, compounds: Sequence[Phrase]) -> Tokens:
+    """As `join_phrases`, but the earlier in the list wins."""
+    return _join(tokens, compounds, compounded, _best_of_neighbours)
+
+
+def _join(
+    tokens: Tokens,
+    phrases: Sequence[Phrase],
+    spell: Callable[[Phrase], str],
+    winners: Callable[[Integers, Integers], Flags],
+) -> Tokens:
     if not phrases:
         return tokens
     n_words = len(tokens.words)
@@ -65,14 +97,14 @@ def join_phrases(tokens: Tokens, phrases: Sequence[Phrase]) -> Tokens:
         return tokens
     present = present[np.argsort(lefts[present] * n_words + rights[present])]
     known = lefts[present] * n_words + rights[present]
-    joined_ids = table.add(Words.of(spelled(phrases[index]) for index in present.tolist()))
+    joined_ids = table.add(Words.of(spell(phrases[index]) for index in present.tolist()))
 
     is_left, is_right = (np.bincount(side[present], minlength=n_words) > 0 for side in (lefts, rights))
     starts = _pair_starts(tokens, is_left, is_right)
     codes = tokens.ids[starts].astype(np.int64) * n_words + tokens.ids[starts + 1]
     which = np.minimum(np.searchsorted(known, codes), len(known) - 1)
     starts, which = starts[known[which] == codes], which[known[which] == codes]
-    wins = _every_other_in_a_row(starts)
+    wins = winners(starts, present[which])
 
     ids, is_absorbed = tokens.ids.copy(), np.zeros(len(tokens.ids), bool)
     ids[starts[wins]] = joined_ids[which[wins]]
@@ -93,50 +125,13 @@ def _every_other_in_a_row(positions: Integers) -> Flags:
     return wins
 
 
-def learn_templates(sample: Tokens) -> Integers:
-    """The sorted hashes of the runs of WINDOW words that are boilerplate in a sample of distinct documents."""
-    least = max(_LEAST_TEMPLATE_DOCUMENTS, int(np.ceil(_LEAST_TEMPLATE_SHARE * len(sample))))
-    ordered = np.sort(_windows(sample)[1])
-    later = ordered[least - 1 :]
-    frequent = np.unique(later[later == ordered[: len(later)]])
-    ends, hashes = _windows(sample, frequent)
-    # Text that was written out from counts repeats its words, and is no passage.
-    runs = np.sort(sample.ids[ends[:, None] - np.arange(WINDOW)], axis=1)
-    is_varied = np.count_nonzero(np.diff(runs, axis=1), axis=1) >= 0.7 * WINDOW
-    rows = np.searchsorted(sample.offsets, ends[is_varied], side="right") - 1
-    pairs = np.unique(np.searchsorted(frequent, hashes[is_varied]) * len(sample) + rows)
-    templates: Integers = frequent[np.bincount(pairs // max(1, len(sample)), minlength=len(frequent)) >= least]
-    return templates[:0] if _are_the_content(sample, templates) else templates
-
-
-def remove_templates(tokens: Tokens, templates: Integers) -> Tokens:
-    if not len(templates):
-        return tokens
-    ends = _windows(tokens, templates)[0]
-    is_covered = np.zeros(len(tokens.ids), bool)
-    for back in range(WINDOW):
-        is_covered[ends - back] = True
-    return tokens.without(is_covered)
-
-
-def _are_the_content(sample: Tokens, templates: Integers) -> bool:
-    """Whether most documents would be left with next to nothing, as in text put together from stock sentences."""
-    is_gutted = remove_templates(sample, templates).lengths < 0.1 * sample.lengths
-    return bool(2 * is_gutted.sum() > len(sample))
-
-
-def _windows(tokens: Tokens, among: Integers | None = None) -> tuple[Integers, Integers]:
-    """The last position and the hash of every window, or of those whose hash is among some sorted ones."""
-    # A table of leading bits rules out nearly all other windows.
-    is_wanted = np.full(1 << 16, among is None)
-    if among is not None:
-        is_wanted[among >> np.uint64(48)] = True
-    ends, hashes = np.empty(len(tokens.ids), np.int64), np.empty(len(tokens.ids), np.uint64)
-    count = find_windows(
-        frozen(tokens.ids), frozen(tokens.offsets), tokens.words.hashes, WINDOW, is_wanted, ends, hashes
-    )
-    ends, hashes = ends[:count], hashes[:count]
-    if among is None:
-        return ends, hashes
-    is_among = among.take(np.searchsorted(among, hashes), mode="clip") == hashes
-    return ends[is_among], hashes[is_among]
+def _best_of_neighbours(positions: Integers, ranks: Integers) -> Flags:
+    """Let pairs that outrank those that overlap them win, and repeat with the pairs that are still free."""
+    wins, free = np.zeros(len(positions), bool), np.arange(len(positions))
+    while len(free):
+        overlaps, is_better = np.diff(positions[free]) == 1, np.diff(ranks[free]) < 0
+        is_best = ~np.append(overlaps & is_better, False) & ~np.append(False, overlaps & ~is_better)
+        wins[free[is_best]] = True
+        is_beaten = np.append(overlaps & is_best[1:], False) | np.append(False, overlaps & is_best[:-1])
+        free = free[~is_best & ~is_beaten]
+    return wins
