@@ -16,12 +16,22 @@ _EMPTY = np.uint32(0xFFFFFFFF)
 _TO_BIN = np.uint64(57)
 _RUN = 4
 
-_FEWEST_WORDS = 10
+# Short texts such as queries are alike by nature. With these few distinct words they are never alike, or never close.
+_FEWEST_WORDS, _FEWEST_IF_CLOSE = 10, 16
 # The least similarities of words and of runs for two documents to be alike, and to be close.
 _ALIKE, _CLOSE = (0.55, 0.15), (0.62, 0.22)
 # A changed word breaks several runs, while an added passage costs about as many runs as words. So scattered changes
 # tell a copy from a reply that quotes. Past the second figure there is too little difference for that to matter.
 _LEAST_SCATTER, _NEARLY_SAME = 1.6, 0.9
+
+
+@kernel
+def _n_words(bins: Integers) -> int:
+    """About the number of distinct words, while that is small."""
+    n_used = 0
+    for place in range(BINS):
+        n_used += bins[place] != 0
+    return n_used
 
 
 @kernel
@@ -46,16 +56,14 @@ def sign_documents(
                 mixed = (run ^ run >> np.uint64(32)) * _ODD
                 place = np.uint64(BINS) + (mixed >> _TO_BIN)
                 least[place] = min(least[place], np.uint32(mixed >> np.uint64(25)))
-        own, n_words = bins[index], 0
+        own = bins[index]
         for each in range(2 * BINS):
             own[each] = 0 if least[each] == _EMPTY else max(np.uint8(least[each]), np.uint8(1))
-        for each in range(BINS):
-            n_words += own[each] != 0
+        n_words = _n_words(own)
         for band in range(BANDS):
             key = _EMPTY
             for each in range(BINS // BANDS):
                 key = min(key, least[BINS + each * BANDS + band])
-            # Short texts such as queries are alike by nature. With no keys, they match nothing.
             keys[index, band] = key if n_words >= _FEWEST_WORDS else _EMPTY
 
 
@@ -119,5 +127,6 @@ def match_signatures(
             words = _similarity(bins[document], known_bins[other], 0) if runs >= _ALIKE[1] else 0.0
             if words >= _ALIKE[0]:
                 alike[document, band] = other
-                is_scattered = 1 - runs >= _LEAST_SCATTER * (1 - words) or words >= _NEARLY_SAME
-                is_close[document] |= words >= _CLOSE[0] and runs >= _CLOSE[1] and is_scattered
+                is_scattered = runs >= _CLOSE[1] and 1 - runs >= _LEAST_SCATTER * (1 - words)
+                is_long = _n_words(bins[document]) >= _FEWEST_IF_CLOSE
+                is_close[document] |= words >= _NEARLY_SAME or (words >= _CLOSE[0] and is_scattered and is_long)
