@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import Literal
 
 from anchorflow.methods.branches import BranchStore
+from anchorflow.methods.calibration import calibrated
 from anchorflow.methods.choosing import choose_count, count_by_size
 from anchorflow.methods.flat import Learned, estimate, fit_flat, require_support
 from anchorflow.methods.options import METHODS, MethodOptions
@@ -51,7 +52,8 @@ def learn_topics(
     if sample is None:
         with stage("Sampling"):
             sample = draw_sample(documents, n_topics)
-    return replace(fit_flat(documents, sample, n_topics, options, seeds), remark=remark)
+    learned = replace(fit_flat(documents, sample, n_topics, options, seeds), remark=remark)
+    return calibrated(learned, sample) if options.refine is None and not seeds else learned
 
 
 def learn_from_sample(
@@ -73,7 +75,7 @@ def relearn_topics(documents: Documents, start: Topics, options: MethodOptions) 
         sample = draw_sample(documents, len(start))
     with stage("Refining"):
         refined = refine(start, sample, len(start), options.refine or None, start_weight=TUNING.warm_start_weight)
-    return Learned(**vars(refined), form=None)
+    return Learned(**vars(refined if options.refine else calibrated(refined, sample)), form=None)
 
 
 def _needs_branches(documents: Documents, n_topics: int, options: MethodOptions) -> bool:

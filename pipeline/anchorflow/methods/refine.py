@@ -138,12 +138,12 @@ def _with_background(topics: WordTopics, word_counts: Floats) -> WordTopics:
 def _finished_topics(outcome: tuple[WordTopics, Floats], anchors: Integers, n_pinned: int) -> Topics:
     topics, moments = outcome
     counts = np.ascontiguousarray(topics.cells[:, : len(topics)].T)
-    anchors = np.concatenate([anchors[:n_pinned], _true_anchors(counts, anchors)[n_pinned:]])
+    anchors = np.concatenate([anchors[:n_pinned], true_anchors(counts, anchors)[n_pinned:]])
     counts /= counts.sum(axis=1, keepdims=True)
     return Topics(counts, topics.alpha, moments, anchors)
 
 
-def _true_anchors(counts: Floats, anchors: Integers) -> Integers:
+def true_anchors(counts: Floats, anchors: Integers) -> Integers:
     """A topic that has moved away from its anchor, and holds under half its tokens, takes the word most its own."""
     totals = counts.sum(axis=0)
     drifted = (anchors >= 0) & (counts[np.arange(len(counts)), anchors] < totals[anchors] / 2)

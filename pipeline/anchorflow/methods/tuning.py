@@ -170,6 +170,14 @@ class Tuning(BaseModel, frozen=True, extra="forbid"):
     pair_documents_per_topic: int = 40
     """Which topics share documents is judged on this many documents."""
 
+    # Correcting refined topics by the moments.
+    most_calibrated_topics: int = 40
+    """The third moment costs the cube of the topics, so larger models are left as refinement made them."""
+    calibration_entries: int = 8_000_000
+    """The moments are taken from at most this many entries."""
+    calibration_repeats: tuple[float, float] = (0.6, 1.25)
+    """It is tried only if words repeat within documents about as often as the topics predict."""
+
     # Anchors.
     anchor_candidate_share: float = 0.005
     """A rare word's row is noisy, and noise lies far from everything, so candidates are in this share of documents."""
