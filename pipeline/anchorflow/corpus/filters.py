@@ -16,6 +16,7 @@ from anchorflow.corpus.columns import ColumnPath, column_type, find_name
 from anchorflow.errors import InputError
 
 _ORDERINGS = {"lt": operator.lt, "lte": operator.le, "gt": operator.gt, "gte": operator.ge}
+_STRINGS = (pa.string(), pa.large_string())
 _KEYWORDS = {"and", "or", "not", "in", "is", "null"}
 _TOKEN = re.compile(r"""'(?:[^']|'')*'|"(?:[^"]|"")*"|`[^`]*`|[=!<>]+|[^\s'"`=!<>(),]+|\S""")
 _NUMBER = re.compile(r"[-+]?\d+(\.\d+)?")
@@ -76,12 +77,26 @@ def matching_rows(row_filter: str, columns: Mapping[str, pa.Array]) -> pa.Array:
     """The positions of the rows that pass. A comparison on a column that is not given rules out no row."""
     # A column without values may have any type: pandas writes one as floats.
     given = {name: pa.nulls(len(each)) if each.null_count == len(each) else each for name, each in columns.items()}
+    _check_dates(row_filter, given)
     table = pa.table(given).append_column("", pa.arange(0, len(next(iter(given.values())))))
     try:
         condition = _expression(parse_filter(row_filter), {name: (name,) for name in given}, table.schema)
         return table.filter(condition)[""].combine_chunks()
     except (pa.ArrowInvalid, pa.ArrowNotImplementedError) as error:
         raise _misfit(" or ".join(map(repr, given)), error) from None
+
+
+def _check_dates(row_filter: str, columns: Mapping[str, pa.Array]) -> None:
+    """Dates that are held as text are compared as text, which gives their order only if the year comes first."""
+    for node in parse_filter(row_filter).walk():
+        column = columns.get(node.this.name) if node.key in _ORDERINGS else None
+        if column is not None and column.type in _STRINGS and re.match(r"\d{4}-\d\d", node.expression.name):
+            others = column.filter(pc.match_substring_regex(column, r"^(\d{1,3}\b|\d{4}[^-]|\pL+\W+\d)"))
+            if len(others):
+                raise InputError(
+                    f"--filter cannot order dates such as {others[0].as_py()!r:.40} in column {node.this.name!r}. "
+                    "Save them as 2024-01-31, or in a column of dates."
+                )
 
 
 def may_match(row_filter: str, partition_values: Mapping[str, str | None]) -> bool:
@@ -143,7 +158,7 @@ def _comparison(
         found = field.isin(_in_type(values, stored))
         return field.is_valid() & ~found if negated else found
     # Delimited files and partition folders hold numbers as text, which would put 999 after 2020.
-    if stored in (pa.string(), pa.large_string()) and _NUMBER.fullmatch(values[0]):
+    if stored in _STRINGS and _NUMBER.fullmatch(values[0]):
         field, stored = field.cast(pa.float64()), pa.float64()
     holds = _ORDERINGS[kind](field, _in_type(values, stored)[0])
     return ~holds if negated else holds
