@@ -78,7 +78,7 @@ def held_or_grown(parent: Model, recent: CountedCorpus, n_rows: int, next_id: in
     with stage("Looking for new themes"):
         themes = find_themes(recent, topics) if recent.document_frequency.any() else []
         grown = grow_topics(recent, topics, themes, share) if themes else topics
-        perplexity = _perplexity(recent, grown, len(recent.lexicon if themes else parent.words))
+        perplexity = _perplexity(recent, [topics, grown] if themes else [topics], len(parent.words))
     # In format 1 every update refitted, and drift was measured from the update before.
     drift = dict.fromkeys(record.topic_ids, 0.0) | (record.changes.drift if record.format > 1 else {})
     n_learnt = record.facts.get("learnt_documents", record.facts["documents"])
@@ -245,16 +245,21 @@ def _moving(old_words: Sequence[str], new_words: Sequence[str]) -> csr_array:
     return csr_array((np.ones(len(rows), np.float32), (rows, columns[rows])), (len(old_words), len(new_words)))
 
 
-def _perplexity(documents: CountedCorpus, topics: Topics, n_words: int) -> float | None:
-    """How well the topics predict a sample of the documents, in the words that they know."""
+def _perplexity(documents: CountedCorpus, models: Sequence[Topics], n_known: int) -> float | None:
+    """How well the best of the models predicts a sample of the documents, in the words that were known before."""
     share = _TESTED_ENTRIES / max(int(documents.document_frequency.sum()), 1)
-    sample = task(_stacked, documents.matrix(share).blocks, n_words)
-    loss, n_tokens = compute(task(completion_loss, shared(topics), sample))
+    sample = task(_stacked, documents.matrix(share).blocks, n_known)
+    loss, n_tokens = min(compute([task(_completion_loss, shared(topics), sample) for topics in models]))
     return math.exp(loss / n_tokens) if n_tokens else None
 
 
-def _stacked(blocks: Sequence[csr_array], n_words: int) -> csr_array:
-    return vstack(blocks, format="csr")[:, :n_words]
+def _stacked(blocks: Sequence[csr_array], n_known: int) -> csr_array:
+    return vstack(blocks, format="csr")[:, :n_known]
+
+
+def _completion_loss(topics: Topics, counts: csr_array) -> tuple[float, float]:
+    shape = counts.shape[0], topics.table.shape[1]
+    return completion_loss(topics, csr_array((counts.data, counts.indices, counts.indptr), shape))
 
 
 def _gain(topics: Topics, perplexity: float) -> float:
