@@ -57,7 +57,7 @@ def test_flags_and_keywords_give_the_same_settings():
         (["fitt"], "Did you mean 'fit'?"),
         (["fit", "corpus"], "--out"),
         (["fit", "corpus", "--out", "run", "--topic", "3"], "--topics"),
-        (["fit", "corpus", "--out", "run", "--topics", "0"], "greater than or equal to 1; or should be 'auto'"),
+        (["fit", "corpus", "--out", "run", "--topics", "0"], "should be a whole number from 1"),
         (["fit", "corpus", "--out", "run", "--method", "lda"], "'anchors'"),
         (["fit", "corpus", "--out", "run", "--workers", "2", "--cluster", "c.yaml"], "not both"),
         (["fit", "", "--out", "run"], "is empty"),
@@ -102,7 +102,7 @@ def test_names_are_given_to_real_topics_and_taken_away(fitted):
 
 def test_results_go_to_stdout_and_progress_to_stderr(fitted, tmp_path):
     result = invoke("fit", fitted[0], "--topics", 4, "--out", tmp_path)
-    assert result.stdout.startswith("id  share")
+    assert result.stdout.startswith("id  label")
     assert re.search(r"Tokenizing [\d.]+ s, .*Scoring [\d.]+ s", result.stdout)
     assert "Tokenizing ..." in result.stderr
 

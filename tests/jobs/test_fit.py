@@ -81,7 +81,7 @@ def test_overwrite_keeps_the_earlier_run_until_the_new_one_is_published(tmp_path
     assert len(list((run / "versions").iterdir())) == 1
 
 
-def fail(*arguments):
+def fail(*_, **__):
     raise KeyboardInterrupt
 
 

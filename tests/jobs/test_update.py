@@ -177,16 +177,17 @@ def test_a_new_theme_is_reported_and_grow_gives_it_an_id_that_is_never_reused(fi
     assert (facts["added"], facts["retired"]) == ([], [])
 
     held = anchorflow.load(run).components
-    assert update(run, grow=True)["added"] == [4]
+    # The groups have the ids 4 and 5.
+    assert update(run, grow=True)["added"] == [6]
     model = anchorflow.load(run)
     np.testing.assert_array_equal(model.components[:4, : held.shape[1]], held)
     assert set(model.documents()["version"].to_pylist()) == {3}
-    assert model.record.topic_ids == [0, 1, 2, 3, 4]
-    assert set(model.documents().sort_by("id")["topic"].to_pylist()[-100:]) == {4}
+    assert model.record.topic_ids == [0, 1, 2, 3, 6]
+    assert set(model.documents().sort_by("id")["topic"].to_pylist()[-100:]) == {6}
     assert model.transform([PLANTED.words[word] for word in PLANTED.anchors[:, 0]]).argmax(axis=1).tolist() == ids
 
     summary_of("rollback", run, "--version", 1)
-    assert update(run, grow=True)["added"] == [5]
+    assert update(run, grow=True)["added"] == [7]
 
 
 def test_a_large_theme_takes_over_no_topic_on_later_nights_either(fitted):
@@ -199,7 +200,7 @@ def test_a_large_theme_takes_over_no_topic_on_later_nights_either(fitted):
     assert (facts["retired"], len(facts["themes"])) == ([], 1)
     anchors = [PLANTED.words[word] for word in PLANTED.anchors[:, 0]]
     assert anchorflow.load(run).transform(anchors).argmax(axis=1).tolist() == ids_of_planted(first)
-    assert update(run, grow=True)["added"] == [4]
+    assert update(run, grow=True)["added"] == [6]
 
 
 def test_a_topic_whose_documents_are_gone_is_retired_with_its_name(fitted):
@@ -211,7 +212,7 @@ def test_a_topic_whose_documents_are_gone_is_retired_with_its_name(fitted):
     add_shard(corpus, 1, others, rows=600)
     add_shard(corpus, 2, NEW_THEME)
     facts = update(run, force=True, refit=True)
-    assert (facts["retired"], facts["added"], facts["topics"]) == ([lost], [4], 4)
+    assert (facts["retired"], facts["added"], facts["topics"]) == ([lost], [6], 4)
     assert {topic["name"] for topic in summary_of("topics", run)} == {None}
 
 

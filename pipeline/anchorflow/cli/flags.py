@@ -25,7 +25,7 @@ _HEADINGS: dict[type[Options], str] = {
     ReportOptions: "The report",
     ClusterOptions: "Where it runs",
 }
-_PLACEHOLDERS: dict[object, str] = {int: "N", float: "X"}
+_PLACEHOLDERS: dict[object, str] = {int: "N", float: "X", tuple: "A,B,..."}
 
 
 class JobCommand(click.Command):
@@ -112,7 +112,7 @@ def _kinds(annotation: Any) -> list[Any]:
 def _placeholder(kind: Any) -> str:
     if get_origin(kind) is Literal:
         return "|".join(map(str, get_args(kind)))
-    return _PLACEHOLDERS.get(kind, "TEXT")
+    return _PLACEHOLDERS.get(get_origin(kind) or kind, "TEXT")
 
 
 def _has_flag(field: FieldInfo) -> bool:

@@ -8,6 +8,7 @@ from typing import Any, Generic, TypeVar
 import numpy as np
 from scipy.sparse import csr_array
 
+from anchorflow.arrays import Integers
 from anchorflow.corpus.counted import CountedCorpus, count_corpus
 from anchorflow.corpus.options import ReadOptions
 from anchorflow.corpus.reading.batches import item_names
@@ -24,6 +25,7 @@ from anchorflow.jobs.settings import FitSettings, NewRunSettings, NoisyOrSetting
 from anchorflow.methods.fitted import Fitted
 from anchorflow.methods.learn import learn_topics
 from anchorflow.methods.options import MethodOptions, NetworkOptions
+from anchorflow.model.grouping import build_tree
 from anchorflow.model.model import Model
 from anchorflow.model.seeds import read_seed_file, read_seeds
 from anchorflow.model.trust import learn_trust
@@ -105,10 +107,13 @@ class _TopicFit(_FirstVersion[FitSettings]):
     def learn(self, plan: Plan, corpus: CountedCorpus) -> Findings:
         settings = self.settings
         seeds = read_seeds(settings.seeds, corpus.lexicon) if settings.seeds else {}
-        learned = learn_topics(corpus, settings.topics, settings.only(MethodOptions), list(seeds.values()))
+        levels, n_topics = settings.levels
+        learned = learn_topics(corpus, n_topics, settings.only(MethodOptions), list(seeds.values()), levels=levels)
         notes = [learned.remark] if learned.remark else []
         findings = _numbered(learned.topics, learning_facts(learned, settings.method), notes, list(seeds))
-        return replace(findings, trust=learn_trust(corpus, learned.topics))
+        ids = np.argsort(_by_share(learned.topics, len(seeds))).tolist()
+        tree = build_tree(learned.topics, ids, len(ids), levels, learned.branches)
+        return replace(findings, groups=tree.parents, trust=learn_trust(corpus, learned.topics))
 
 
 class _CauseFit(_FirstVersion[NoisyOrSettings]):
@@ -135,11 +140,13 @@ def _records(block: TokenBlock, lexicon: Lexicon) -> csr_array:
 
 
 def _numbered(fitted: Fitted, facts: dict[str, Any], notes: list[str], names: Sequence[str] = ()) -> Findings:
-    """Named topics keep the first places, and the rest are numbered by falling share."""
-    order = np.concatenate(
-        [np.arange(len(names)), len(names) + np.argsort(-fitted.shares[len(names) :], kind="stable")]
-    )
+    order = _by_share(fitted, len(names))
     return Findings(fitted.take(order), list(range(len(fitted))), facts, notes, dict(enumerate(names)))
+
+
+def _by_share(fitted: Fitted, n_named: int) -> Integers:
+    """Named topics keep the first places, and the rest are numbered by falling share."""
+    return np.concatenate([np.arange(n_named), n_named + np.argsort(-fitted.shares[n_named:], kind="stable")])
 
 
 def _saved_settings(settings: NewRunSettings, text: TextOptions) -> tuple[dict[str, Any], dict[str, str]]:

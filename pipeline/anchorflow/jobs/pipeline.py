@@ -117,11 +117,14 @@ def _learn(build: Build, plan: Plan, corpus: CountedCorpus, reporting: ReportOpt
     findings = build.learn(plan, corpus)
     lexicon = findings.lexicon or corpus.lexicon
     facts, notes = _about_corpus(plan.layout, corpus)
+    hidden = {*findings.dropped, *(parent.record.dropped if parent else ())}
     record = Version(
         format=FORMAT,
         number=request.manifest.next_version,
         kind=findings.fitted.kind,
-        topic_ids=findings.topic_ids,
+        topic_ids=[topic_id for topic_id in findings.topic_ids if topic_id not in hidden],
+        groups=dict(findings.groups),
+        dropped={topic_id: row for row, topic_id in enumerate(findings.topic_ids) if topic_id in hidden},
         folder=folder,
         parent=parent.version if parent else None,
         ancestors=[*parent.record.ancestors, parent.record.folder] if parent else [],
@@ -139,7 +142,7 @@ def _learn(build: Build, plan: Plan, corpus: CountedCorpus, reporting: ReportOpt
         recent=findings.recent,
     )
     model = Model(run, record, findings.fitted, lexicon.words, lexicon.to_bytes(), {}, lexicon.options.tokenizer)
-    return replace(model, record=run.save(record, model.files() | findings.files))
+    return replace(model, record=run.save(record, model.files() | findings.files)).hiding_dropped()
 
 
 def _standing(request: Request, plan: Plan, model: Model) -> tuple[Sequence[Part], Aggregates | None]:
@@ -159,6 +162,7 @@ def _publish(model: Model, request: Request, plan: Plan, scores: Scores, context
     if parent and scores.used_words is not None:
         model = without_unused_words(model, scores.used_words)
     model = replace(model, record=_with_row_counts(model.record, scores.aggregates), names=manifest.names)
+    model = replace(model, suggested_by=manifest.suggested_by)
     quoted = None
     with suppress(DamagedFileError):
         quoted = run.read(parent.record, EXAMPLES_FILE) if parent else None

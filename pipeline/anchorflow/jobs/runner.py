@@ -2,7 +2,7 @@
 
 import os
 import weakref
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 from tempfile import TemporaryDirectory
@@ -16,7 +16,9 @@ from anchorflow.options import suggestion
 from anchorflow.runtime.progress import note, recording
 
 
-def fit(corpus: Any, topics: int | str = "auto", out: str | os.PathLike[str] | None = None, **settings: Any) -> Model:
+def fit(
+    corpus: Any, topics: int | Sequence[int] | str = "auto", out: str | os.PathLike[str] | None = None, **settings: Any
+) -> Model:
     """Fit a path or URL, a list of texts, or a pandas, Arrow or Dask frame. Keywords are the flags of `fit`.
 
     Without `out`, the run lives in a temporary folder for as long as the model does.

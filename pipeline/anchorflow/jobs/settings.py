@@ -1,10 +1,13 @@
 """Each job's typed settings. This imports nothing heavy, because `--help` loads it."""
 
+import re
 from collections.abc import Callable, Iterable
+from contextlib import suppress
+from itertools import pairwise
 from pathlib import PurePath
 from typing import Annotated, Any, ClassVar, Literal, Self
 
-from pydantic import ConfigDict, Field, field_validator, model_validator
+from pydantic import ConfigDict, Field, ValidationError, field_validator, model_validator
 
 from anchorflow.corpus.options import ReadOptions
 from anchorflow.corpus.text_options import TextOptions
@@ -68,7 +71,7 @@ class NewRunSettings(PlannedSettings, ClusterOptions, ReportOptions, RowOptions,
     def planned_size(self) -> int:
         """The number of topics or causes that a dry run reckons with."""
         size = getattr(self, self.finds)
-        return 100 if size == "auto" else int(size)
+        return 100 if size == "auto" else int(size[-1] if isinstance(size, tuple) else size)
 
 
 class FitSettings(NewRunSettings, TextOptions, MethodOptions):
@@ -76,10 +79,29 @@ class FitSettings(NewRunSettings, TextOptions, MethodOptions):
     finds = "topics"
 
     corpus: Any = Field(description=_CORPUS)
-    topics: Annotated[int, Field(ge=1)] | Literal["auto"] = Field(
-        "auto", description="The number of topics; auto chooses it from the data."
+    topics: Annotated[int, Field(ge=1)] | tuple[int, ...] | Literal["auto"] = Field(
+        "auto", description="The number of topics, or the sizes of all levels, as in 20,200; auto chooses them."
     )
     seeds: str | None = Field(None, description="YAML file of topic names and their words: pins those topics.")
+
+    @field_validator("topics", mode="wrap")
+    @classmethod
+    def _levels_grow(cls, given: Any, check: Callable[[Any], Any]) -> Any:
+        sizes = given.split(",") if isinstance(given, str) and "," in given else given
+        if not isinstance(sizes, list | tuple):
+            with suppress(ValidationError):
+                return check(sizes)
+            raise ValueError("should be a whole number from 1, the sizes of the levels as in 20,200, or 'auto'")
+        if not sizes or not all(re.fullmatch(r" *[1-9][0-9]* *", str(size)) for size in sizes):
+            raise ValueError("commas part the levels, as in 20,200; write a thousand topics as 1000")
+        if any(int(above) >= int(below) for above, below in pairwise(sizes)):
+            raise ValueError("each level must be larger than the one before it, as in 20,200")
+        return tuple(map(int, sizes)) if len(sizes) > 1 else int(sizes[0])
+
+    @property
+    def levels(self) -> tuple[tuple[int, ...], int | Literal["auto"]]:
+        """The stated numbers of groups, and the number of topics."""
+        return (self.topics[:-1], self.topics[-1]) if isinstance(self.topics, tuple) else ((), self.topics)
 
 
 class NoisyOrSettings(NewRunSettings, NetworkOptions):
@@ -120,6 +142,7 @@ class TransformSettings(ReadingJobSettings, ReadOptions, RowOptions, KeepOptions
 
 
 class TopicsSettings(VersionSettings):
+    level: int | None = Field(None, description="List the groups of this level; 1 is the top. By default, the topics.")
     words: int = Field(10, ge=1, description="Words to show for each topic.")
     relevance: float | None = Field(
         None, ge=0, le=1, description="1 ranks words by probability, 0 by how distinctive they are. A blend by default."

@@ -8,7 +8,8 @@ from anchorflow.runs.folder import RunFolder
 
 
 def run(settings: TopicsSettings) -> Summary:
-    return Summary(rows=load(settings.run, settings.version).topics(settings.words, settings.relevance))
+    model = load(settings.run, settings.version)
+    return Summary(rows=model.topics(settings.words, settings.relevance, settings.level))
 
 
 def name(settings: NameSettings) -> Summary:

@@ -105,7 +105,7 @@ class _Update:
         return grown_lexicon(lexicon, _recent(plan, self.current.record.recent), reading, cache_url)
 
     def learn(self, plan: Plan, corpus: CountedCorpus) -> Findings:
-        current, next_id = self.current, self.request.manifest.next_topic_id
+        current, next_id = self.current.whole, self.request.manifest.next_topic_id
         if self.settings.refit:
             findings = refitted(current, corpus, next_id)
         else:

@@ -56,6 +56,10 @@ class Causes:
         return self.strengths.T
 
     @property
+    def table(self) -> Floats:
+        return self.components
+
+    @property
     def shares(self) -> Floats:
         return self.priors
 

@@ -21,6 +21,10 @@ class Fitted(Protocol):
     def __len__(self) -> int: ...
 
     @property
+    def table(self) -> "Floats | csr_array":
+        """The components in the model's own form, which is sparse for a large one."""
+
+    @property
     def components(self) -> Floats:
         """Components x columns of the counts."""
 

@@ -4,7 +4,7 @@ import io
 import json
 import os
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from html import escape
 from typing import TYPE_CHECKING, Any
@@ -17,7 +17,17 @@ from anchorflow.corpus.options import ReadOptions
 from anchorflow.errors import InputError, RunError
 from anchorflow.methods.fitted import KINDS, Fitted
 from anchorflow.methods.topics import Topics
-from anchorflow.model.words import DEFAULT_RELEVANCE, ranked_words
+from anchorflow.model.labels import default_labels
+from anchorflow.model.tree import Tree
+from anchorflow.model.words import (
+    DEFAULT_RELEVANCE,
+    POOL_SIZE,
+    Table,
+    pooled,
+    ranked_words,
+    top_words,
+    word_frequencies,
+)
 from anchorflow.options import restored
 from anchorflow.runs.folder import RunFolder
 from anchorflow.runs.records import Version
@@ -31,6 +41,8 @@ ARRAYS_FILE = "model.npz"
 WORDS_FILE = "words.json"
 LEXICON_FILE = "lexicon.bin"
 
+# Format 1 stored no tree. Each such version gets one, with ids that no topic and no other version has.
+_FIRST_DERIVED_ID, _DERIVED_IDS = 1_000_000, 1000
 _LEFT = 'style="text-align:left"'
 
 Tokenizer = Callable[[str], Iterable[str]]
@@ -47,6 +59,10 @@ class Model:
     saved_lexicon: bytes
     names: Mapping[int, str] = field(default_factory=dict)
     tokenizer: Tokenizer | None = None
+    suggested_by: Mapping[int, str] = field(default_factory=dict)
+    """For each name that no person gave, the language model that wrote it."""
+    stored: Fitted | None = None
+    """With the dropped topics, if there are any."""
 
     @property
     def version(self) -> int:
@@ -83,26 +99,104 @@ class Model:
 
         return Lexicon.from_bytes(self.saved_lexicon, self.tokenizer)
 
-    def topics(self, words: int = 10, relevance: float | None = None) -> list[dict[str, Any]]:
-        """Each topic's id, name, share, drift since it got its id, anchor and best words."""
-        best = ranked_words(self.components, self.shares, words, DEFAULT_RELEVANCE if relevance is None else relevance)
+    @cached_property
+    def tree(self) -> Tree:
+        """The levels of groups above the topics. Causes have none."""
+        ids, groups = self.record.topic_ids, self.record.groups
+        if groups is None and isinstance(self.fitted, Topics):
+            from anchorflow.model.grouping import build_tree
+
+            return build_tree(self.fitted, ids, _FIRST_DERIVED_ID + _DERIVED_IDS * (self.version - 1))
+        return Tree(ids, groups or {}).pruned()
+
+    @cached_property
+    def labels(self) -> dict[int, str]:
+        """For each topic and group, a few words that tell it from its siblings."""
+        return default_labels(self.tree, self.fitted.table, self.shares, self.words)
+
+    @cached_property
+    def word_frequencies(self) -> Floats:
+        """Each word's frequency in the corpus, as the topics see it."""
+        return word_frequencies(self.whole.fitted.table, self.whole.shares)
+
+    @property
+    def whole(self) -> "Model":
+        """The model as if no topic had been dropped. Scoring and learning work on that."""
+        if self.stored is None:
+            return self
+        ids = list(self.record.topic_ids)
+        for topic_id, row in sorted(self.record.dropped.items(), key=lambda each: each[1]):
+            ids.insert(row, topic_id)
+        record = self.record.model_copy(update={"topic_ids": ids, "dropped": {}})
+        return replace(self, record=record, fitted=self.stored, stored=None)
+
+    @property
+    def shown_rows(self) -> Integers:
+        """Which rows of `whole` are this model's."""
+        dropped = list(self.record.dropped.values())
+        return np.delete(np.arange(len(self.record.topic_ids) + len(dropped)), dropped)
+
+    def title(self, node: int) -> str:
+        """The name of a topic or group, or else its label."""
+        return self.names.get(node) or self.labels[node]
+
+    def level(self, level: int | None = None) -> tuple[Table, Floats]:
+        """The words and the shares of one level, in the order of its ids. A large model's table is sparse."""
+        if self.tree.ids(level) is self.tree.levels[-1]:
+            return self.fitted.table, self.shares
+        return pooled(self.fitted.table, self.shares, self.tree.owners(level))
+
+    def top_words(self, count: int = POOL_SIZE, level: int | None = None) -> tuple[Integers, Floats]:
+        """Topics or groups x count, likeliest first: the words' columns, and their probabilities."""
+        return top_words(self.level(level)[0], count)
+
+    def topics(self, words: int = 10, relevance: float | None = None, level: int | None = None) -> list[dict[str, Any]]:
+        """The topics, or the groups of a higher level. Level 1 is the top."""
+        ids, (table, shares) = self.tree.ids(level), self.level(level)
+        blend = DEFAULT_RELEVANCE if relevance is None else relevance
+        best = ranked_words(table, shares, words, blend, self.word_frequencies)
+        own: list[dict[str, Any]]
+        if ids is self.tree.levels[-1]:
+            drifts = map(self.record.changes.drift.get, ids)
+            own = [{"drift": drift, "anchor": anchor} for drift, anchor in zip(drifts, self.anchors, strict=True)]
+        else:
+            own = [{"n_topics": count} for count in np.bincount(self.tree.owners(level)).tolist()]
         return [
-            {
-                "id": topic_id,
-                "name": self.names.get(topic_id),
-                "share": float(share),
-                "drift": self.record.changes.drift.get(topic_id),
-                "anchor": anchor,
-                "words": [self.words[column] for column in columns],
-            }
-            for topic_id, share, anchor, columns in zip(
-                self.record.topic_ids, self.shares, self.anchors, best, strict=True
-            )
+            {"id": node, "name": self.names.get(node), "label": self.labels[node], "share": float(share)}
+            | {"path": self.tree.path(node), **extra, "words": [self.words[column] for column in columns]}
+            for node, share, extra, columns in zip(ids, shares, own, best.tolist(), strict=True)
         ]
+
+    def topic_table(self, words: int = 10) -> "pa.Table":
+        """A row for each group and topic, from the top down. Document rows join it by `topic` = `id`."""
+        import pyarrow as pa
+
+        text, number, tree = pa.string(), pa.int32(), self.tree
+        schema = {"id": number, "kind": text, "level": number, "parent": number, "path": pa.list_(number)}
+        schema |= {"path_names": pa.list_(text), "name": text, "label": text, "named_by": text}
+        schema |= {"share": pa.float64(), "words": pa.list_(text), "version": number}
+        rows = [
+            node
+            | {
+                "kind": self.fitted.nouns[0] if level == len(tree.levels) else "group",
+                "level": level,
+                "parent": tree.parents.get(node["id"]),
+                "path_names": [self.title(group) for group in node["path"]],
+                "named_by": self.suggested_by.get(node["id"], "person") if node["name"] else None,
+                "version": self.version,
+            }
+            for level in range(1, len(tree.levels) + 1)
+            for node in self.topics(words, level=level)
+        ]
+        return pa.Table.from_pylist(rows, pa.schema(schema))
 
     def transform(self, texts: Iterable[str | list[str] | None]) -> Floats:
         """Texts x topics: each text's mix, or zeros if it has no known word. For causes, their posteriors."""
-        return self.fitted.inference()(self.lexicon.count_texts(_text_column(texts)))
+        mixes = self.whole.fitted.inference()(self.lexicon.count_texts(_text_column(texts)))
+        if not self.record.dropped:
+            return mixes
+        mixes[~np.isin(mixes.argmax(axis=1), self.shown_rows)] = 0
+        return mixes[:, self.shown_rows]
 
     def documents(self) -> "pa.Table":
         """The rows that this version holds for its corpus, all in memory. `export --documents` streams them."""
@@ -119,10 +213,11 @@ class Model:
         return self.fitted
 
     def files(self) -> dict[str, bytes]:
-        if not all(np.isfinite(array).all() for array in self.fitted.arrays().values()):
+        stored = self.whole.fitted.arrays()
+        if not all(np.isfinite(array).all() for array in stored.values()):
             raise RunError("The fit gave values that are not finite, so nothing was published. Try another --seed.")
         arrays = io.BytesIO()
-        np.savez(arrays, allow_pickle=False, **self.fitted.arrays())
+        np.savez(arrays, allow_pickle=False, **stored)
         return {ARRAYS_FILE: arrays.getvalue(), **word_files(self.words, self.saved_lexicon)}
 
     @classmethod
@@ -135,7 +230,13 @@ class Model:
             words = json.loads(saved_words)
         except (BadZipFile, EOFError, KeyError, ValueError):
             raise run.damaged(f"{folder}/{ARRAYS_FILE}", f"or {WORDS_FILE} is damaged") from None
-        return cls(run, record, fitted, words, run.read(record, LEXICON_FILE), names, tokenizer)
+        return cls(run, record, fitted, words, run.read(record, LEXICON_FILE), names, tokenizer).hiding_dropped()
+
+    def hiding_dropped(self) -> "Model":
+        """From a model whose `fitted` is as it was stored."""
+        if not self.record.dropped:
+            return self
+        return replace(self, fitted=self.fitted.take(self.shown_rows), stored=self.fitted)
 
     def __len__(self) -> int:
         return len(self.fitted)
@@ -155,7 +256,8 @@ def load(run: str | os.PathLike[str], version: int | None = None, tokenizer: Tok
     folder = RunFolder.at(os.fspath(run))
     manifest = folder.published()
     try:
-        return Model.read(folder, folder.entry(manifest, version).folder, manifest.names, tokenizer)
+        model = Model.read(folder, folder.entry(manifest, version).folder, manifest.names, tokenizer)
+        return replace(model, suggested_by=manifest.suggested_by)
     except InputError:
         # A job may have just published a version, and removed the one that was being read.
         if folder.latest().sequence == manifest.sequence:

@@ -44,11 +44,14 @@ class Scorer:
     version: int
     min_weight: float
     trust: Trust | None
+    shown_rows: Integers | None = None
+    """If topics were dropped, the others' rows in `fitted`. Mixes come out with those columns alone."""
 
     @classmethod
     def of(cls, model: Model, lexicon: Lexicon, min_weight: float) -> "Scorer":
         trust = model.record.trust or (assumed_trust(model.fitted) if isinstance(model.fitted, Topics) else None)
-        return cls(lexicon, model.fitted, model.topic_ids, model.version, min_weight, trust)
+        shown_rows = model.shown_rows if model.record.dropped else None
+        return cls(lexicon, model.whole.fitted, model.topic_ids, model.version, min_weight, trust, shown_rows)
 
     def slices(self, block: TokenBlock) -> Iterator[Scored]:
         """Consecutive runs of the block's rows; one run, of no rows, for an empty block."""
@@ -57,6 +60,10 @@ class Scorer:
         for rows in runs:
             sliced = counts if len(runs) == 1 else counts[rows]
             mixes, weak, confidence = self._judge(sliced, unknown[rows])
+            if self.shown_rows is not None:
+                is_dropped = ~np.isin(main_topics(mixes)[0], self.shown_rows)
+                statuses[rows][is_dropped & (statuses[rows] == Status.OK)] = Status.DROPPED
+                mixes = mixes[:, self.shown_rows]
             mixes = _only_rows(mixes, statuses[rows] == Status.OK)
             weak &= statuses[rows] == Status.OK
             table = document_rows(

@@ -3,14 +3,13 @@
 An id means one thing for good. So drift is measured from a topic's origin, which is its words when it got its id.
 """
 
-import io
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, cast
 
 import numpy as np
-from scipy.sparse import csr_array, diags_array, load_npz, save_npz, vstack
+from scipy.sparse import csr_array, diags_array, vstack
 
 from anchorflow.arrays import Floats, Integers
 from anchorflow.corpus.counted import CountedCorpus
@@ -22,20 +21,22 @@ from anchorflow.methods.learn import Learned, learn_topics, relearn_topics
 from anchorflow.methods.options import MethodOptions
 from anchorflow.methods.themes import Theme, find_themes, grow_topics
 from anchorflow.methods.topics import Topics
+from anchorflow.model.grouping import build_tree, placed
 from anchorflow.model.model import Model
+from anchorflow.model.origins import Origins, stored_origins
+from anchorflow.model.tree import Tree
 from anchorflow.model.trust import learn_trust
-from anchorflow.model.words import word_frequencies
+from anchorflow.model.words import pooled, word_frequencies
 from anchorflow.runs.records import FORMAT, Changes, Trust, Unexplained
 from anchorflow.runtime.progress import stage
 from anchorflow.runtime.tasks import compute, shared, task
 
-ORIGINS_FILE = "origins.npz"
-# A topic that is further than this Hellinger distance from its origin is another topic.
+# A topic or group that is further than this Hellinger distance from its origin is another one.
 RETIRING_DRIFT = 0.3
 
 _SHOWN_WORDS = 10
-# Origins leave out smaller probabilities. That can only add a little to a drift.
-_LEAST_PROBABILITY = 1e-7
+# If this share of the topics keep their ids in a refit, they keep their groups too.
+_LEAST_KEPT_FOR_GROUPS = 0.75
 _TESTED_ENTRIES = 100_000
 # A refit from the current topics keeps more ids, so a new start must fit better by this factor to be taken.
 _NEW_START_GAIN = 1.01
@@ -61,6 +62,10 @@ class Findings:
     files: dict[str, bytes] = field(default_factory=dict)
     topics_from: str | None = None
     recent: list[str] = field(default_factory=list)
+    groups: Mapping[int, int] = field(default_factory=dict)
+    """The `parents` of their tree."""
+    dropped: Sequence[int] = ()
+    """The topics to drop, besides those that the parent had dropped."""
 
 
 def learning_facts(learned: Learned, method: str) -> dict[str, Any]:
@@ -88,14 +93,15 @@ def held_or_grown(parent: Model, recent: CountedCorpus, n_rows: int, next_id: in
         "recent_perplexity": perplexity,
         "learnt_documents": n_learnt,
     }
-    files = {ORIGINS_FILE: parent.run.read(record, ORIGINS_FILE)} if ORIGINS_FILE in record.checksums else {}
-    held = Findings(topics, record.topic_ids, files=files, recent=[piece.key for piece in recent.pieces])
+    keys = [piece.key for piece in recent.pieces]
+    held = Findings(topics, record.topic_ids, files=stored_origins(parent), recent=keys, groups=parent.tree.parents)
     if grow and themes:
         added = list(range(next_id, next_id + len(themes)))
         return replace(
             held,
             fitted=grown,
             topic_ids=[*record.topic_ids, *added],
+            groups=placed(parent.tree, grown, [*record.topic_ids, *added]).parents,
             facts=facts | {"topics_were": "grown", "refit_advised": False},
             notes=[f"New topic ids: {_listed(added)}."],
             changes=Changes(drift=drift, added=added),
@@ -122,21 +128,21 @@ def refitted(parent: Model, corpus: CountedCorpus, next_id: int) -> Findings:
     words, old_ids = corpus.lexicon.words, parent.record.topic_ids
     moved = _moving(parent.words, words)
     learned = _learn_again(parent, corpus, in_vocabulary(cast(Topics, parent.fitted), parent.words, words))
-    origins, table = _origins(parent) @ moved, _thinned(learned.topics)
-    apart = distances(origins, learned.topics.table)
+    origins = Origins.of(parent)
+    origins = origins._replace(table=origins.table @ moved)
+    first_words = origins.rows(old_ids)
+    apart = distances(first_words, learned.topics.table)
     ids, drift = carry_ids(old_ids, apart, next_id)
 
     row_of = {topic_id: row for row, topic_id in enumerate(old_ids)}
     order = np.argsort(ids)
-    sources = [row_of.get(int(ids[row]), len(old_ids) + row) for row in order]
-    file = io.BytesIO()
-    save_npz(file, vstack([origins, table], format="csr")[sources])
+    tree = _regrouped(parent, learned, ids.tolist(), origins, max(next_id, int(ids.max()) + 1))
     retired = [topic_id for topic_id in old_ids if topic_id not in drift]
     changes = Changes(
         drift=drift,
         added=sorted(set(ids.tolist()) - set(old_ids)),
         retired=retired,
-        earlier_words={topic_id: _likeliest(origins[[row]], words) for topic_id, row in row_of.items()},
+        earlier_words={topic_id: _likeliest(first_words[[row]], words) for topic_id, row in row_of.items()},
         successors={topic_id: int(ids[apart[row_of[topic_id]].argmin()]) for topic_id in retired},
     )
     facts = learning_facts(learned, parent.record.settings["method"]) | {
@@ -149,9 +155,12 @@ def refitted(parent: Model, corpus: CountedCorpus, next_id: int) -> Findings:
     }
     notes = [f"New topic ids: {_listed(changes.added)}."] * bool(changes.added)
     notes += [f"Retired, because no topic is close to what they first were: {_listed(retired)}."] * bool(retired)
-    files = {ORIGINS_FILE: file.getvalue()}
+    if gone := sorted(group for group in set(parent.tree.parents.values()) if group not in tree):
+        notes.append(f"Groups that are no longer the same, and so lose their ids and names: {_listed(gone)}.")
+    files = Origins.present(learned.topics, tree).overridden_by(origins).files()
     topics = learned.topics.take(order)
-    return Findings(topics, ids[order].tolist(), facts, notes, {}, changes, learn_trust(corpus, topics), files=files)
+    trust = learn_trust(corpus, topics)
+    return Findings(topics, ids[order].tolist(), facts, notes, {}, changes, trust, files=files, groups=tree.parents)
 
 
 def check_fit(parent: Model, findings: Findings) -> None:
@@ -210,31 +219,36 @@ def carry_ids(old_ids: Sequence[int], apart: Floats, next_id: int) -> tuple[Inte
 def _learn_again(parent: Model, corpus: CountedCorpus, start: Topics) -> Learned:
     """From the current topics, or from a new start if that fits clearly better."""
     options = MethodOptions.applicable(parent.record.settings)
-    # Seeded topics would be lost in a new start.
-    if parent.record.settings.get("seeds"):
+    # Seeded and edited topics would be lost in a new start.
+    if parent.record.settings.get("seeds") or "last_edit" in parent.record.facts:
         return relearn_topics(corpus, start, options)
-    anew = learn_topics(corpus, len(start), options)
+    anew = learn_topics(corpus, len(start), options, levels=_stated_levels(parent))
     if anew.held_out_perplexity is None:
         return anew
     onward = relearn_topics(corpus, start, options)
     return anew if _NEW_START_GAIN * anew.held_out_perplexity < (onward.held_out_perplexity or 0) else onward
 
 
-def _origins(model: Model) -> csr_array:
-    """Topics x words. Only a refit stores them, since any other topic is still as it began."""
-    table = _thinned(cast(Topics, model.fitted))
-    if ORIGINS_FILE not in model.record.checksums:
-        return table
-    stored = csr_array(load_npz(io.BytesIO(model.run.read(model.record, ORIGINS_FILE))))
-    stored.resize(stored.shape[0], table.shape[1])
-    return vstack([stored, table[stored.shape[0] :]], format="csr")
+def _stated_levels(model: Model) -> list[int]:
+    sizes = model.record.settings["topics"]
+    return sizes[:-1] if isinstance(sizes, list) else []
 
 
-def _thinned(topics: Topics) -> csr_array:
-    table = csr_array(topics.table, copy=True)
-    table.data[table.data < _LEAST_PROBABILITY] = 0
-    table.eliminate_zeros()
-    return table
+def _regrouped(parent: Model, learned: Learned, ids: list[int], origins: Origins, next_id: int) -> Tree:
+    """The tree of a refit. A group takes the id of an old one of its level if it is close to that one's origin."""
+    old, topics = parent.tree, learned.topics
+    sizes = [size for size in _stated_levels(parent) or old.sizes[:-1] if size < len(ids)]
+    is_kept = np.mean([topic_id in old for topic_id in ids]) >= _LEAST_KEPT_FOR_GROUPS
+    if not (sizes and is_kept and (tree := placed(old, topics, ids)).sizes[:-1] == sizes):
+        tree = build_tree(topics, ids, next_id, sizes, learned.branches)
+    new_ids = dict(zip(ids, ids, strict=True))
+    for level, groups in enumerate(tree.levels[:-1], 1):
+        before = old.ids(level) if len(old.levels) == len(tree.levels) else []
+        apart = distances(origins.rows(before), pooled(topics.table, topics.shares, tree.owners(level))[0])
+        carried, kept = carry_ids(before, apart, next_id)
+        new_ids |= zip(groups, carried.tolist(), strict=True)
+        next_id += len(groups) - len(kept)
+    return Tree(ids, {new_ids[node]: new_ids[group] for node, group in tree.parents.items()})
 
 
 def _moving(old_words: Sequence[str], new_words: Sequence[str]) -> csr_array:

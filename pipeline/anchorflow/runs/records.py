@@ -71,7 +71,10 @@ class Manifest(Record):
     current: int = 0
     versions: list[Entry] = []
     names: dict[int, str] = {}
+    suggested_by: dict[int, str] = {}
+    """For each name that no person gave, the language model that wrote it."""
     next_topic_id: int = 0
+    """Groups take their ids from here too."""
     retain: int = DEFAULT_RETAIN
 
     @property
@@ -113,6 +116,10 @@ class Version(Record):
     number: int
     kind: str
     topic_ids: list[int]
+    groups: dict[int, int] | None = None
+    """The tree: the group above each topic or group that is not at the top. Format 1 has none."""
+    dropped: dict[int, int] = {}
+    """The row of each dropped topic among the stored ones. It goes on taking its documents, so that no other does."""
     folder: str
     parent: int | None = None
     ancestors: list[str] = []

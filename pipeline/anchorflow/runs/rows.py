@@ -38,6 +38,7 @@ class Status(IntEnum):
     EMPTY = 2
     NO_KNOWN_WORDS = 3
     WEAK = 4
+    DROPPED = 5
 
 
 def document_rows(

@@ -29,13 +29,18 @@ def with_version(manifest: Manifest, record: Version) -> Manifest:
     """The manifest that makes this version current. One with no parent starts the run afresh."""
     if record.parent is None:
         manifest = Manifest(sequence=manifest.sequence)
+    # New groups follow the new topics. Those that came from format 1 have far higher ids, which do not count.
+    next_id = max(manifest.next_topic_id, *(topic_id + 1 for topic_id in (*record.topic_ids, *record.dropped)))
+    groups = set((record.groups or {}).values())
+    while next_id in groups:
+        next_id += 1
     entry = Entry(version=record.number, folder=record.folder, published=f"{datetime.now(UTC):%Y-%m-%dT%H:%M:%SZ}")
     return manifest.model_copy(
         update={
             "current": record.number,
             "versions": retained([*manifest.versions, entry], manifest.retain, [record.number, record.parent]),
             "names": {**record.given_names, **manifest.names},
-            "next_topic_id": max(manifest.next_topic_id, max(record.topic_ids) + 1),
+            "next_topic_id": next_id,
         }
     )
 
