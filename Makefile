@@ -43,3 +43,10 @@ clouds: .venv/clouds.stamp .venv/node_modules/.bin/azurite-blob
 
 .venv/node_modules/.bin/azurite-blob:
 	npm install --prefix .venv --no-audit --no-fund --ignore-scripts --loglevel=error azurite@3
+
+# Reads every form of output with Spark and DuckDB. Spark needs Java 17 or later, and is too large for CI.
+.PHONY: lakes
+lakes: .venv/test.stamp .venv-spark/stamp
+	$(BIN)/python -m benchmarks.checks.lakes readers .venv-spark/bin/python
+
+spark_PACKAGES := pyspark duckdb==1.5.5 $(foreach name,avro delta iceberg,duckdb-extension-$(name)==1.5.5) duckdb-extensions

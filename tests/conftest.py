@@ -29,3 +29,19 @@ def no_pauses(monkeypatch):
 @pytest.fixture(autouse=True)
 def no_copies_from_other_tests():
     transfers.end_job()
+
+
+@pytest.fixture
+def catalog(tmp_path, monkeypatch):
+    """In the test, iceberg://local is a SQLite catalog in its folder."""
+    from tests.support.lakes import iceberg_settings, use_catalog
+
+    use_catalog(monkeypatch, iceberg_settings(tmp_path))
+
+
+@pytest.fixture(params=["Delta", "Iceberg"])
+def lake_table(request, tmp_path, catalog):
+    """Gives the table of a name, in each format."""
+    from tests.support import lakes
+
+    return lambda name: getattr(lakes, request.param)(tmp_path, name)

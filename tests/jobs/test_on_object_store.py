@@ -1,5 +1,6 @@
 """Jobs whose files are all on S3: on worker processes, and two at once."""
 
+import itertools
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -33,13 +34,11 @@ def test_sweep_and_evaluate_on_worker_processes_give_the_embedded_results(lake):
 
 
 def test_a_later_transform_takes_over_and_the_earlier_writes_nothing_more(s3, lake):
-    """The first job is held once it has begun to score. Meanwhile a second scores with a newer model."""
-    has_begun, is_held, may_go_on = threading.Event(), threading.Event(), threading.Event()
+    """The first job is held just before it writes a part. Meanwhile a second scores with a newer model."""
+    checks, is_held, may_go_on = itertools.count(), threading.Event(), threading.Event()
 
     def hold_once(request, serve):
-        if request.method == "PUT" and request.path.endswith("/_anchorflow.json"):
-            has_begun.set()
-        elif has_begun.is_set() and "/corpus/" in request.path and not is_held.is_set():
+        if request.method == "GET" and "/scored/.turn" in request.path and next(checks) == 1:
             is_held.set()
             may_go_on.wait(120)
         return serve()
@@ -49,7 +48,7 @@ def test_a_later_transform_takes_over_and_the_earlier_writes_nothing_more(s3, la
         try:
             assert is_held.wait(120)
             lake.do("update")
-            lake.do("transform")
+            lake.do("transform", rescore=True)
         finally:
             may_go_on.set()
         with pytest.raises(RunError, match="taken over"):

@@ -1,13 +1,17 @@
+import datetime
 import json
+import os
 import shutil
 
+import duckdb
+import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
 import anchorflow
 from anchorflow.errors import InputError
 from anchorflow.model import trust
-from anchorflow.runs import sinks
+from anchorflow.runs.sinks import parts
 from tests.support.corpora import write_shard
 from tests.support.runs import SHARD_ROWS, add_shard, daily_corpus, fit_daily, rows_in, snapshot
 
@@ -49,7 +53,7 @@ def test_only_new_and_changed_shards_are_scored_and_stale_parts_go(run, corpus, 
     add_shard(corpus, 5)
     add_shard(corpus, 1, rows=50, seed=9)
     shutil.rmtree(corpus / "day=2")
-    facts = transform(run, corpus, out)
+    facts = transform(run, corpus, out, force=True)
     assert (facts["scored"], facts["parts_removed"]) == (SHARD_ROWS + 50, 1)
     assert rows_in(out)["id"] == rows_in(corpus)["id"]
     assert not (out / "day=2").exists()
@@ -65,7 +69,7 @@ def test_a_deleted_part_and_other_row_settings_are_made_good(run, corpus, out):
 
 
 def test_an_interrupted_job_keeps_its_finished_parts_and_loses_track_of_none(run, corpus, out, monkeypatch):
-    score_part, calls = sinks._write_part, []
+    score_part, calls = parts._write_part, []
 
     def stop_at_the_fourth(*arguments):
         calls.append(arguments[0].piece.partition)
@@ -74,7 +78,7 @@ def test_an_interrupted_job_keeps_its_finished_parts_and_loses_track_of_none(run
         return score_part(*arguments)
 
     with monkeypatch.context() as patch:
-        patch.setattr(sinks, "_write_part", stop_at_the_fourth)
+        patch.setattr(parts, "_write_part", stop_at_the_fourth)
         with pytest.raises(KeyboardInterrupt):
             transform(run, corpus, out, workers=1)
     shutil.rmtree(corpus / calls[0])
@@ -151,3 +155,122 @@ def test_a_mistyped_column_leaves_the_folder_as_it_was(run, corpus, out):
     with pytest.raises(InputError, match="lable"):
         transform(run, corpus, out, keep="lable")
     assert snapshot(out) == before
+
+
+def test_new_topics_score_every_row_again_and_their_table_lies_beside_the_folder(tmp_path, out):
+    corpus, run = fit_daily(tmp_path)
+    facts = transform(run, corpus, out)
+    assert sum(facts["statuses"].values()) == facts["scored"] == 5 * SHARD_ROWS
+    add_shard(corpus, 5)
+    anchorflow.run_job("update", run=run, refit=True)
+    anchorflow.run_job("name", run=run, topic=int(anchorflow.load(run).topic_ids[0]), name="First")
+    assert transform(run, corpus, out)["scored"] == 6 * SHARD_ROWS
+    assert rows_in(out).drop_columns("day").equals(anchorflow.load(run).documents().sort_by("id"))
+    joined = f"select distinct name from '{out}/**/*.parquet' s join '{facts['topics_table']}' t on s.topic = t.id"
+    assert set(duckdb.sql(joined).fetchall()) == {("First",), (None,)}
+
+
+def test_the_table_of_topics_never_replaces_a_file_or_joins_the_corpus(run, corpus, out):
+    mine = write_shard(out.with_name("out_topics.parquet"), id=[1])
+    assert transform(run, corpus, out)["topics_table"] is None
+    assert pq.read_table(mine).to_pydict() == {"id": [1]}
+    assert transform(run, f"{corpus}/day=0/*.parquet", corpus / "day=0/scored")["topics_table"] is None
+
+
+def test_vanished_rows_stop_the_job_but_moved_ones_do_not(run, corpus, out):
+    transform(run, corpus, out)
+    for day in range(3):
+        (corpus / f"day={day}").rename(corpus / f"day=1{day}")
+    assert transform(run, corpus, out)["parts_removed"] == 3
+    before = snapshot(out)
+    for day in 3, 4:
+        add_shard(corpus, day, seed=50)
+    with pytest.raises(InputError, match=r"40% of the 1,000 .* vanished"):
+        transform(run, corpus, out)
+    assert snapshot(out) == before
+    assert transform(run, corpus, out, force=True)["scored"] == 2 * SHARD_ROWS
+    assert transform(run, corpus, out, filter="day = 3")["documents"] == SHARD_ROWS
+
+
+@pytest.mark.parametrize("place", [0.0, 0.3, 0.9, 0.999])
+@pytest.mark.parametrize("damage", ["truncate", "flip"])
+@pytest.mark.parametrize("name", ["day=1/*.parquet", "_anchorflow.json", "../out_topics.parquet"])
+def test_a_damaged_file_is_made_again(run, corpus, out, name, damage, place):
+    transform(run, corpus, out)
+    (path,) = out.glob(name)
+    whole = path.read_bytes()
+    at = int(place * len(whole))
+    path.write_bytes(whole[:at] + (bytes([whole[at] ^ 1]) + whole[at + 1 :]) * (damage == "flip"))
+    assert transform(run, corpus, out)["parts_written"] == name.startswith("day")
+    assert path.read_bytes() == whole or path.suffix == ".json"
+
+
+def test_a_copied_folder_needs_no_scoring_and_rescore_finds_silent_damage(run, corpus, out, tmp_path):
+    transform(run, corpus, tmp_path / "first")
+    shutil.copytree(tmp_path / "first", out, copy_function=shutil.copyfile)
+    assert transform(run, corpus, out)["scored"] == 0
+    path = next(out.rglob("*.parquet"))
+    status = path.stat()
+    path.write_bytes(bytes(status.st_size))
+    os.utime(path, ns=(status.st_atime_ns, status.st_mtime_ns))
+    assert transform(run, corpus, out, rescore=True)["parts_written"] == 1
+
+
+def test_a_folder_of_the_first_release_is_brought_to_one_schema(run, corpus, out):
+    transform(run, corpus, out)
+    expected, paths = rows_in(out), sorted(out.rglob("*.parquet"))
+    stamp = {"piece_key": "0", "model": anchorflow.load(run).record.folder, "shape": "0"}
+    for path in paths:
+        rows = pq.ParquetFile(path).read(["id", "topic", "weights", "status", "version"])
+        pq.write_table(rows.replace_schema_metadata({"anchorflow": json.dumps(stamp)}), path)
+    paths[0].write_bytes(b"")
+    listed = {path.relative_to(out).as_posix(): {"piece": {}, "stamp": stamp} for path in paths}
+    (out / "_anchorflow.json").write_text(json.dumps({"parts": listed, "unsure": []}))
+    assert transform(run, corpus, out)["parts_written"] == 5
+    assert rows_in(out).equals(expected)
+
+
+NOON = datetime.datetime(2024, 1, 1, 12)
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "kind", "values"),
+    [
+        (pa.nulls(1, pa.float64()), [7], pa.int64(), [None, 7]),
+        (pa.nulls(1), pa.nulls(1), pa.string(), [None, None]),
+        ([4], [4.5], pa.float64(), [4, 4.5]),
+        ([2**53 + 1], [4.5], pa.string(), [str(2**53 + 1), "4.5"]),
+        ([-1], pa.array([2**64 - 1], pa.uint64()), pa.decimal128(20), [-1, 2**64 - 1]),
+        ([7], ["a7"], pa.string(), ["7", "a7"]),
+        ([NOON.date()], pa.array([NOON], pa.timestamp("ns")), pa.timestamp("us"), [NOON.replace(hour=0), NOON]),
+    ],
+)
+@pytest.mark.parametrize("nights", [1, 2])
+def test_a_kept_column_has_one_type_that_holds_every_value(run, tmp_path, out, first, second, kind, values, nights):
+    for number, column in enumerate([first, second]):
+        write_shard(tmp_path / f"corpus/{number}.parquet", id=[number], text=["word"], kept=column)
+        if number + nights > 1:
+            transform(run, tmp_path / "corpus", out, keep="kept")
+    assert {pq.read_schema(path).field("kept").type for path in out.glob("*.parquet")} == {kind}
+    assert rows_in(out)["kept"].to_pylist() == values
+
+
+def test_a_widened_column_is_read_again_from_json_and_shards_outside_partitions_get_null_ones(run, tmp_path, out):
+    (tmp_path / "corpus/lang=en").mkdir(parents=True)
+    (tmp_path / "corpus/lang=en/a.jsonl").write_text(json.dumps({"id": 1, "text": "word", "stars": 4}))
+    transform(run, tmp_path / "corpus", out, keep="stars")
+    (tmp_path / "corpus/b.jsonl").write_text(json.dumps({"id": 2, "text": "word", "stars": 4.5}))
+    transform(run, tmp_path / "corpus", out, keep="stars,lang")
+    found = duckdb.sql(f"select lang, stars from '{out}/**/*.parquet' order by id").fetchall()
+    assert found == [("en", 4), (None, 4.5)]
+
+
+@pytest.mark.parametrize("form", ["parquet", "delta"])
+def test_a_night_on_an_object_store_touches_no_earlier_part(s3, run, tmp_path, form):
+    corpus, out, requests = daily_corpus(tmp_path / "corpus", 12), f"{s3.bucket()}/scored", []
+    transform(run, corpus, out, format=form)
+    add_shard(corpus, 12)
+    with s3.hooked(lambda request, serve: requests.append(request.path) or serve()):
+        assert transform(run, corpus, out)["parts_written"] == 1
+    assert len({path for path in requests if path.endswith(".parquet") and "/scored/" in path}) == 1
+    assert len(requests) < (30 if form == "parquet" else 60)

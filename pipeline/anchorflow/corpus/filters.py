@@ -155,16 +155,16 @@ def _comparison(
     if pa.types.is_null(stored):
         return pc.scalar(False)
     if kind not in _ORDERINGS:
-        found = field.isin(_in_type(values, stored))
+        found = field.isin(in_type(values, stored))
         return field.is_valid() & ~found if negated else found
     # Delimited files and partition folders hold numbers as text, which would put 999 after 2020.
     if stored in _STRINGS and _NUMBER.fullmatch(values[0]):
         field, stored = field.cast(pa.float64()), pa.float64()
-    holds = _ORDERINGS[kind](field, _in_type(values, stored)[0])
+    holds = _ORDERINGS[kind](field, in_type(values, stored)[0])
     return ~holds if negated else holds
 
 
-def _in_type(values: list[str], wanted: pa.DataType) -> pa.Array:
+def in_type(values: list[str], wanted: pa.DataType) -> pa.Array:
     if pa.types.is_timestamp(wanted) and wanted.tz and not re.search(r"[T ].*[Z+-]", values[0]):
         return pc.assume_timezone(pa.array(values).cast(pa.timestamp(wanted.unit)), wanted.tz)
     return pa.array(values).cast(wanted)

@@ -4,6 +4,7 @@ import codecs
 import hashlib
 import importlib
 import io
+import re
 import sys
 import tempfile
 import uuid
@@ -32,6 +33,7 @@ CHUNK_CHARACTERS = 2**20
 SMALL_BYTES = 8 * 2**20
 """A distant file up to this size is fetched whole, since a few more requests would take as long. Larger ones stream."""
 HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
+_ASCII = re.compile(r"[\x00-\x7f]+")
 # What stores call a file's version, the most telling first.
 _VERSION_KEYS = ("ETag", "etag", "mtime", "LastModified", "last_modified", "Last-Modified", "modify", "created")
 
@@ -58,6 +60,8 @@ class Shard(Stored):
     """The positions of the rows to leave out, from `pack_rows`."""
     pinned: bool = False
     """Whether the file belongs to a table's snapshot, and so never changes."""
+    columns: bytes = b""
+    """For a file of a lake table, the table's columns: see `lakes.data_files`."""
     is_whole_corpus: bool = False
     """Whether the user named this one file."""
 
@@ -79,8 +83,12 @@ class Shard(Stored):
     def partition(self) -> str:
         """Its Hive folders, such as `year=2020/month=1`, or ""."""
         if self.partition_values is not None:
-            return "/".join(f"{_in_path(column)}={_in_path(value)}" for column, value in self.partition_values)
+            return "/".join(hive_folder(column, value) for column, value in self.partition_values)
         return "/".join(folder for folder in self.name.split("/")[:-1] if "=" in folder)
+
+    @property
+    def partition_columns(self) -> tuple[str, ...]:
+        return tuple(unquote(folder.partition("=")[0]) for folder in self.partition.split("/") if folder)
 
     @property
     def path_values(self) -> dict[str, str | None]:
@@ -94,8 +102,10 @@ class Shard(Stored):
         return redact(url)
 
 
-def _in_path(value: str | None) -> str:
-    return HIVE_NULL if value is None else quote(value, safe="")
+def hive_folder(column: str, value: str | None) -> str:
+    """Only ASCII is escaped, because Spark decodes each escaped byte as a letter of its own."""
+    escaped = (_ASCII.sub(lambda run: quote(run[0], safe=""), text) for text in (column, value or HIVE_NULL))
+    return "=".join(escaped)
 
 
 def pack_rows(positions: Integers) -> bytes:
@@ -280,5 +290,6 @@ def _check_unchanged(shard: Shard) -> None:
         ) from None
     # Some releases of adlfs quote an ETag when asked about one file, and not in a listing.
     is_same_version = shard.pinned or _version(info).strip('"') == shard.version.strip('"')
-    if (info["size"] or 0) != shard.size or not is_same_version:
+    # A table's file never changes, so one of another size is damaged.
+    if not shard.columns and ((info["size"] or 0) != shard.size or not is_same_version):
         raise RunError(f"{redact(shard.url)} changed during the run. Run the job again once its writer has finished.")

@@ -1,20 +1,17 @@
 """Write a run's topics, or its document rows, to one file for other tools."""
 
 import io
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from pathlib import PurePosixPath
 
 import numpy as np
 import pyarrow as pa
 
-from anchorflow.corpus.columns import common_type
-from anchorflow.corpus.options import ReadOptions
-from anchorflow.corpus.reading.pieces import Piece
 from anchorflow.errors import InputError
 from anchorflow.jobs.catalog import Summary
 from anchorflow.jobs.settings import ExportSettings
 from anchorflow.model.model import Model, load
-from anchorflow.model.scoring import kept_columns
+from anchorflow.runs.kept import in_schema, kept_columns, kept_schema, kept_types, portable
 from anchorflow.runs.places import check_file_place, check_outside
 from anchorflow.runs.rows import read_rows, with_columns
 from anchorflow.runs.table_files import WRITERS, write_tables
@@ -85,13 +82,8 @@ def _topic_tables(model: Model) -> Iterator[pa.Table]:
 def _document_tables(model: Model, keep: tuple[str, ...]) -> Iterator[pa.Table]:
     parts, reading = model.run.parts(model.record.folder), model.reading
     pieces = readable_again(model.run, model.record) if keep else pieces_of(model.run, parts)
-    schema = _kept_schema(pieces, reading, keep) if keep else None
+    schema = kept_schema(kept_types(piece, reading, keep) for piece in pieces if keep)
     for part, piece in zip(parts, pieces, strict=True):
         rows = read_rows(model.run, part)
-        yield with_columns(rows, kept_columns(piece, reading, keep).cast(schema)) if keep else rows
-
-
-def _kept_schema(pieces: Sequence[Piece], reading: ReadOptions, keep: tuple[str, ...]) -> pa.Schema:
-    """One file has one schema, and shards may disagree on a column's type."""
-    schemas = [kept_columns(piece, reading, keep).schema for piece in pieces]
-    return pa.schema({name: common_type(each.field(name).type for each in schemas) for name in schemas[0].names})
+        rows = in_schema(rows, pa.schema([(each.name, portable(each.type)) for each in rows.schema]))
+        yield with_columns(rows, kept_columns(piece, reading, schema)) if len(schema) else rows

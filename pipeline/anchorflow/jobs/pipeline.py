@@ -193,6 +193,7 @@ def _about_corpus(layout: Layout, corpus: CountedCorpus) -> tuple[dict[str, Any]
     """Facts and notes. Copies are known only if the whole corpus was counted."""
     facts: dict[str, Any] = {
         "documents": sum(piece.n_rows for piece in layout.pieces),
+        "snapshot": layout.snapshot,
         "shards": len(layout.shards),
         "skipped_shards": [shard.name for shard in layout.skipped],
     }

@@ -134,11 +134,17 @@ class ReadingJobSettings(PlannedSettings, ClusterOptions):
 class TransformSettings(ReadingJobSettings, ReadOptions, RowOptions, KeepOptions, VersionSettings):
     arguments = ("run", "corpus")
 
-    corpus: Any = Field(description="A file, folder, glob or fsspec URL, read with the run's columns by default.")
+    corpus: Any = Field(description="A file, folder, glob, URL or lake table, read with the run's columns by default.")
     out: str = Field(
-        min_length=1, description="The folder of Parquet parts. Only new or changed shards are scored into it."
+        min_length=1, description="A folder, or iceberg://CATALOG/NAMESPACE.TABLE. Only what has changed is scored."
     )
-    rescore: bool = Field(False, description="Also score again the rows that an earlier version scored.")
+    format: Literal["parquet", "delta", "iceberg"] | None = Field(
+        None, description="What to write. By default what is there, or else a folder of Parquet parts."
+    )
+    rescore: bool = Field(
+        False, description="Check every file, and score again the rows that an earlier version scored."
+    )
+    force: bool = Field(False, description="Follow the corpus even if many of its rows have vanished.")
 
 
 class TopicsSettings(VersionSettings):

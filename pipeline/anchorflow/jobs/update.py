@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from glob import has_magic
 from typing import Any
 
 from anchorflow.corpus.counted import CountedCorpus, count_corpus, grown_lexicon
@@ -24,12 +23,11 @@ from anchorflow.options import restored
 from anchorflow.report.options import ReportOptions
 from anchorflow.report.page import AGGREGATES_FILE
 from anchorflow.runs.folder import TOKENS, DamagedFileError, RunFolder
-from anchorflow.runs.places import check_places
+from anchorflow.runs.places import check_places, is_missing
 from anchorflow.runs.records import FORMAT, Manifest, Part
 from anchorflow.runs.rows import read_rows
 from anchorflow.runs.vanished import check_vanished, may_have_vanished
 from anchorflow.runs.versions import pieces_of, prune, retained, shards_in
-from anchorflow.runtime import storage
 from anchorflow.runtime.tasks import compute, task
 
 # Earlier nights are looked at beside the new one, so that a theme that builds up slowly is seen. These bound the cost.
@@ -167,7 +165,7 @@ def _input(current: Model, settings: UpdateSettings) -> tuple[Any, ReadOptions]:
     source = current.record.corpus if settings.corpus is None else settings.corpus
     if source is None:
         raise InputError(f"{current.run} was fitted to data in memory. Give the whole corpus as it is now: --corpus.")
-    if settings.corpus is None and not has_magic(source) and not storage.exists(source):
+    if settings.corpus is None and is_missing(source):
         raise InputError(f"The corpus of {current.run} is no longer at {source}. Give its new place with --corpus.")
     check_places(source, current.run.url)
     skipping = {"skip_bad_shards": True} if settings.skip_bad_shards else {}

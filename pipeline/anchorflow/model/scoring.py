@@ -10,9 +10,6 @@ import pyarrow as pa
 from scipy.sparse import csr_array
 
 from anchorflow.arrays import Flags, Floats, Integers
-from anchorflow.corpus.options import ReadOptions
-from anchorflow.corpus.reading.batches import read_piece
-from anchorflow.corpus.reading.pieces import Piece
 from anchorflow.corpus.tokenizing.blocks import TokenBlock
 from anchorflow.corpus.vocabulary.lexicon import Lexicon
 from anchorflow.methods.fitted import Fitted
@@ -110,9 +107,3 @@ def _only_rows(mixes: Floats | csr_array, is_kept: Flags) -> Floats | csr_array:
         mixes.data *= np.repeat(is_kept, np.diff(mixes.indptr))
         mixes.eliminate_zeros()
     return mixes
-
-
-def kept_columns(piece: Piece, reading: ReadOptions, keep: tuple[str, ...]) -> pa.Table:
-    """The input columns to carry along, for all of a piece's rows."""
-    batches = read_piece(piece, reading, extra=keep, text=False)
-    return pa.Table.from_batches(batches).select([name for name in keep if name != "id"])

@@ -2,6 +2,7 @@
 
 from glob import has_magic
 
+from anchorflow.corpus.lakes.snapshots import is_iceberg
 from anchorflow.corpus.reading.listing import may_list
 from anchorflow.errors import InputError
 from anchorflow.runtime import storage
@@ -15,9 +16,14 @@ def check_places(source: object, out: str) -> None:
         return
     if not source:
         raise InputError("The path of the corpus is empty. Check the variable that should hold it.")
-    if not has_magic(source) and not storage.exists(source):
+    if is_missing(source):
         raise InputError(f"There is no such file or folder: {location(source)}. Check the path.")
     check_outside(source, out, is_folder=True)
+
+
+def is_missing(corpus: str) -> bool:
+    """A glob, or a table in a catalog, is looked for only when it is read."""
+    return not has_magic(corpus) and not is_iceberg(corpus) and not storage.exists(corpus)
 
 
 def check_file_place(out: str) -> None:

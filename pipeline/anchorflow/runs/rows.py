@@ -109,20 +109,19 @@ class RowWriter:
         if self._writer is None:
             # Ids and weights hardly repeat, so a dictionary of them only costs time.
             repeating = ["weights.list.element.topic", *set(rows.column_names) - {"id", "weight", "confidence"}]
-            self._writer = pq.ParquetWriter(self._sink, rows.schema, use_dictionary=repeating)
+            self._writer = pq.ParquetWriter(self._sink, rows.schema, use_dictionary=repeating, write_page_checksum=True)
         self._writer.write_table(rows)
 
-    def save(self, url: str, metadata: dict[str, str] | None = None) -> int:
-        """Returns the file's checksum."""
+    def finish(self, metadata: dict[str, str] | None = None) -> pa.Buffer:
         self._writer.add_key_value_metadata(metadata or {})
         self._writer.close()
-        data = self._sink.getvalue()
+        return self._sink.getvalue()
+
+    def save(self, url: str) -> int:
+        """Returns the file's checksum."""
+        data = self.finish()
         storage.write_bytes(url, data)
         return checksum(memoryview(data))
-
-
-def open_rows(url: str) -> pq.ParquetFile:
-    return pq.ParquetFile(pa.BufferReader(storage.read_buffer(url)))
 
 
 def read_rows(run: RunFolder, part: Part) -> pa.Table:

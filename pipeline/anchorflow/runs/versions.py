@@ -6,8 +6,8 @@ from contextlib import suppress
 from datetime import UTC, datetime
 
 from anchorflow.corpus.options import ReadOptions
-from anchorflow.corpus.reading.listing import find_shards
 from anchorflow.corpus.reading.pieces import Piece, remove_unused_staging
+from anchorflow.corpus.reading.sources import open_source
 from anchorflow.errors import InputError
 from anchorflow.options import restored
 from anchorflow.runs.folder import INDEX, STAGED, TOKENS, VERSIONS, DamagedFileError, RunFolder
@@ -109,7 +109,11 @@ def readable_again(run: RunFolder, record: Version) -> list[Piece]:
     cause = f"This reads the shards that version {record.number} was fitted to"
     fix = "Run `anchorflow update` first, with --corpus if they have moved."
     try:
-        present = {shard.fingerprint for shard in find_shards(corpus, restored(ReadOptions, record.settings))}
+        source = open_source(corpus)
+        if shards[0].columns:
+            # A table keeps the files of the version's snapshot until it is vacuumed.
+            return pieces
+        present = {shard.fingerprint for shard in source.shards(restored(ReadOptions, record.settings), "")}
     except InputError as error:
         raise InputError(f"{cause}. {error} {fix}") from None
     for shard in shards:

@@ -36,6 +36,7 @@ _LONGEST_COPIED_FOOTER = 2**22
 # These stores show a file while it is being written, and can rename one over another.
 _WRITTEN_IN_PLACE = ("sftp://", "ssh://", "ftp://", "hdfs://")
 _EXTRAS = {"s3": "s3", "s3a": "s3", "gs": "gcs", "gcs": "gcs", "az": "azure", "abfs": "azure", "abfss": "azure"}
+_GIVEN_STORES: dict[str, Any] = {}
 # fsspec has two names for this machine's disks, and Hadoop writes `file:/data`.
 _LOCAL_SCHEME = re.compile(r"^(file|local):(//|(?=/))")
 
@@ -50,6 +51,9 @@ def filesystem(url: str) -> tuple[Any, str]:
     """The fsspec file system of a URL, and the path within it."""
     if path := local_path(url):
         return fsspec.filesystem("file"), path.as_posix()
+    for folder, store in list(_GIVEN_STORES.items()):
+        if f"{url}/".startswith(folder):
+            return store, store._strip_protocol(url)
     # Other processes write here too, so a remembered listing would be out of date. With this option fsspec also
     # keeps the instance apart from the user's. SFTP remembers nothing, and would hand the option to paramiko.
     options: dict[str, Any] = {} if url.startswith(("sftp://", "ssh://")) else {"use_listings_cache": False}
@@ -66,6 +70,12 @@ def filesystem(url: str) -> tuple[Any, str]:
     except ValueError as error:
         raise InputError(redact(f"Cannot open {url} ({error}). Check the scheme and the store's settings.")) from None
     return store, inner_path
+
+
+def use_store(folder: str, store: Any) -> None:
+    """In this process, reach a folder through a file system that a catalog has set up."""
+    store.dircache.use_listings_cache = False
+    _GIVEN_STORES[f"{folder.rstrip('/')}/"] = store
 
 
 def on_store(url: str, call: Callable[[Any, str], R]) -> R:
@@ -117,6 +127,16 @@ def files_under(url: str) -> list[str]:
     """Every file below a folder, as paths relative to it."""
     paths = on_store(url, lambda store, root: _below(root, store.find(root)))
     return [path for path in paths if not path.endswith("/")]
+
+
+def describe_files(url: str) -> dict[str, dict[str, Any]]:
+    """Like `files_under`, with each file's `info`."""
+
+    def describe(store: Any, root: str) -> dict[str, dict[str, Any]]:
+        found = store.find(root, detail=True).items()
+        return {name: info for path, info in found for name in _below(root, [path]) if not name.endswith("/")}
+
+    return on_store(url, describe)
 
 
 def first_file(url: str, is_skipped: Callable[[str], bool]) -> str | None:

@@ -11,6 +11,7 @@ import pyarrow.parquet as pq
 from anchorflow.corpus.columns import DOCUMENT_SCHEMA, column_values, stored_name
 from anchorflow.corpus.filters import groups_ruled_out
 from anchorflow.corpus.formats.tables import NOTE
+from anchorflow.corpus.lakes.data_files import DataFile
 from anchorflow.corpus.limits import PIECE_BYTES, check_document_size
 from anchorflow.corpus.options import ReadOptions
 from anchorflow.corpus.reading.selection import Selection
@@ -132,8 +133,8 @@ def _footers(shard: Shard, options: ReadOptions, staging_url: str) -> list[_Foot
 def _staged(shard: Shard, options: ReadOptions, staging_url: str) -> list[str]:
     def checked() -> Iterator[pa.RecordBatch]:
         """A missing column is reported at the first batch, not after the whole file is copied."""
-        for number, batch in enumerate(shard_batches(shard, options)):
-            if number == 0:
+        for number, batch in enumerate(shard_batches(shard, options, as_stored=True)):
+            if number == 0 and not shard.columns:
                 Selection(shard, batch.schema, options)
             yield batch
 
@@ -146,6 +147,9 @@ def _read_footer(shard: Shard, staged_url: str | None, options: ReadOptions) -> 
             return _Footer(staged_url, None, [])
         selection = Selection(shard, file.schema_arrow, options)
         names = [] if selection.is_wide else [stored_name(selection.schema, path) for path in selection.text]
+        stored = {name: path for name, path in selection.tested.items() if path[0] not in selection.path_values}
+        if isinstance(file, DataFile):
+            names, stored = file.stored_names(names), file.stored_paths(stored)
         leaves = [
             leaf
             for leaf in range(file.metadata.num_columns if names else 0)
@@ -155,7 +159,6 @@ def _read_footer(shard: Shard, staged_url: str | None, options: ReadOptions) -> 
         note = staged_url and (file.metadata.metadata or {}).get(NOTE)
     if staged_url or not options.filter:
         return _Footer(staged_url, selection, groups, note=note.decode() if note else None)
-    stored = {name: path for name, path in selection.tested.items() if path[0] not in selection.path_values}
     with open_shard(shard) as stream:
         return _Footer(None, selection, groups, groups_ruled_out(options.filter, stream, stored))
 

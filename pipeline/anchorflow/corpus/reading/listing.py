@@ -25,6 +25,11 @@ _NOT_DATA = re.compile(r"(^|/)~\$|(\.crc|\.tmp|\.inprogress|_COPYING_|\$folder\$
 _LOG = re.compile(
     r"(?P<table>|.*/)(?:(?P<Delta>_delta_log)|(?P<Hudi>\.hoodie)|(?P<Iceberg>metadata/.*\.metadata\.json))"
 )
+_WAYS_TO_READ = {
+    "Delta": "Name the table's own folder, and choose rows with --filter.",
+    "Iceberg": "Name it as iceberg://CATALOG/NAMESPACE.TABLE.",
+    "Hudi": "Export its current rows to plain Parquet.",
+}
 _PARTITION_OR_DATA = re.compile(r".*=.*|data|\d+")
 
 
@@ -147,8 +152,7 @@ def refuse_table_in(folder: str, names: Iterable[str]) -> None:
     for log in filter(None, map(_LOG.match, names)):
         raise InputError(
             f"{redact(storage.join(folder, log['table']))} is a table in {log.lastgroup} format, whose folder "
-            "also holds superseded rows. Export its current rows to plain Parquet, or load them with the format's "
-            "own library and pass the table to anchorflow.fit."
+            f"also holds superseded rows. {_WAYS_TO_READ[log.lastgroup or '']}"
         )
 
 

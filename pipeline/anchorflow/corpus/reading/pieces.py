@@ -151,6 +151,9 @@ def remove_unused_staging(staging_url: str, names: Iterable[str], pieces: Iterab
 
 
 def _in_matching_partitions(shards: list[Shard], row_filter: str) -> list[Shard]:
+    if shards and shards[0].columns:
+        # A lake table has done this itself, and knows the types of the values.
+        return shards
     partitions = {tuple(shard.path_values.items()) for shard in shards}
     matching = {values for values in partitions if may_match(row_filter, dict(values))}
     return [shard for shard in shards if tuple(shard.path_values.items()) in matching]

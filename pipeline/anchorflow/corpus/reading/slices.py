@@ -83,12 +83,12 @@ def read_slice(
     return found
 
 
-def shard_batches(shard: Shard, options: ReadOptions) -> Iterator[pa.RecordBatch]:
+def shard_batches(shard: Shard, options: ReadOptions, as_stored: bool = False) -> Iterator[pa.RecordBatch]:
     """All its rows and columns, as they go into a staged copy."""
     if shard.format != "parquet":
         yield from read_file(shard, options)
         return
-    with open_parquet(shard) as file:
+    with open_parquet(shard, as_stored=as_stored) as file:
         for group in range(file.num_row_groups):
             metadata = file.metadata.row_group(group)
             sample = next(file.iter_batches(100, [group], use_threads=False), None)

@@ -1,4 +1,4 @@
-"""Where a corpus comes from: files, or sequences and frames that Python holds. A new source goes in `open_source`."""
+"""Where a corpus comes from: files, a lake table, or what Python holds. A new source goes in `open_source`."""
 
 import ast
 import hashlib
@@ -13,6 +13,9 @@ import pyarrow as pa
 from dask.base import is_dask_collection
 
 from anchorflow.corpus.columns import find_column, folded
+from anchorflow.corpus.lakes.delta import DeltaSnapshot
+from anchorflow.corpus.lakes.iceberg import IcebergSnapshot
+from anchorflow.corpus.lakes.snapshots import is_delta, is_iceberg
 from anchorflow.corpus.options import ReadOptions
 from anchorflow.corpus.reading.listing import find_shards
 from anchorflow.corpus.reading.selection import Selection
@@ -68,7 +71,8 @@ class InMemory:
 
 def open_source(corpus: object) -> Source:
     if isinstance(corpus, str | os.PathLike):
-        return Files(os.fspath(corpus))
+        url = os.fspath(corpus)
+        return IcebergSnapshot(url) if is_iceberg(url) else DeltaSnapshot(url) if is_delta(url) else Files(url)
     # The type is asked, because a frame answers to the names of its columns.
     return corpus if hasattr(type(corpus), "shards") and isinstance(corpus, Source) else InMemory(corpus)
 

@@ -5,11 +5,13 @@ from collections import deque
 from collections.abc import Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
+from functools import partial
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from anchorflow.corpus.filters import columns_compared_with
+from anchorflow.corpus.lakes.data_files import DataFile
 from anchorflow.corpus.limits import PIECE_BYTES
 from anchorflow.corpus.options import ReadOptions
 from anchorflow.corpus.shards import Shard, fingerprint_of, open_shard
@@ -24,13 +26,15 @@ COMPRESSING_THREADS = 2
 
 
 @contextmanager
-def open_parquet(shard: Shard, staged_url: str | None = None) -> Iterator[pq.ParquetFile]:
+def open_parquet(shard: Shard, staged_url: str | None = None, as_stored: bool = False) -> Iterator[pq.ParquetFile]:
     """The shard or a part of its copy. Pages are streamed, so a row group of any size takes little memory.
 
-    Spark's INT96 dates are read as microseconds, since nanoseconds reach only from 1677 to 2262.
+    Spark's INT96 dates are read as microseconds, since nanoseconds reach only from 1677 to 2262. A file of a lake
+    table shows the table's columns, unless it is asked for `as_stored`.
     """
+    reader = partial(DataFile, shard=shard) if shard.columns and not as_stored else pq.ParquetFile
     with pa.BufferReader(storage.read_buffer(staged_url, keep=True)) if staged_url else open_shard(shard) as file:
-        yield pq.ParquetFile(
+        yield reader(
             file,
             buffer_size=BATCH_BYTES,
             pre_buffer=False,
