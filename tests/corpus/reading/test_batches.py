@@ -93,7 +93,7 @@ def dated(tmp_path_factory):
     noon = [datetime.datetime(2020, month, 1, 12, tzinfo=datetime.UTC) for month in (1, 2, 3, 4)]
     columns = {"n": [1, 2, 3, None], "lang": ["en", "de", None, "it's and"], "year": ["999", "2020", "2021", None]}
     columns |= {"at": noon, "day": [moment.date() for moment in noon], "is spam": [True, False, False, None]}
-    columns |= {"typed": ["2020-01-01", "2/1/2020", None, None]}
+    columns |= {"typed": ["2020-01-01", "31/1/2020", None, None]}
     return write_shard(tmp_path_factory.mktemp("dated") / "a", id=range(4), text=list("abcd"), **columns)
 
 
@@ -125,7 +125,7 @@ def test_filters(dated, row_filter, ids):
         ("n = many", "cannot compare column 'n'"),
         ("size > 1", "no column 'size'"),
         ("n > 9", "No row of"),
-        ("typed > 2020-01-15", "cannot order dates such as '2/1/2020'"),
+        ("typed > 2020-01-15", "cannot order dates such as '31/1/2020'"),
     ],
 )
 def test_filters_that_do_not_fit_the_data(dated, row_filter, message):
