@@ -37,6 +37,7 @@ RETIRING_DRIFT = 0.3
 _SHOWN_WORDS = 10
 # If this share of the topics keep their ids in a refit, they keep their groups too.
 _LEAST_KEPT_FOR_GROUPS = 0.75
+_LEAST_THEME_PROBABILITY = 1e-4
 _TESTED_ENTRIES = 100_000
 # A refit from the current topics keeps more ids, so a new start must fit better by this factor to be taken.
 _NEW_START_GAIN = 1.01
@@ -82,6 +83,7 @@ def held_or_grown(parent: Model, recent: CountedCorpus, n_rows: int, next_id: in
     topics, record, share = cast(Topics, parent.fitted), parent.record, recent.n_rows / n_rows
     with stage("Looking for new themes"):
         themes = find_themes(recent, topics) if recent.document_frequency.any() else []
+        recent, themes = _with_theme_words(recent, themes, len(parent.words))
         grown = grow_topics(recent, topics, themes, share) if themes else topics
         perplexity = _perplexity(recent, [topics, grown] if themes else [topics], len(parent.words))
     # In format 1 every update refitted, and drift was measured from the update before.
@@ -105,6 +107,7 @@ def held_or_grown(parent: Model, recent: CountedCorpus, n_rows: int, next_id: in
             facts=facts | {"topics_were": "grown", "refit_advised": False},
             notes=[f"New topic ids: {_listed(added)}."],
             changes=Changes(drift=drift, added=added),
+            lexicon=recent.lexicon,
         )
     unexplained = [_described(theme, share, parent, recent.lexicon.words) for theme in themes]
     advice = _refit_advice(n_rows / n_learnt, recent.unseen_share)
@@ -257,6 +260,27 @@ def _moving(old_words: Sequence[str], new_words: Sequence[str]) -> csr_array:
     columns = np.array([column_of.get(word, -1) for word in old_words])
     rows = np.flatnonzero(columns >= 0)
     return csr_array((np.ones(len(rows), np.float32), (rows, columns[rows])), (len(old_words), len(new_words)))
+
+
+def _with_theme_words(
+    documents: CountedCorpus, themes: Sequence[Theme], n_known: int
+) -> tuple[CountedCorpus, list[Theme]]:
+    """Of the new words, keep those that a theme uses. No topic could explain the others."""
+    if not themes:
+        return documents, []
+    is_kept = np.max([theme.component for theme in themes], axis=0) >= _LEAST_THEME_PROBABILITY
+    is_kept[:n_known] = is_kept[[theme.anchor for theme in themes]] = True
+    columns = np.flatnonzero(is_kept)
+    lexicon = replace(documents.lexicon, words=[documents.lexicon.words[column] for column in columns.tolist()])
+    narrowed = [
+        replace(
+            theme,
+            component=theme.component[columns] / theme.component[columns].sum(),
+            anchor=int(np.searchsorted(columns, theme.anchor)),
+        )
+        for theme in themes
+    ]
+    return replace(documents, lexicon=lexicon, document_frequency=documents.document_frequency[columns]), narrowed
 
 
 def _perplexity(documents: CountedCorpus, models: Sequence[Topics], n_known: int) -> float | None:
