@@ -6,7 +6,6 @@ import importlib
 import io
 import re
 import sys
-import tempfile
 import uuid
 import zlib
 from collections.abc import Iterable, Iterator, Mapping
@@ -220,13 +219,6 @@ def lines_of(file: IO[str]) -> Iterator[str]:
     while line := file.readline(MOST_DOCUMENT_BYTES + 1):
         check_document_size(len(line))
         yield line
-
-
-@contextmanager
-def scratch_file() -> Iterator[tuple[IO[bytes], str]]:
-    """A file for a library that wants a path. It is in no folder, so not even a killed job leaves it behind."""
-    with tempfile.TemporaryFile(prefix="anchorflow-") as file:
-        yield file, file.name if isinstance(file.name, str) else f"/dev/fd/{file.name}"
 
 
 @contextmanager

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Sequence
-from tempfile import TemporaryDirectory
 from typing import Any
 
 from dask.system import CPU_COUNT
@@ -19,6 +18,7 @@ from anchorflow.runs.places import location
 from anchorflow.runs.versions import shards_in
 from anchorflow.runtime.cluster import open_cluster
 from anchorflow.runtime.options import ClusterOptions
+from anchorflow.runtime.scratch import temporary_folder
 
 LIBRARY_BYTES = 300 * 2**20
 
@@ -35,7 +35,7 @@ def plan_summary(
 
     Formats other than Parquet have to be converted to be measured; that copy is thrown away.
     """
-    with TemporaryDirectory() as staging, open_cluster(ClusterOptions(workers=place.workers or CPU_COUNT)):
+    with temporary_folder() as staging, open_cluster(ClusterOptions(workers=place.workers or CPU_COUNT)):
         layout = plan_pieces(source, reading, staging, done)
         n_words = words if isinstance(words, int) else _likely_words(layout.pieces, reading, words)
     unchanged = shards_in(done).items()

@@ -5,7 +5,6 @@ import weakref
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
-from tempfile import TemporaryDirectory
 from typing import Any
 
 from anchorflow.errors import InputError
@@ -14,6 +13,7 @@ from anchorflow.jobs.settings import JobSettings
 from anchorflow.model.model import Model, load
 from anchorflow.options import suggestion
 from anchorflow.runtime.progress import note, recording
+from anchorflow.runtime.scratch import temporary_folder
 
 
 def fit(
@@ -26,7 +26,7 @@ def fit(
     if settings.get("dry_run"):
         raise InputError("A dry run gives no model. Call anchorflow.run_job('fit', ..., dry_run=True) for the plan.")
     with ExitStack() as cleanup:
-        folder = cleanup.enter_context(TemporaryDirectory(prefix="anchorflow-")) if out is None else out
+        folder = cleanup.enter_context(temporary_folder()) if out is None else out
         run_job("fit", corpus=corpus, topics=topics, out=folder, **settings)
         model = load(folder, tokenizer=settings.get("tokenizer"))
         weakref.finalize(model, cleanup.pop_all().close)

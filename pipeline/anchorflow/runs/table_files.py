@@ -4,7 +4,6 @@ import json
 from collections.abc import Callable, Iterable, Iterator
 from itertools import chain
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -12,6 +11,7 @@ import pyarrow.parquet as pq
 from pyarrow import csv
 
 from anchorflow.runtime import storage
+from anchorflow.runtime.scratch import temporary_folder
 
 _FORMULA = r"^(\s*[=+\-@]|[\t\r])"
 _NUMBER = r"^[+-]?\d+(\.\d+)?$"
@@ -19,7 +19,7 @@ _NUMBER = r"^[+-]?\d+(\.\d+)?$"
 
 def write_tables(url: str, suffix: str, tables: Iterator[pa.Table]) -> None:
     """One table is in memory at a time, and the file appears whole or not at all."""
-    with TemporaryDirectory() as scratch:
+    with temporary_folder() as scratch:
         path = Path(scratch, "export")
         WRITERS[suffix](path, tables)
         storage.write_bytes(url, storage.read_buffer(str(path)))

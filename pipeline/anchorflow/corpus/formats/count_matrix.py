@@ -12,9 +12,10 @@ from scipy import sparse
 from anchorflow.corpus.columns import TEXT
 from anchorflow.corpus.limits import check_document_size
 from anchorflow.corpus.options import ReadOptions
-from anchorflow.corpus.shards import Shard, chunks_of_lines, open_text, reading, scratch_file
+from anchorflow.corpus.shards import Shard, chunks_of_lines, open_text, reading
 from anchorflow.errors import InputError
 from anchorflow.runtime import memory
+from anchorflow.runtime.scratch import scratch_file
 
 BATCH_TOKENS = 2**18
 BYTES_PER_ENTRY = 48

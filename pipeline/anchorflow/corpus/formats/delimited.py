@@ -17,8 +17,9 @@ from anchorflow.corpus.filters import columns_compared_with
 from anchorflow.corpus.formats.tables import LINES_TO_FIND_HEADER, header_evidence, table_rows, wanted_names
 from anchorflow.corpus.limits import MOST_DOCUMENT_BYTES, check_document_size, document_too_large
 from anchorflow.corpus.options import ReadOptions
-from anchorflow.corpus.shards import CHUNK_CHARACTERS, Shard, scratch_file, utf8_chunks
+from anchorflow.corpus.shards import CHUNK_CHARACTERS, Shard, utf8_chunks
 from anchorflow.errors import InputError
+from anchorflow.runtime.scratch import scratch_file
 
 SEPARATORS = ",;\t|"
 NO_SEPARATOR = "\x1f"

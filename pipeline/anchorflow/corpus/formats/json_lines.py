@@ -16,8 +16,9 @@ from anchorflow.corpus.columns import folded
 from anchorflow.corpus.formats.database import connect
 from anchorflow.corpus.limits import MOST_DOCUMENT_BYTES, check_document_size, document_too_large
 from anchorflow.corpus.options import ReadOptions
-from anchorflow.corpus.shards import CHUNK_CHARACTERS, Shard, open_text, scratch_file
+from anchorflow.corpus.shards import CHUNK_CHARACTERS, Shard, open_text
 from anchorflow.errors import InputError
+from anchorflow.runtime.scratch import scratch_file
 
 BATCH_ROWS = 512
 MOST_THREADS = 4

@@ -15,8 +15,9 @@ import pyarrow as pa
 
 from anchorflow.corpus.columns import DOCUMENT_SCHEMA
 from anchorflow.corpus.options import ReadOptions
-from anchorflow.corpus.shards import Shard, open_decompressed, scratch_file
+from anchorflow.corpus.shards import Shard, open_decompressed
 from anchorflow.errors import InputError
+from anchorflow.runtime.scratch import scratch_file
 
 BATCH_MESSAGES = 512
 
