@@ -5,8 +5,7 @@ Their tokens and staged copies go when the run is pruned.
 
 import json
 import re
-from collections.abc import Collection
-from contextlib import suppress
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -16,7 +15,7 @@ from anchorflow.corpus.vocabulary.lexicon import Lexicon
 from anchorflow.model.model import LEXICON_FILE, WORDS_FILE, Model, word_files
 from anchorflow.report.page import EXAMPLES_FILE
 from anchorflow.runs.folder import REPORT_FILE, DamagedFileError, RunFolder
-from anchorflow.runs.records import Manifest
+from anchorflow.runs.records import Manifest, Part
 from anchorflow.runtime import storage
 
 _VERSION_PAGE = re.compile(r"report-(\d+)\.html")
@@ -31,32 +30,27 @@ def without_unused_words(model: Model, is_used: Flags) -> Model:
     return replace(model, record=record, words=lexicon.words, saved_lexicon=lexicon.to_bytes())
 
 
-def erase_from_other_versions(current: Model, keys: Collection[str], manifest: Manifest) -> None:
-    """A version that read a piece other than these loses its excerpts, and the words that `current` lacks."""
-    run = current.run
-    others = [entry for entry in manifest.versions if entry.folder != current.record.folder]
-    stale = [entry for entry in others if not _reads_only(run, entry.folder, keys)]
+def erase_from_other_versions(
+    current: Model, parts: Sequence[Part], others: Mapping[str, Sequence[Part] | None], manifest: Manifest
+) -> None:
+    """A version that read a piece which `current` lacks loses its excerpts, and the words that `current` lacks."""
+    run, keys = current.run, {part.key for part in parts}
+    stale = [folder for folder, read in others.items() if not read or any(part.key not in keys for part in read)]
     if not stale:
         return
-    clean = {entry.version for entry in others if entry not in stale} | {current.version}
+    clean = {entry.version for entry in manifest.versions if entry.folder not in stale} | {current.version}
     pages = [_VERSION_PAGE.fullmatch(name) for name in storage.list_names(run.url)]
     quoting = [page[0] for page in pages if page and int(page[1]) not in clean]
-    quoting += [f"{entry.folder}/{name}" for entry in stale for name in (REPORT_FILE, EXAMPLES_FILE)]
+    quoting += [f"{folder}/{name}" for folder in stale for name in (REPORT_FILE, EXAMPLES_FILE)]
     run.guard.check()
-    storage.remove(map(run.path, quoting))
+    storage.remove_files(map(run.path, quoting))
     words = set(current.words)
-    for entry in stale:
+    for folder in stale:
         try:
-            _keep_only(words, run, entry.folder, current)
+            _keep_only(words, run, folder, current)
         except DamagedFileError:
             # No job can open this version, so its words are of no use.
-            storage.remove(run.path(entry.folder, name) for name in (WORDS_FILE, LEXICON_FILE))
-
-
-def _reads_only(run: RunFolder, folder: str, keys: Collection[str]) -> bool:
-    with suppress(DamagedFileError):
-        return all(part.key in keys for part in run.parts(folder))
-    return False
+            storage.remove(run.path(folder, name) for name in (WORDS_FILE, LEXICON_FILE))
 
 
 def _keep_only(words: set[str], run: RunFolder, folder: str, current: Model) -> None:

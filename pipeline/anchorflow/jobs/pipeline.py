@@ -25,7 +25,7 @@ from anchorflow.report.page import AGGREGATES_FILE, EXAMPLES_FILE, EXCERPTS_NOTI
 from anchorflow.runs.folder import PARTS_FILE, REPORT_FILE, STAGED, DamagedFileError, RunFolder
 from anchorflow.runs.places import location
 from anchorflow.runs.records import FORMAT, Manifest, Part, Parts, Version
-from anchorflow.runs.versions import checkpoints, prune, shards_in, with_version
+from anchorflow.runs.versions import checkpoints, other_parts, prune, shards_in, with_version
 from anchorflow.runtime.progress import note, stage
 
 
@@ -161,6 +161,10 @@ def _publish(model: Model, request: Request, plan: Plan, scores: Scores, context
     run, parent, manifest = model.run, request.parent, with_version(request.manifest, model.record)
     if parent and scores.used_words is not None:
         model = without_unused_words(model, scores.used_words)
+    elif parent:
+        kept = {entry.folder for entry in request.manifest.versions}
+        includes = [folder for folder in (*parent.record.includes, parent.record.folder) if folder in kept]
+        model = replace(model, record=model.record.model_copy(update={"includes": includes}))
     model = replace(model, record=_with_row_counts(model.record, scores.aggregates), names=manifest.names)
     model = replace(model, suggested_by=manifest.suggested_by)
     quoted = None
@@ -168,8 +172,10 @@ def _publish(model: Model, request: Request, plan: Plan, scores: Scores, context
         quoted = run.read(parent.record, EXAMPLES_FILE) if parent else None
     files = report_files(model, scores.aggregates, plan.layout.pieces, context, provenance(model), quoted)
     model = replace(model, record=run.save(model.record, files | {PARTS_FILE: Parts(parts=scores.parts).to_bytes()}))
-    erase_from_other_versions(model, {part.key for part in scores.parts}, request.manifest if parent else manifest)
-    prune(run, manifest)
+    # The versions that this commit drops are searched too, since their pages may lie at the top of the run.
+    others = other_parts(run, request.manifest, model.record) if parent else {}
+    erase_from_other_versions(model, scores.parts, others, manifest)
+    prune(run, manifest, scores.parts, others)
     run.show(model.record.folder, files)
     return model
 

@@ -22,16 +22,17 @@ from anchorflow.model.updating import Findings, check_fit, held_or_grown, refitt
 from anchorflow.options import restored
 from anchorflow.report.options import ReportOptions
 from anchorflow.report.page import AGGREGATES_FILE
-from anchorflow.runs.folder import TOKENS, DamagedFileError, RunFolder
+from anchorflow.runs.folder import MARKER, TOKENS, DamagedFileError, RunFolder
 from anchorflow.runs.places import check_places, is_missing
 from anchorflow.runs.records import FORMAT, Manifest, Part
 from anchorflow.runs.rows import read_rows
 from anchorflow.runs.vanished import check_vanished, may_have_vanished
-from anchorflow.runs.versions import pieces_of, prune, retained, shards_in
+from anchorflow.runs.versions import other_parts, pieces_of, prune, retained, shards_in
+from anchorflow.runtime import storage
 from anchorflow.runtime.tasks import compute, task
 
 # Earlier nights are looked at beside the new one, so that a theme that builds up slowly is seen. These bound the cost.
-_RECENT_ROWS, _RECENT_PIECES = 20_000, 24
+_RECENT_ROWS, _RECENT_PIECES = 20_000, 16
 
 
 def run(settings: UpdateSettings) -> Summary:
@@ -40,7 +41,8 @@ def run(settings: UpdateSettings) -> Summary:
         known = [] if settings.refit or settings.rescore else pieces_of(current.run, _parts(current))
         return plan_summary(*_input(current, settings), settings, len(current), len(current.words), known)
     folder = RunFolder.at(settings.run)
-    folder.published()
+    if not storage.exists(folder.path(MARKER)):
+        folder.published()
     with folder.building(settings):
         found = folder.published()
         manifest = found.model_copy(update={"retain": settings.retain or found.retain})
@@ -50,9 +52,11 @@ def run(settings: UpdateSettings) -> Summary:
         if update.has_work(plan):
             return _summary(build_version(update, plan))
         # After a rollback, later versions may hold rows that have left the corpus since.
-        erase_from_other_versions(current, {part.key for part in update.parts}, manifest)
+        others = other_parts(folder, manifest, current.record)
+        erase_from_other_versions(current, update.parts, others, manifest)
         kept = retained(manifest.versions, manifest.retain, [manifest.current, current.record.parent])
-        prune(folder, manifest.model_copy(update={"versions": kept}), commit=manifest.retain != found.retain)
+        manifest = manifest.model_copy(update={"versions": kept})
+        prune(folder, manifest, update.parts, others, commit=manifest.retain != found.retain)
         show_report(current)
     facts = {"run": str(folder), "version": current.version, "published": False}
     message = f"Nothing new: version {current.version} of {folder} stands."

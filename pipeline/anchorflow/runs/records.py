@@ -141,6 +141,8 @@ class Version(Record):
     """None for causes, and in format 1."""
     topics_from: str | None = None
     """The folder of the earlier version whose topics these are, if they were held still."""
+    includes: list[str] = []
+    """The folders of kept versions whose parts are all among this one's, so that a night need not read their lists."""
     recent: list[str] = []
     """The keys of the pieces that were searched for new themes, oldest first."""
     checksums: dict[str, list[int]] = {}

@@ -1,7 +1,7 @@
 """The life of a version: the checkpoint that it is built in, its commit, the pieces that it read, and its removal."""
 
 import uuid
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from datetime import UTC, datetime
 
@@ -13,6 +13,7 @@ from anchorflow.options import restored
 from anchorflow.runs.folder import INDEX, STAGED, TOKENS, VERSIONS, DamagedFileError, RunFolder
 from anchorflow.runs.records import Entry, Manifest, Part, Version
 from anchorflow.runtime import storage
+from anchorflow.runtime.transfers import at_once
 
 
 def checkpoints(run: RunFolder, manifest: Manifest, fingerprint: str) -> tuple[list[str], str]:
@@ -69,7 +70,25 @@ def recovered(run: RunFolder) -> Manifest:
     return manifest.model_copy(update={"sequence": last, "versions": present})
 
 
-def prune(run: RunFolder, manifest: Manifest, commit: bool = True) -> None:
+def other_parts(run: RunFolder, manifest: Manifest, current: Version) -> dict[str, list[Part] | None]:
+    """By folder, the parts of the kept versions that may have others than the current one. None if they are damaged."""
+
+    def parts(folder: str) -> list[Part] | None:
+        with suppress(DamagedFileError):
+            return run.parts(folder)
+        return None
+
+    folders = [entry.folder for entry in manifest.versions if entry.folder not in (current.folder, *current.includes)]
+    return dict(zip(folders, at_once(parts, folders), strict=True))
+
+
+def prune(
+    run: RunFolder,
+    manifest: Manifest,
+    current: Sequence[Part],
+    others: Mapping[str, Sequence[Part] | None],
+    commit: bool = True,
+) -> None:
     """Commit the manifest, and remove what it does not need: old versions, abandoned attempts, and their cache.
 
     Only the current version keeps a cache and an index, so no token of a removed row stays behind.
@@ -82,12 +101,11 @@ def prune(run: RunFolder, manifest: Manifest, commit: bool = True) -> None:
         run.commit(manifest)
     else:
         run.guard.check()
-    kept, current = {entry.folder for entry in manifest.versions}, run.parts(run.entry(manifest).folder)
+    kept = {entry.folder for entry in manifest.versions}
     # A version that is gone may still hold rows that later versions have not scored again.
     needed = {path for part in current for path in (part.rows, part.digest, part.index, *part.cached)}
-    for folder in kept - {run.entry(manifest).folder}:
-        with suppress(DamagedFileError):
-            needed.update(path for part in run.parts(folder) for path in (part.rows, part.digest))
+    for folder in kept & others.keys():
+        needed.update(path for part in others[folder] or () for path in (part.rows, part.digest))
     needed.update(path for path in files if _folder_of(path) in kept and f"/{INDEX}/" not in path)
     unused = set(map(_folder_of, files)) - {_folder_of(path) for path in files if path in needed}
     storage.remove_files(run.path(path) for path in (*files, *cached) if path not in needed)
