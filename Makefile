@@ -15,6 +15,12 @@ lint: .venv/test.stamp
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
+# Tests --embed on a real model from the Hugging Face hub. PyTorch is large, so `make test` does without it.
+.PHONY: embed
+embed: .venv/test.stamp
+	$(BIN)/python -m pip install --quiet --no-compile torch==2.13.0 sentence-transformers
+	$(BIN)/pytest tests/jobs/test_embeddings.py -k named_model
+
 $(BIN)/python:
 	$(PYTHON) -m venv .venv
 

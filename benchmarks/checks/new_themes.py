@@ -30,7 +30,8 @@ def measure(corpus, n_topics, n_left_out=8, night_rows=2000, share=0.03):
             own, n_own = table[table.label == label], round(share * night_rows) if label else 0
             others = later.sample(frac=1, random_state=trial)
             pd.concat([own[:n_own], others[: night_rows - n_own]]).to_parquet(shards / "night.parquet")
-            model = anchorflow.update(run, grow=True, force=True)
+            anchorflow.run_job("update", run=run, grow=True, force=True)
+            model = anchorflow.load(run)
             outcome = {"label": label, "added": [" ".join(topic["words"][:5]) for topic in model.topics()[n_topics:]]}
             if label:
                 its_own, of_others = (
@@ -39,7 +40,7 @@ def measure(corpus, n_topics, n_left_out=8, night_rows=2000, share=0.03):
                 )
                 outcome |= {"its_own": its_own, "others": of_others, "found": its_own > 1 / 3 and of_others < 0.02}
             print(json.dumps(outcome), flush=True)
-            anchorflow.rollback(run, version=1)
+            anchorflow.run_job("rollback", run=run, version=1)
 
 
 if __name__ == "__main__":

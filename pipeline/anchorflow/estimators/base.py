@@ -49,7 +49,7 @@ class BlockTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEs
 
     def fit(self, X: Any, y: Any = None) -> Any:
         """Learn from a NumPy, SciPy, `sparse`, pandas or Dask matrix. `y` is ignored."""
-        with _working():
+        with working():
             self._fit(as_sharded(self._validated(X, reset=True), self._block))
         return self
 
@@ -60,14 +60,14 @@ class BlockTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEs
         dtype = np.float32 if X.dtype == np.float32 else np.float64
         if dask.is_dask_collection(X):
             return _transform_lazily(self, X, dtype)
-        with _working():
+        with working():
             parts = compute(as_sharded(X, self._block).map(self._transform_block))
         return np.vstack(parts, dtype=dtype)
 
     def score(self, X: Any, y: Any = None) -> float:
         """How well the model predicts X; higher is better. The class says how it is measured. `y` is ignored."""
         check_is_fitted(self, "_n_features_out")
-        with _working():
+        with working():
             matrix = as_sharded(self._validated(X, reset=False), self._block)
             total, weight = compute(matrix.sum(self._score_block))
         if not weight:
@@ -108,7 +108,7 @@ def check_choice(name: str, value: Any, choices: tuple[str, ...]) -> None:
 
 
 @contextmanager
-def _working() -> Iterator[None]:
+def working() -> Iterator[None]:
     with open_cluster(ClusterOptions()), silenced():
         yield
 

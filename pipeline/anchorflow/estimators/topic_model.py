@@ -2,16 +2,21 @@
 
 import math
 from collections.abc import Sequence
+from functools import partial
 from numbers import Integral
 from typing import Any, Literal, get_args
 
 import numpy as np
+from dask.delayed import Delayed
 from scipy.sparse import csr_array
 from sklearn.utils.validation import check_is_fitted
 
 from anchorflow.arrays import Floats
 from anchorflow.errors import InputError
-from anchorflow.estimators.base import BlockTransformer, check_choice, whole_number
+from anchorflow.estimators.base import BlockTransformer, check_choice, whole_number, working
+from anchorflow.estimators.matrices import as_sharded
+from anchorflow.methods.embeddings.learn import count_topics, learn_with_vectors
+from anchorflow.methods.embeddings.view import VectorScorer, checked_vectors
 from anchorflow.methods.inference import completion_loss, infer_mixes
 from anchorflow.methods.learn import learn_topics
 from anchorflow.methods.options import METHODS, MethodName, MethodOptions
@@ -20,7 +25,7 @@ from anchorflow.methods.seeding import Seeds
 from anchorflow.methods.topics import Topics
 from anchorflow.model.words import DEFAULT_RELEVANCE, ranked_words
 from anchorflow.runtime.sharded import ShardedMatrix
-from anchorflow.runtime.tasks import compute
+from anchorflow.runtime.tasks import compute, shared, task
 
 
 class TopicModel(BlockTransformer):
@@ -66,6 +71,28 @@ class TopicModel(BlockTransformer):
         self.seeds = seeds
         self.random_state = random_state
 
+    def fit(self, X: Any, y: Any = None, vectors: Any = None) -> Any:
+        """`vectors` are the documents' embeddings, rows x width, with zeros for a document that has none."""
+        with working():
+            self._fit(as_sharded(self._validated(X, reset=True), self._block), vectors)
+        return self
+
+    def transform(self, X: Any, vectors: Any = None) -> Any:
+        """Each document's mix. It is lazy for a Dask collection, unless `vectors` are given."""
+        if vectors is None:
+            return super().transform(X)
+        check_is_fitted(self, "components_")
+        if self._view is None:
+            raise InputError("This model was fitted without vectors. Leave them out, or pass them to fit too.")
+        with working():
+            matrix = as_sharded(self._validated(X, reset=False), self._block)
+            score = VectorScorer(self._view, self.components_).score
+            pairs = zip(matrix.blocks, _cut_like(matrix, vectors, self._view.width), strict=True)
+            return np.vstack([mixes for mixes, _ in compute([task(score, *pair) for pair in pairs])])
+
+    def fit_transform(self, X: Any, y: Any = None, vectors: Any = None) -> Any:
+        return self.fit(X, y, vectors).transform(X, vectors)
+
     def perplexity(self, X: Any) -> float:
         """exp(-score): lower is better."""
         return math.exp(-self.score(X))
@@ -78,15 +105,24 @@ class TopicModel(BlockTransformer):
         best = ranked_words(self.components_, self.shares_, whole_number("count", count, 1), relevance)
         return [[str(words[column]) for column in columns] for columns in best]
 
-    def _fit(self, matrix: ShardedMatrix) -> None:
+    def _fit(self, matrix: ShardedMatrix, vectors: Any = None) -> None:
         options, seeds = self._options(matrix), self._checked_seeds(matrix.n_columns)
         if matrix.n_columns == 1:
             raise InputError("Topics are words that occur together, and the matrix has 1 feature(s). Give it more.")
         wanted = self.n_components
         n_topics = wanted if wanted == "auto" else whole_number("n_components", wanted, 1)
-        learned = learn_topics(MatrixDocuments(matrix), n_topics, options, seeds)
+        documents, view = MatrixDocuments(matrix), None
+        if vectors is None:
+            learned = learn_topics(documents, n_topics, options, seeds)
+        elif seeds or (self.method, self.refine, self.weighting) != ("anchors", None, "counts"):
+            raise InputError("method, refine, weighting and seeds do nothing in a fit with vectors. Leave them out.")
+        else:
+            n_topics = count_topics(documents, options.seed).n_topics if n_topics == "auto" else n_topics
+            side = partial(documents.side, _cut_like(matrix, vectors))
+            learned, view = learn_with_vectors(documents, side, n_topics, options.seed)
         rank = np.where(np.arange(len(learned.topics)) < len(seeds), np.inf, learned.topics.shares)
-        topics = learned.topics.take(np.argsort(-rank, kind="stable"))
+        order = np.argsort(-rank, kind="stable")
+        topics, self._view = learned.topics.take(order), view and view.take(order)
         self.components_, self.alpha_, self.anchors_ = topics.components, topics.alpha, topics.anchors
         self.topic_moments_, self.shares_ = topics.moments, topics.shares
         self.n_components_ = self._n_features_out = len(topics)
@@ -111,6 +147,8 @@ class TopicModel(BlockTransformer):
         return groups
 
     def _transform_block(self, block: csr_array) -> Floats:
+        if self._view:
+            return VectorScorer(self._view, self.components_).score(block, None)[0]
         return infer_mixes(self._topics(), block)
 
     def _score_block(self, block: csr_array) -> tuple[float, float]:
@@ -119,6 +157,11 @@ class TopicModel(BlockTransformer):
 
     def _topics(self) -> Topics:
         return Topics(self.components_, self.alpha_, self.topic_moments_, self.anchors_)
+
+
+def _cut_like(matrix: ShardedMatrix, vectors: Any, width: int | None = None) -> list[Delayed]:
+    sizes = [n_rows for n_rows, _ in compute(matrix.map(getattr, "shape"))]
+    return [shared(rows) for rows in np.split(checked_vectors(vectors, sum(sizes), width), np.cumsum(sizes)[:-1])]
 
 
 def _count_fractions(block: csr_array) -> int:

@@ -47,7 +47,7 @@ def run(settings: EvaluateSettings) -> Summary:
     with model.run.scratch(scratch) as staging, open_cluster(settings):
         pieces, notes = _pieces(model, settings.corpus, reading, staging)
         with stage("Measuring"):
-            scorer, fitted = Scorer.of(model, model.lexicon, min_weight=1), FittedDocuments.of(model)
+            scorer, fitted = Scorer.of(model, model.lexicon, 1, reading), FittedDocuments.of(model)
             evaluation = shared(Evaluation(scorer, topics, words, reading, settings.label_column, fitted))
             measured = token_blocks(pieces, reading, model.lexicon.options).map(measure_block, evaluation)
             totals: Totals = compute(measured.fold(operator.add))

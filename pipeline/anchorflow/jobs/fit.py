@@ -108,12 +108,19 @@ class _TopicFit(_FirstVersion[FitSettings]):
         settings = self.settings
         seeds = read_seeds(settings.seeds, corpus.lexicon) if settings.seeds else {}
         levels, n_topics = settings.levels
-        learned = learn_topics(corpus, n_topics, settings.only(MethodOptions), list(seeds.values()), levels=levels)
+        view = None
+        if settings.embedding_column or settings.embed:
+            from anchorflow.model.embeddings import learn_from_both
+
+            learned, view = learn_from_both(corpus, n_topics, self.request.settings)
+            view = view.take(_by_share(learned.topics, 0))
+        else:
+            learned = learn_topics(corpus, n_topics, settings.only(MethodOptions), list(seeds.values()), levels=levels)
         notes = [learned.remark] if learned.remark else []
         findings = _numbered(learned.topics, learning_facts(learned, settings.method), notes, list(seeds))
         ids = np.argsort(_by_share(learned.topics, len(seeds))).tolist()
         tree = build_tree(learned.topics, ids, len(ids), levels, learned.branches)
-        return replace(findings, groups=tree.parents, trust=learn_trust(corpus, learned.topics))
+        return replace(findings, groups=tree.parents, trust=learn_trust(corpus, learned.topics), vectors=view)
 
 
 class _CauseFit(_FirstVersion[NoisyOrSettings]):

@@ -75,7 +75,7 @@ def score_pieces(
     finished = {f"{folder}/{SUMS}/{name}" for name in storage.list_names(run.path(folder, SUMS))}
     each: list[Delayed] = []
     for piece, rows in zip(pending, repeats, strict=True):
-        part = _new_part(folder, piece, cache)
+        part = _new_part(folder, piece, cache, scorer)
         each.append(task(_score_piece, scoring, piece, rows, part if part.digest in finished else None))
     if standing_total:
         each.append(shared(Scores(list(kept.values()), standing_total, None)))
@@ -105,13 +105,14 @@ def stored_sample(run: RunFolder, part: Part) -> Integers | None:
     return None
 
 
-def _new_part(folder: str, piece: Piece, cache: TokenCache) -> Part:
+def _new_part(folder: str, piece: Piece, cache: TokenCache, scorer: Scorer) -> Part:
+    cached = [*cache.files(piece.key), *(scorer.vectors.files(piece.key) if scorer.vectors else ())]
     return Part(
         key=piece.key,
         piece=piece.model_dump(mode="json"),
         rows=f"{folder}/documents/{part_path(piece.partition, piece.name)}",
         digest=f"{folder}/{SUMS}/{piece.key}.bin",
-        cached=[f"{TOKENS}/{name}" for name in cache.files(piece.key)],
+        cached=[f"{TOKENS}/{name}" for name in cached],
     )
 
 
@@ -121,7 +122,7 @@ def _score_piece(scoring: _Scoring, piece: Piece, repeats: Integers, stored: Par
     if stored:
         with suppress(FileNotFoundError, ValueError):
             return _scores_of(stored, _read_sums(run, stored), n_words)
-    part, block = _new_part(scoring.folder, piece, scoring.cache), scoring.cache.block(piece)
+    part, block = _new_part(scoring.folder, piece, scoring.cache, scoring.scorer), scoring.cache.block(piece)
     writer, aggregator, used = RowWriter(), Aggregator(piece, scoring.context), np.zeros(n_words, bool)
     for scored in scoring.scorer.slices(block):
         writer.add(scored.rows)

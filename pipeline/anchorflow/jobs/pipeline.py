@@ -115,7 +115,11 @@ def _learn(build: Build, plan: Plan, corpus: CountedCorpus, reporting: ReportOpt
             note("Resuming with the model that an earlier attempt learnt.")
             return model
     findings = build.learn(plan, corpus)
-    lexicon = findings.lexicon or corpus.lexicon
+    lexicon, view = findings.lexicon or corpus.lexicon, findings.vectors
+    if parent and parent.vectors and not view:
+        from anchorflow.model.embeddings import carried_view
+
+        view = carried_view(parent.whole, findings.fitted, findings.topic_ids, corpus)
     facts, notes = _about_corpus(plan.layout, corpus)
     hidden = {*findings.dropped, *(parent.record.dropped if parent else ())}
     record = Version(
@@ -141,7 +145,9 @@ def _learn(build: Build, plan: Plan, corpus: CountedCorpus, reporting: ReportOpt
         topics_from=findings.topics_from,
         recent=findings.recent,
     )
-    model = Model(run, record, findings.fitted, lexicon.words, lexicon.to_bytes(), {}, lexicon.options.tokenizer)
+    model = Model(
+        run, record, findings.fitted, lexicon.words, lexicon.to_bytes(), {}, lexicon.options.tokenizer, vectors=view
+    )
     return replace(model, record=run.save(record, model.files() | findings.files)).hiding_dropped()
 
 

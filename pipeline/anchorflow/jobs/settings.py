@@ -1,5 +1,6 @@
 """Each job's typed settings. This imports nothing heavy, because `--help` loads it."""
 
+import os
 import re
 from collections.abc import Callable, Iterable
 from contextlib import suppress
@@ -83,6 +84,27 @@ class FitSettings(NewRunSettings, TextOptions, MethodOptions):
         "auto", description="The number of topics, or the sizes of all levels, as in 20,200; auto chooses them."
     )
     seeds: str | None = Field(None, description="YAML file of topic names and their words: pins those topics.")
+    embedding_column: str | None = Field(None, description="A column of vectors, to learn from beside the words.")
+    embed: str | None = Field(
+        None, description="Make the vectors with this sentence-transformers model: name or folder."
+    )
+    embed_all: bool = Field(False, description="Embed every row of a large corpus, not only the sample to learn from.")
+
+    @field_validator("embed")
+    @classmethod
+    def _folder_from_anywhere(cls, given: str | None) -> str | None:
+        return os.path.abspath(given) if given and os.path.isdir(given) else given or None
+
+    @model_validator(mode="after")
+    def _embeddings_have_their_own_method(self) -> Self:
+        if self.embed and self.embedding_column:
+            raise ValueError("Give --embedding-column or --embed, not both")
+        if self.embed_all and not self.embed:
+            raise ValueError("--embed-all needs a model: add --embed")
+        idle = {"seeds", *MethodOptions.model_fields} - {"seed"}
+        if (self.embed or self.embedding_column) and (given := sorted(idle & self.model_fields_set)):
+            raise ValueError(f"--{given[0].replace('_', '-')} does nothing in a fit with embeddings. Leave it out")
+        return self
 
     @field_validator("topics", mode="wrap")
     @classmethod
@@ -144,6 +166,7 @@ class TransformSettings(ReadingJobSettings, ReadOptions, RowOptions, KeepOptions
     rescore: bool = Field(
         False, description="Check every file, and score again the rows that an earlier version scored."
     )
+    embedding_column: str | None = Field(None, description="The column of vectors, if it is not that of the fit.")
     force: bool = Field(False, description="Follow the corpus even if many of its rows have vanished.")
 
 

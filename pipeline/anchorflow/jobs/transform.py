@@ -138,13 +138,16 @@ class _Planner:
             if standing and header != stock.ledger.header.model_copy(update={"corpus": header.corpus}):
                 parts = []
                 continue
-            scorer = Scorer.of(self.model, self.model.lexicon, self.min_weight)
+            scorer = Scorer.of(
+                self.model, self.model.lexicon, self.min_weight, self.reading, self.settings.embedding_column
+            )
             rows = _ScoredRows(scorer, self.reading, kept, partition_columns)
             return layout, Plan(header, self.model.record.folder, standing, missing, types, rows)
 
     @property
     def _recipe(self) -> str:
-        return fingerprint_of(self.model.record.topics_key, self.settings.keep, self.min_weight)
+        settings = self.settings
+        return fingerprint_of(self.model.record.topics_key, settings.keep, self.min_weight, settings.embedding_column)
 
     def _keep(self, partition_columns: Sequence[str]) -> tuple[str, ...]:
         """A folder has partition columns in its paths, and readers refuse them in the files as well."""

@@ -153,6 +153,10 @@ class MatrixDocuments:
         blocks = self.counts.blocks if share == 1 else self.counts.map(_thin, share)
         return replace(self.counts, blocks=blocks, n_rows=n_rows, n_entries=n_entries)
 
+    def side(self, values: list[Delayed], share: float) -> list[Delayed]:
+        """`values` has an array for each block. With it bound, this is a `Side`."""
+        return [task(_thin_side, *pair, share) for pair in zip(self.counts.blocks, values, strict=True)]
+
 
 def document_frequency(block: csr_array) -> tuple[Integers, int]:
     """The number of rows that hold each column, and the number of rows."""
@@ -161,3 +165,7 @@ def document_frequency(block: csr_array) -> tuple[Integers, int]:
 
 def _thin(block: csr_array, share: float) -> csr_array:
     return block[np.flatnonzero(row_hashes(block) < share * 2.0**64)]
+
+
+def _thin_side(block: csr_array, values: Array, share: float) -> Array:
+    return values if share == 1 else values[row_hashes(block) < share * 2.0**64]

@@ -132,7 +132,7 @@ def _read(block: csr_array, topics: Scorer, word_shares: Floats) -> tuple[_Batch
     n_new = block.shape[1] - len(word_shares)
     # A word that is new to the vocabulary may have been almost as common as the rarest that were in it. Where even
     # those are common, no word was left out for being rare.
-    rarest = min(np.quantile(word_shares[word_shares > 0], 0.05), 0.15 / len(word_shares))
+    rarest = min(float(np.quantile(word_shares[word_shares > 0], 0.05)), 0.15 / len(word_shares))
     word_shares = np.pad(word_shares, (0, n_new))
     outside = np.where(word_shares > 0, 0, rarest)
     chances, tokens = (_BACKGROUND_SHARE * word_shares + outside)[block.indices], np.zeros(len(topics))
@@ -155,7 +155,9 @@ def _search(readings: list[tuple[_Batch, Floats, Floats]], topics: Topics, layou
         return []
     # Ties are broken by the order of the rows, which must not depend on how the corpus is sharded.
     batch = batch.take(np.argsort(row_hashes(batch.counts), kind="stable"))[0]
-    words = _Words.of(batch, _in_words(sum(tokens), topics, len(outside[0])) + outside[0] * batch.lengths.sum())
+    words = _Words.of(
+        batch, _in_words(np.sum(tokens, axis=0), topics, len(outside[0])) + outside[0] * batch.lengths.sum()
+    )
     # A very common word that the topics lack was over the fit's bound on frequency, unless the whole batch is foreign.
     is_common = (outside[0] > 0) & (words.documents > _COMMON_SHARE * len(batch.lengths))
     is_common &= words.observed[outside[0] > 0].sum() < _COMMON_SHARE * words.observed.sum()

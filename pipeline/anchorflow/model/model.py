@@ -15,6 +15,7 @@ import numpy as np
 from anchorflow.arrays import Floats, Integers
 from anchorflow.corpus.options import ReadOptions
 from anchorflow.errors import InputError, RunError
+from anchorflow.methods.embeddings.view import VectorScorer, VectorView, checked_vectors
 from anchorflow.methods.fitted import KINDS, Fitted
 from anchorflow.methods.topics import Topics
 from anchorflow.model.labels import default_labels
@@ -63,6 +64,8 @@ class Model:
     """For each name that no person gave, the language model that wrote it."""
     stored: Fitted | None = None
     """With the dropped topics, if there are any."""
+    vectors: VectorView | None = None
+    """For a run that was fitted with embeddings. It has the rows of `whole`."""
 
     @property
     def version(self) -> int:
@@ -190,9 +193,24 @@ class Model:
         ]
         return pa.Table.from_pylist(rows, pa.schema(schema))
 
-    def transform(self, texts: Iterable[str | list[str] | None]) -> Floats:
-        """Texts x topics: each text's mix, or zeros if it has no known word. For causes, their posteriors."""
-        mixes = self.whole.fitted.inference()(self.lexicon.count_texts(_text_column(texts)))
+    def transform(self, texts: Iterable[str | list[str] | None], vectors: Any = None) -> Floats:
+        """Texts x topics: each text's mix, or zeros if it has no known word. For causes, their posteriors.
+
+        A run that was fitted with embeddings also takes the texts' `vectors`, as texts x width.
+        """
+        column, view = _text_column(texts), self.vectors
+        counts = self.lexicon.count_texts(column)
+        if view is None and vectors is not None:
+            raise InputError("This model was fitted without embeddings. Leave out the vectors.")
+        if view is None:
+            mixes = self.whole.fitted.inference()(counts)
+        else:
+            if vectors is None and view.is_scored and (name := self.record.settings["embed"]):
+                from anchorflow.corpus.vectors import embed_texts
+
+                vectors = embed_texts(name, column.to_pylist())
+            given = None if vectors is None else checked_vectors(vectors, counts.shape[0], view.width)
+            mixes = VectorScorer(view, self.whole.components).score(counts, given)[0]
         if not self.record.dropped:
             return mixes
         mixes[~np.isin(mixes.argmax(axis=1), self.shown_rows)] = 0
@@ -213,7 +231,7 @@ class Model:
         return self.fitted
 
     def files(self) -> dict[str, bytes]:
-        stored = self.whole.fitted.arrays()
+        stored = self.whole.fitted.arrays() | (self.vectors.arrays() if self.vectors else {})
         if not all(np.isfinite(array).all() for array in stored.values()):
             raise RunError("The fit gave values that are not finite, so nothing was published. Try another --seed.")
         arrays = io.BytesIO()
@@ -230,7 +248,8 @@ class Model:
             words = json.loads(saved_words)
         except (BadZipFile, EOFError, KeyError, ValueError):
             raise run.damaged(f"{folder}/{ARRAYS_FILE}", f"or {WORDS_FILE} is damaged") from None
-        return cls(run, record, fitted, words, run.read(record, LEXICON_FILE), names, tokenizer).hiding_dropped()
+        lexicon, view = run.read(record, LEXICON_FILE), VectorView.from_arrays(arrays)
+        return cls(run, record, fitted, words, lexicon, names, tokenizer, vectors=view).hiding_dropped()
 
     def hiding_dropped(self) -> "Model":
         """From a model whose `fitted` is as it was stored."""

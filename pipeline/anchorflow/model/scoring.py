@@ -1,17 +1,19 @@
 """Score a piece's rows. `fit`, `update` and `transform` all come through here, so their rows are equal."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import NamedTuple, cast
+from typing import TYPE_CHECKING, NamedTuple, cast
 
 import numpy as np
 import pyarrow as pa
 from scipy.sparse import csr_array
 
 from anchorflow.arrays import Flags, Floats, Integers
+from anchorflow.corpus.options import ReadOptions
 from anchorflow.corpus.tokenizing.blocks import TokenBlock
 from anchorflow.corpus.vocabulary.lexicon import Lexicon
+from anchorflow.methods.embeddings.view import VectorScorer, VectorView
 from anchorflow.methods.fitted import Fitted
 from anchorflow.methods.inference import Scorer as TopicScorer
 from anchorflow.methods.topics import Topics
@@ -19,6 +21,12 @@ from anchorflow.model.model import Model
 from anchorflow.model.trust import assumed_trust, confidences, row_fits, row_slices
 from anchorflow.runs.records import Trust
 from anchorflow.runs.rows import Status, document_rows, main_topics
+
+if TYPE_CHECKING:
+    from anchorflow.corpus.vectors import Vectors
+
+# This many numbers of vectors are held at once.
+_SLICE_VALUES = 4_000_000
 
 
 class Scored(NamedTuple):
@@ -43,20 +51,41 @@ class Scorer:
     trust: Trust | None
     shown_rows: Integers | None = None
     """If topics were dropped, the others' rows in `fitted`. Mixes come out with those columns alone."""
+    view: VectorView | None = None
+    vectors: "Vectors | None" = None
 
     @classmethod
-    def of(cls, model: Model, lexicon: Lexicon, min_weight: float) -> "Scorer":
+    def of(
+        cls,
+        model: Model,
+        lexicon: Lexicon,
+        min_weight: float,
+        reading: ReadOptions | None = None,
+        embedding_column: str | None = None,
+    ) -> "Scorer":
+        """`reading` is for a corpus other than the run's own, which may keep its vectors in another column."""
         trust = model.record.trust or (assumed_trust(model.fitted) if isinstance(model.fitted, Topics) else None)
         shown_rows = model.shown_rows if model.record.dropped else None
-        return cls(lexicon, model.whole.fitted, model.topic_ids, model.version, min_weight, trust, shown_rows)
+        scorer = cls(lexicon, model.whole.fitted, model.topic_ids, model.version, min_weight, trust, shown_rows)
+        if model.vectors is None and embedding_column is None:
+            return scorer
+        from anchorflow.model.embeddings import vectors_for
+
+        return replace(scorer, view=model.vectors, vectors=vectors_for(model, reading, embedding_column))
 
     def slices(self, block: TokenBlock) -> Iterator[Scored]:
         """Consecutive runs of the block's rows; one run, of no rows, for an empty block."""
         counts, unknown = self.lexicon.count_with_unknown(block.tokens, np.arange(len(block.tokens)))
         statuses, runs = self._statuses(block, counts), row_slices(counts.shape[0], self.fitted)
-        for rows in runs:
+        if self.vectors:
+            step = min(runs[0].stop, _SLICE_VALUES // self.vectors.width)
+            runs = [slice(start, start + step) for start in range(0, max(len(statuses), 1), step)]
+        each_vectors = self.vectors.runs(block.piece, runs[0].stop) if self.vectors else [None] * len(runs)
+        for rows, vectors in zip(runs, each_vectors, strict=True):
             sliced = counts if len(runs) == 1 else counts[rows]
-            mixes, weak, confidence = self._judge(sliced, unknown[rows])
+            mixes, weak, confidence = self._judge(sliced, unknown[rows], vectors)
+            if vectors is not None:
+                statuses[rows][vectors.any(axis=1)] = Status.OK
             if self.shown_rows is not None:
                 is_dropped = ~np.isin(main_topics(mixes)[0], self.shown_rows)
                 statuses[rows][is_dropped & (statuses[rows] == Status.OK)] = Status.DROPPED
@@ -75,13 +104,29 @@ class Scorer:
             )
             yield Scored(rows.start, sliced, mixes, table, weak, unknown[rows])
 
-    def _judge(self, counts: csr_array, unknown: Floats) -> tuple[Floats | csr_array, Flags, Floats | None]:
+    def _judge(
+        self, counts: csr_array, unknown: Floats, vectors: Floats | None
+    ) -> tuple[Floats | csr_array, Flags, Floats | None]:
         """The mixes, which rows are weak, and each row's confidence. The posteriors of causes speak for themselves."""
         if self.trust is None:
             return self._infer(counts), np.zeros(counts.shape[0], bool), None
+        if self.view is None:
+            mixes, fits = self._by_words(counts, unknown, self.trust)
+            return mixes, fits < self.trust.cut, confidences(main_topics(mixes)[1], fits, self.trust.cut)
+        # A row's vector says how well it fits. Only a row that has none is judged by its words.
+        mixes, fits = self._with_vectors.score(counts, vectors)
+        cuts = np.full(len(fits), self.view.cut)
+        if len(bare := np.arange(len(fits)) if vectors is None else np.flatnonzero(~vectors.any(axis=1))):
+            fits[bare], cuts[bare] = self._by_words(counts[bare], unknown[bare], self.trust)[1], self.trust.cut
+        return mixes, fits < cuts, confidences(main_topics(mixes)[1], fits, cuts)
+
+    def _by_words(self, counts: csr_array, unknown: Floats, trust: Trust) -> tuple[Floats | csr_array, Floats]:
         mixes = self._layout.compact_mixes(counts)
-        fits = row_fits(counts, self._layout.chances(counts, mixes), unknown, self.trust.n_words)
-        return mixes, fits < self.trust.cut, confidences(main_topics(mixes)[1], fits, self.trust)
+        return mixes, row_fits(counts, self._layout.chances(counts, mixes), unknown, trust.n_words)
+
+    @cached_property
+    def _with_vectors(self) -> VectorScorer:
+        return VectorScorer(cast(VectorView, self.view), self.fitted.components)
 
     @cached_property
     def _layout(self) -> TopicScorer:

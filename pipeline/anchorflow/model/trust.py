@@ -45,9 +45,9 @@ def row_fits(counts: csr_array, chances: Floats, unknown: Floats, n_words: int) 
     return fits
 
 
-def confidences(main_weights: Floats, fits: Floats, trust: Trust) -> Floats:
+def confidences(main_weights: Floats, fits: Floats, cut: float | Floats) -> Floats:
     """The main topic's weight, halved for a row at the cut and lowered less the better the row fits."""
-    confidence: Floats = main_weights * fits / np.maximum(fits + trust.cut, 1e-9)
+    confidence: Floats = main_weights * fits / np.maximum(fits + cut, 1e-9)
     return confidence.astype(np.float32)
 
 

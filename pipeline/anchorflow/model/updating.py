@@ -15,6 +15,7 @@ from anchorflow.arrays import Floats, Integers
 from anchorflow.corpus.counted import CountedCorpus
 from anchorflow.corpus.vocabulary.lexicon import Lexicon
 from anchorflow.errors import InputError
+from anchorflow.methods.embeddings.view import VectorView
 from anchorflow.methods.fitted import Fitted
 from anchorflow.methods.inference import completion_loss
 from anchorflow.methods.learn import Learned, learn_topics, relearn_topics
@@ -67,6 +68,8 @@ class Findings:
     """The `parents` of their tree."""
     dropped: Sequence[int] = ()
     """The topics to drop, besides those that the parent had dropped."""
+    vectors: VectorView | None = None
+    """Like `trust`. Otherwise the parent's view is carried over, if it has one."""
 
 
 def learning_facts(learned: Learned, method: str) -> dict[str, Any]:
@@ -130,7 +133,13 @@ def refitted(parent: Model, corpus: CountedCorpus, next_id: int) -> Findings:
     """As many topics, learnt again from the whole corpus. Those that are close to an origin take its id."""
     words, old_ids = corpus.lexicon.words, parent.record.topic_ids
     moved = _moving(parent.words, words)
-    learned = _learn_again(parent, corpus, in_vocabulary(cast(Topics, parent.fitted), parent.words, words))
+    view = None
+    if parent.vectors:
+        from anchorflow.model.embeddings import learn_from_both
+
+        learned, view = learn_from_both(corpus, len(parent), parent.record.settings)
+    else:
+        learned = _learn_again(parent, corpus, in_vocabulary(cast(Topics, parent.fitted), parent.words, words))
     origins = Origins.of(parent)
     origins = origins._replace(table=origins.table @ moved)
     first_words = origins.rows(old_ids)
@@ -162,8 +171,8 @@ def refitted(parent: Model, corpus: CountedCorpus, next_id: int) -> Findings:
         notes.append(f"Groups that are no longer the same, and so lose their ids and names: {_listed(gone)}.")
     files = Origins.present(learned.topics, tree).overridden_by(origins).files()
     topics = learned.topics.take(order)
-    trust = learn_trust(corpus, topics)
-    return Findings(topics, ids[order].tolist(), facts, notes, {}, changes, trust, files=files, groups=tree.parents)
+    findings = Findings(topics, ids[order].tolist(), facts, notes, {}, changes, files=files, groups=tree.parents)
+    return replace(findings, trust=learn_trust(corpus, topics), vectors=view and view.take(order))
 
 
 def check_fit(parent: Model, findings: Findings) -> None:

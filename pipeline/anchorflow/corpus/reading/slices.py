@@ -12,7 +12,7 @@ from anchorflow.corpus.formats import read_file
 from anchorflow.corpus.formats.plain_text import document_row
 from anchorflow.corpus.options import ReadOptions
 from anchorflow.corpus.reading.selection import Selection
-from anchorflow.corpus.reading.staging import batch_rows, open_parquet
+from anchorflow.corpus.reading.staging import MOST_BATCH_ROWS, batch_rows, open_parquet
 from anchorflow.corpus.shards import Shard, Stored, may_be_damage, reading
 from anchorflow.runtime import storage
 from anchorflow.runtime.retries import retried
@@ -59,7 +59,7 @@ def read_slice(
     def from_parquet(staged_url: str | None) -> list[pa.RecordBatch]:
         with open_parquet(part.shard, staged_url) as file:
             selection = Selection(part.shard, file.schema_arrow, options, extra)
-            return converted(_stored_batches(file, part, selection.stored_names(text)), selection)
+            return converted(stored_batches(file, part, selection.stored_names(text)), selection)
 
     with reading(part.shard):
         if part.shard.holds == "document":
@@ -97,12 +97,15 @@ def shard_batches(shard: Shard, options: ReadOptions, as_stored: bool = False) -
             yield from file.iter_batches(batch_rows(metadata.num_rows, n_bytes), [group], use_threads=False)
 
 
-def _stored_batches(file: pq.ParquetFile, part: Slice, columns: list[str]) -> Iterator[tuple[int, pa.RecordBatch]]:
+def stored_batches(
+    file: pq.ParquetFile, part: Slice, columns: list[str], most_rows: int = MOST_BATCH_ROWS
+) -> Iterator[tuple[int, pa.RecordBatch]]:
     """The slice's rows, each batch with the number of its first. Rows before the slice in its row group are dropped."""
     sizes = (file.metadata.row_group(group).num_rows for group in range(file.num_row_groups))
     bounds = list(itertools.accumulate(sizes, initial=0))
     groups = list(groups_holding(part.start, part.stop, bounds))
-    batches = file.iter_batches(batch_rows(part.stop - part.start, part.n_bytes), groups, columns, use_threads=False)
+    n_rows = min(batch_rows(part.stop - part.start, part.n_bytes), most_rows)
+    batches = file.iter_batches(n_rows, groups, columns, use_threads=False)
     first = part.first_row
     return _between(batches, first + bounds[groups[0]], first + part.start, first + part.stop)
 

@@ -1,0 +1,98 @@
+"""The sample as points and words, and passes that assign its documents to topics. Every statistic is a sum."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+from dask.delayed import Delayed
+from scipy.sparse import csr_array
+
+from anchorflow.arrays import Floats, Integers
+from anchorflow.methods.embeddings.view import Directions, unit
+from anchorflow.methods.sample import rows_between
+from anchorflow.runtime.tasks import task, tree_sum
+
+_CHUNK_ROWS = 2048
+
+
+class Rows(NamedTuple):
+    """Documents as their counts, their tf-idf weights and their points, whose leading dimensions vary most."""
+
+    counts: csr_array
+    weighted: csr_array
+    points: Floats
+
+    def between(self, start: int, stop: int) -> "Rows":
+        stop = min(stop, len(self.points))
+        sparse = (rows_between(matrix, start, stop) for matrix in (self.counts, self.weighted))
+        return Rows(next(sparse), next(sparse), self.points[start:stop])
+
+    def chunks(self) -> Iterator["Rows"]:
+        return (self.between(start, start + _CHUNK_ROWS) for start in range(0, max(len(self.points), 1), _CHUNK_ROWS))
+
+
+Sums = tuple[Floats, Floats, csr_array]
+"""For each topic: its documents, the sum of their points, and their word counts."""
+
+
+@dataclass(frozen=True)
+class Points:
+    """Each partition computes to `Rows`. `covariance` is the mean outer product of the points."""
+
+    partitions: list[Delayed]
+    n_rows: int
+    idf: Delayed
+    covariance: Delayed
+
+    def sum(self, function: Callable[..., Any], *arguments: Any) -> Delayed:
+        return tree_sum([task(function, partition, *arguments) for partition in self.partitions])
+
+    def assigned(self, directions: Delayed) -> Delayed:
+        """The sums when each document goes to its best topic."""
+        return self.sum(_assign, directions)
+
+    def directions(self, sums: Delayed, word_weight: float, whiten: bool) -> Delayed:
+        return task(_directions, sums, self.idf, word_weight, self.covariance if whiten else None)
+
+    def improved(self, sums: Delayed, n_passes: int, word_weight: float, whiten: bool) -> Delayed:
+        for _ in range(n_passes):
+            sums = self.assigned(self.directions(sums, word_weight, whiten))
+        return sums
+
+
+def one_hot(choices: Integers, n_choices: int) -> csr_array:
+    return csr_array(
+        (np.ones(len(choices), np.float32), choices, np.arange(len(choices) + 1)), (len(choices), n_choices)
+    )
+
+
+def sums_of(rows: Rows, weights: csr_array) -> Sums:
+    by_topic = weights.T.tocsr()
+    return by_topic.sum(axis=1), by_topic @ rows.points, by_topic @ rows.counts
+
+
+def _assign(rows: Rows, directions: Directions) -> Sums:
+    best = [directions.scores(chunk.points, chunk.weighted).argmax(axis=1) for chunk in rows.chunks()]
+    return sums_of(rows, one_hot(np.concatenate(best), directions.of_points.shape[1]))
+
+
+def whitening(sums: Sums, covariance: Floats) -> Floats:
+    """Axes that shrink the directions in which documents of one topic differ, such as their style."""
+    sizes, totals, _ = sums
+    within = covariance - (totals.T / np.maximum(sizes, 1e-9)) @ totals / sizes.sum()
+    values, vectors = np.linalg.eigh(within)
+    # The mean keeps directions that hardly vary from being blown up.
+    axes = vectors / np.sqrt(np.maximum(values, 0) + max(values.mean(), 1e-6))
+    scaled: Floats = axes / np.sqrt(max(np.vdot(axes, covariance @ axes), 1e-12))
+    return scaled.astype(np.float32)
+
+
+def _directions(sums: Sums, idf: Floats, word_weight: float, covariance: Floats | None) -> Directions:
+    _, totals, words = sums
+    if covariance is None:
+        of_points = unit(totals).T
+    else:
+        axes = whitening(sums, covariance)
+        of_points = axes @ unit(totals @ axes).T
+    return Directions.of(of_points, words.toarray(), idf, word_weight) if word_weight else Directions(of_points)
