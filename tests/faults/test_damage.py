@@ -15,6 +15,7 @@ KINDS = [
     "anchorflow.json",
     "report.html",
     "prevalence.parquet",
+    "level-prevalence.parquet",
     "cache/shown",
     "cache/tokens/*",
     "manifests/00000002.json",
@@ -22,7 +23,15 @@ KINDS = [
         f"versions/00000002-*/{name}"
         for name in (
             *("version.json", "model.npz", "words.json", "lexicon.bin", "origins.npz", "parts.json", "digest.bin"),
-            *("examples.json", "report.html", "prevalence.parquet", "digests/*", "index/*", "documents/*/*"),
+            *(
+                "examples.json",
+                "report.html",
+                "prevalence.parquet",
+                "level-prevalence.parquet",
+                "digests/*",
+                "index/*",
+                "documents/*/*",
+            ),
         )
     ),
 ]

@@ -68,7 +68,6 @@ def test_after_an_update_prevalence_equals_the_mean_of_all_document_rows(tmp_pat
     found = pq.read_table(tmp_path / "run/prevalence.parquet").sort_by([("group", "ascending"), ("topic", "ascending")])
     np.testing.assert_allclose(found["mean_weight"], (sums / sizes[:, None]).ravel(), atol=1e-5)
     np.testing.assert_allclose(found["prevalence"], found["mean_weight"], atol=0.05)
-    assert 'data-view="changes"' in (tmp_path / "run/report.html").read_text(encoding="utf-8")
 
 
 def test_an_ambiguous_date_stops_the_fit_before_tokenizing(tmp_path):
@@ -90,3 +89,16 @@ def test_intervals_of_a_fit_cover_the_planted_prevalence(tmp_path):
     table = pq.read_table(tmp_path / "run/prevalence.parquet")
     low, high = (table[bound].to_numpy().reshape(60, 5)[:, matches] for bound in ("low", "high"))
     assert 0.9 <= ((low <= truth) & (truth <= high)).mean() <= 0.99
+
+
+def test_a_groups_prevalence_is_the_sum_of_its_topics(tmp_path):
+    fitted(tmp_path, "--by", "label")
+    tree = anchorflow.load(tmp_path / "run").tree
+    topics, groups = (pq.read_table(tmp_path / f"run/{name}prevalence.parquet").to_pylist() for name in ("", "level-"))
+    assert {(row["level"], row["topic"]) for row in groups} == {(1, group) for group in tree.levels[0]}
+    for row in groups:
+        within = [
+            each for each in topics if each["group"] == row["group"] and tree.parents[each["topic"]] == row["topic"]
+        ]
+        assert abs(row["prevalence"] - sum(each["prevalence"] for each in within)) < 1e-6
+        assert row["low"] <= row["prevalence"] < row["high"]

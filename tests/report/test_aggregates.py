@@ -2,10 +2,13 @@ from dataclasses import replace
 from datetime import date
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 from scipy.sparse import csr_array
 
 from anchorflow.model.metrics import pair_counts
+from anchorflow.report.page import prevalence_files
 from tests.support.reports import planted_scene
 
 BOTH = {"time_column": "date", "by": "label"}
@@ -17,9 +20,12 @@ def scene():
     return planted_scene()
 
 
-def table_of(scene, folder, *cut, **options):
-    aggregates, _, context = scene.aggregated(folder, *cut, **options)
-    return aggregates.prevalence_table(context.members[:, :6], scene.model.topic_ids)
+def stored_table(scene, aggregates):
+    return pq.read_table(pa.py_buffer(prevalence_files(scene.model, aggregates)["prevalence.parquet"]))
+
+
+def table_of(scene, folder, **options):
+    return stored_table(scene, scene.aggregated(folder, **options)[0])
 
 
 @pytest.mark.parametrize(
@@ -34,7 +40,7 @@ def test_sums_are_those_of_the_counted_rows_however_the_rows_are_cut(scene, tmp_
         "period": np.array([f"{day:%Y-%m}" for day in scene.table["date"].to_pylist()]),
         "group": scene.table["label"].to_numpy().astype(str),
     }
-    rows = aggregates.prevalence_table(context.members[:, :6], scene.model.topic_ids).to_pylist()
+    rows = stored_table(scene, aggregates).to_pylist()
     assert len(rows) == (48 + 6) * 6
     for row in rows:
         in_cell = labels["period"] == row["period"] if row["period"] else labels["group"] == row["group"]

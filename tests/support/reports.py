@@ -16,8 +16,8 @@ from anchorflow.report.columns import check_columns
 from anchorflow.report.options import ReportOptions
 from anchorflow.report.page import Provenance, report_files
 from anchorflow.runs.folder import REPORT_FILE, RunFolder
-from anchorflow.runs.records import Version
-from anchorflow.synthetic import plant
+from anchorflow.runs.records import Changes, Version
+from anchorflow.synthetic import made_up_words, plant
 from tests.support.corpora import planted_table, write_shard
 
 
@@ -78,3 +78,28 @@ def planted_scene(n_topics: int = 6, n_words: int = 400, n_documents: int = 600)
     topics = Topics(planted.components, planted.alpha, mixes.T @ mixes / n_documents, planted.anchors[:, 0])
     model = model_of(topics, planted.words, range(10, 10 + n_topics))
     return Scene(model, planted_table(planted, n_documents, 80), counts, mixes.astype(np.float32))
+
+
+def with_changes(model: Model, changes: Changes) -> Model:
+    return replace(model, record=model.record.model_copy(update={"changes": changes}))
+
+
+def large_scene(n_topics: int, n_words: int = 30_000) -> Scene:
+    """Sparse topics and mixes, with four documents for each topic, 300 years and 200 labels."""
+    rng, n_rows, words = np.random.default_rng(0), 4 * n_topics, np.array(made_up_words(n_words))
+    own = np.array([rng.choice(n_words, 200, replace=False) for _ in range(n_topics)], np.int32)
+    chances = (1 / np.arange(2, 202) / np.sum(1 / np.arange(2, 202))).astype(np.float32)
+    table = csr_array((np.tile(chances, n_topics), own.ravel(), np.arange(n_topics + 1) * 200), (n_topics, n_words))
+    main, rows = np.arange(n_rows) % n_topics, np.arange(n_rows)
+    second = (main + rng.integers(1, 9, n_rows)) % n_topics
+    mixes = csr_array((np.repeat(np.float32([0.8, 0.2]), n_rows), (np.tile(rows, 2), np.append(main, second))))
+    tokens = own[main[:, None], rng.choice(200, (n_rows, 60), p=chances / chances.sum())]
+    counts = csr_array((np.ones(tokens.size, np.float32), (rows.repeat(60), tokens.ravel())), (n_rows, n_words))
+    topics = Topics(table, np.full(n_topics, 0.01), csr_array(mixes.T @ mixes / n_rows), own[:, 0])
+    columns = {
+        "id": rows,
+        "text": [" ".join(row) for row in words[tokens]],
+        "date": 1700 + rows % 300,
+        "label": rows % 200,
+    }
+    return Scene(model_of(topics, words.tolist(), range(n_topics)), pa.table(columns), counts, mixes)

@@ -16,7 +16,7 @@ from anchorflow.report.page import (
     AGGREGATES_FILE,
     EXAMPLES_FILE,
     EXCERPTS_NOTICE,
-    prevalence_parquet,
+    prevalence_files,
     provenance,
     quoted_examples,
     render_report,
@@ -35,11 +35,11 @@ _LOOKS = {"title", "excerpts"}
 
 def run(settings: ReportSettings) -> Summary:
     model = load(settings.run, settings.version)
-    page_url, table_url = _destinations(model, settings)
+    urls = _destinations(model, settings)
     saved = restored(ReportOptions, model.record.report_settings)
     options = _changed(saved, settings)
     if options.has_prevalence:
-        check_outside(model.record.corpus, table_url)
+        check_outside(model.record.corpus, urls[PREVALENCE_FILE])
     aggregates, examples = _stored(model)
     needs_sums = options.model_dump(exclude=_LOOKS) != saved.model_dump(exclude=_LOOKS)
     if needs_sums or (options.excerpts and not examples):
@@ -51,13 +51,12 @@ def run(settings: ReportSettings) -> Summary:
             examples = quoted_examples(model, aggregates, pieces, context) if options.excerpts else []
 
     files = _rendered(model, aggregates, examples if options.excerpts else [], options)
-    urls = {REPORT_FILE: page_url, PREVALENCE_FILE: table_url}
-    if page_url == model.run.path(REPORT_FILE):
+    if urls[REPORT_FILE] == model.run.path(REPORT_FILE):
         model.run.show(model.record.folder, files)
     else:
         storage.write_many({urls[name]: data for name, data in files.items()})
-    facts = {name.partition(".")[0]: redact(urls[name]) for name in files}
-    return Summary(f"Wrote {' and '.join(facts.values())}.", facts, notes=[EXCERPTS_NOTICE] if options.excerpts else [])
+    facts = {name.partition(".")[0].replace("-", "_"): redact(urls[name]) for name in files}
+    return Summary(f"Wrote {', '.join(facts.values())}.", facts, notes=[EXCERPTS_NOTICE] if options.excerpts else [])
 
 
 def show_report(model: Model) -> None:
@@ -87,19 +86,19 @@ def _rendered(
     model: Model, aggregates: Aggregates, examples: list[Example], options: ReportOptions
 ) -> dict[str, bytes]:
     page = {REPORT_FILE: render_report(model, aggregates, examples, options, provenance(model)).encode()}
-    return page | ({PREVALENCE_FILE: prevalence_parquet(model, aggregates)} if options.has_prevalence else {})
+    return page | (prevalence_files(model, aggregates) if options.has_prevalence else {})
 
 
-def _destinations(model: Model, settings: ReportSettings) -> tuple[str, str]:
-    """Where the page and the prevalence table go."""
+def _destinations(model: Model, settings: ReportSettings) -> dict[str, str]:
+    """Where the page and the prevalence tables go."""
     if not settings.out and not settings.version:
-        return model.run.path(REPORT_FILE), model.run.path(PREVALENCE_FILE)
+        return {name: model.run.path(name) for name in SHOWN}
     page = storage.absolute(settings.out) if settings.out else model.run.path(f"report-{settings.version}.html")
     stem, _, extension = page.rpartition(".")
     if extension.lower() not in ("html", "htm"):
         raise InputError(f"The report is a web page, and {redact(page)} is not. End --out with .html.")
     check_file_place(page)
-    return page, f"{stem}.{PREVALENCE_FILE}"
+    return {name: f"{stem}.{name}" for name in SHOWN} | {REPORT_FILE: page}
 
 
 def _changed(saved: ReportOptions, settings: ReportSettings) -> ReportOptions:

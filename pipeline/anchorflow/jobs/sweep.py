@@ -16,9 +16,10 @@ from anchorflow.methods.options import MethodOptions
 from anchorflow.methods.sample import draw_sample
 from anchorflow.model.comparison import Trial, split_in_two, try_count
 from anchorflow.moments.export import write_table
+from anchorflow.report.page import Provenance
 from anchorflow.report.sweep_page import render_sweep
 from anchorflow.runs.guard import Guard
-from anchorflow.runs.places import check_places
+from anchorflow.runs.places import check_places, location
 from anchorflow.runtime import storage
 from anchorflow.runtime.progress import note, silenced, stage
 from anchorflow.runtime.secrets import redact
@@ -42,7 +43,9 @@ def run(settings: SweepSettings) -> Summary:
         verdict = _verdict(trials, clear)
         guard.check()
         write_table(table, {each.name: [getattr(trial, each.name) for trial in trials] for each in fields(Trial)})
-        storage.write_bytes(page, render_sweep(trials, verdict).encode())
+        storage.write_bytes(
+            page, render_sweep(trials, verdict, Provenance(location(settings.corpus) or "").corpus_name).encode()
+        )
     facts = {
         "documents": int(corpus.n_rows),
         "clear_topics": clear,
@@ -84,6 +87,6 @@ def _verdict(trials: Sequence[Trial], clear: int | None) -> str:
     coherent = max(trials, key=lambda trial: trial.coherence)
     stable = max(trials, key=lambda trial: trial.stability)
     return (
-        f"{spectrum} Held-out fit is best at {fitting.topics}{' (the most tried)' if fitting is trials[-1] else ''}, "
+        f"{spectrum} Perplexity is best at {fitting.topics}{' (the most tried)' if fitting is trials[-1] else ''}, "
         f"coherence at {coherent.topics} and stability at {stable.topics}."
     )

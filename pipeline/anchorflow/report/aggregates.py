@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-from scipy.sparse import csr_array, eye_array
+from scipy.sparse import csr_array, hstack
 
 from anchorflow.arrays import Array, Floats, Integers
 from anchorflow.corpus.options import ReadOptions
@@ -15,12 +15,12 @@ from anchorflow.corpus.reading.pieces import Piece
 from anchorflow.methods.topics import Topics
 from anchorflow.model.metrics import TOP_WORDS, pair_counts
 from anchorflow.model.model import Model
-from anchorflow.model.words import likeliest_words
 from anchorflow.report.columns import RowLabels, read_labels
 from anchorflow.report.dates import NESTED_UNITS, evident_unit, fitting_unit, period_label, period_starts
 from anchorflow.report.examples import CANDIDATE, candidates, ranks, shortlisted
 from anchorflow.report.options import ReportOptions
 from anchorflow.report.prevalence import MOST_TOPICS_SOLVED, FirstMoment, WeightSums, prevalence_rows
+from anchorflow.runs.rows import main_topics
 
 AUTO_PERIODS = 120
 
@@ -45,8 +45,15 @@ class ReportContext:
     def of(cls, model: Model, reading: ReadOptions, options: ReportOptions) -> "ReportContext":
         is_solved = options.has_prevalence and isinstance(model.fitted, Topics) and len(model) <= MOST_TOPICS_SOLVED
         first_moment = FirstMoment.of(model.components, model.shares) if is_solved else None
-        members = eye_array(len(model), format="csr", dtype=np.float32)
-        return cls(likeliest_words(model.components, TOP_WORDS), members, first_moment, reading, options)
+        return cls(model.top_words(TOP_WORDS)[0], all_levels(model)[1], first_moment, reading, options)
+
+
+def all_levels(model: Model) -> tuple[Integers, csr_array]:
+    """The ids of the topics and then of the groups from the top, and which topics each of them holds."""
+    tree = model.tree
+    levels = [len(tree.levels), *range(1, len(tree.levels))]
+    members = hstack([tree.membership(level) for level in levels], "csr", np.float32)
+    return np.concatenate([tree.ids(level) for level in levels]), members
 
 
 @dataclass(frozen=True)
@@ -173,12 +180,12 @@ class Aggregator:
         context, (n_rows, n_topics) = self._context, mixes.shape
         first_row = self._so_far.n_rows if self._so_far else 0
         labels = RowLabels(*(None if each is None else each[first_row : first_row + n_rows] for each in self._labels))
-        main_topics, main_weights = _main_topics(mixes)
+        mains, main_weights = main_topics(mixes)
         counted = (main_weights > 0) & ~weak & ~repeated
 
         n_words = np.diff(counts.indptr)
         rows = np.flatnonzero(counted & (n_words > 0))
-        topics, weights = main_topics[rows], main_weights[rows]
+        topics, weights = mains[rows], main_weights[rows]
         days = np.datetime64("NaT") if labels.days is None else labels.days[rows]
         purity = weights / mixes.sum(axis=1)[rows]
         found = candidates(self._piece, first_row + rows, topics, weights, purity, n_words[rows], days)
@@ -189,7 +196,7 @@ class Aggregator:
             n_repeated=int(repeated.sum()),
             n_weak=int(weak.sum()),
             n_scored=int(counted.sum()),
-            leading=np.bincount(main_topics[counted], minlength=n_topics),
+            leading=np.bincount(mains[counted], minlength=n_topics),
             meetings=pair_counts(counts[~repeated] if repeated.any() else counts, context.top_words)[0].copy(),
             compared=compared,
             templated=templated,
@@ -207,18 +214,6 @@ def aggregate_piece(piece: Piece, slices: Iterable[tuple[Any, ...]], context: Re
     for each in slices:
         aggregator.add(*each)
     return aggregator.result()
-
-
-def _main_topics(mixes: Floats | csr_array) -> tuple[Integers, Floats]:
-    if isinstance(mixes, np.ndarray):
-        topics = mixes.argmax(axis=1)
-        return topics, mixes[np.arange(len(mixes)), topics]
-    # SciPy's own argmax loops over the rows in Python.
-    weights, sizes = mixes.max(axis=1).toarray(), np.diff(mixes.indptr)
-    largest = np.flatnonzero(mixes.data == np.repeat(weights, sizes))[::-1]
-    topics = np.zeros(len(sizes), np.int64)
-    topics[np.searchsorted(mixes.indptr, largest, "right") - 1] = mixes.indices[largest]
-    return topics, weights
 
 
 def _template_evidence(counts: csr_array, rows: Integers, topics: Integers, n_topics: int) -> tuple[Integers, Integers]:

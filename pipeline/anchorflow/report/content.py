@@ -1,177 +1,189 @@
-"""Everything that the page shows, as plain values. Lists of topics are in order of share, largest first."""
+"""Everything that the page shows, as plain values. A node is a topic or a group of topics, and topics come first."""
 
+import base64
+from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from scipy.sparse import eye_array
+from scipy.sparse import csr_array
 
-from anchorflow.arrays import Array, Floats, Integers
-from anchorflow.methods.topics import Topics
-from anchorflow.model.metrics import TOP_WORDS, diversity, npmi, pair_lift
+from anchorflow.arrays import Floats, Integers
+from anchorflow.model.metrics import TOP_WORDS, diversity, npmi
 from anchorflow.model.model import Model
-from anchorflow.model.words import DEFAULT_RELEVANCE, POOL_SIZE, likeliest_words, relevance_order, word_frequencies
-from anchorflow.report import layout
-from anchorflow.report.aggregates import Aggregates
+from anchorflow.model.words import DEFAULT_RELEVANCE, POOL_SIZE, relevance_order
+from anchorflow.report.aggregates import Aggregates, all_levels
 from anchorflow.report.dates import fitting_unit, period_label, period_starts
 from anchorflow.report.examples import Example, best_distinct
 from anchorflow.report.excerpts import clipped
 from anchorflow.report.prevalence import WeightSums, prevalence
+from anchorflow.report.relations import Similarity, flags
 
-MOST_PERIODS_SHOWN = 300
-MOST_GROUPS_SHOWN = 60
+# These budgets keep a page of 1,000 topics under 5 MB. Each is shared among the nodes.
+_PERIOD_VALUES, _GROUP_VALUES, _WORD_VALUES, _EXAMPLE_BYTES = 130_000, 70_000, 40_000, 1_300_000
+_PERIODS_SHOWN, _GROUPS_SHOWN, _EXAMPLES_SHOWN = (30, 300), (20, 2000), 4
 
 _SLIDER_STEPS = 10
 _WORDS_SHOWN = 16
-_RELATED_SHOWN = 4
 _LABEL_LENGTH = 80
-
-_DUPLICATE_COSINE = 0.85
-# In short texts many pairs never meet, which puts even a good topic's NPMI below 0.
-_INCOHERENT_LIFT = 1.5
-_GENERAL_COSINE = 0.9
-# Among fewer topics, a large one resembles the corpus because it is much of the corpus.
-_FEWEST_FOR_GENERAL = 8
-_MINOR_PART_OF_EVEN_SHARE = 0.02
+_LEAST_DRIFT = 0.005
 
 
 def page_content(model: Model, aggregates: Aggregates, examples: Sequence[Example]) -> dict[str, Any]:
-    order = np.argsort(-model.shares, kind="stable")
-    pool = likeliest_words(model.components, POOL_SIZE)
-    frequencies = word_frequencies(model.components, model.shares)
-    rows = np.vstack([model.components[:, np.unique(pool)], frequencies[np.unique(pool)]])
-    cosines = layout.cosines((rows @ rows.T).astype(np.float64))
-    coherence = npmi(aggregates.pairs)
-    are_topics = isinstance(model.fitted, Topics)
-    # Causes are independent by assumption, so only their symptoms can relate them.
-    similarity = layout.correlations(model.fitted.moments) if isinstance(model.fitted, Topics) else cosines[:-1, :-1]
-    noun = "topic" if are_topics else "cause"
-    identities, flags = _identities(model), _flags(aggregates, model.topic_ids, cosines, noun)
-    spellings, words = _words(model, pool, frequencies)
-    topics = [
-        {
-            **identities[topic],
-            **words[topic],
-            "coherence": round(float(coherence[topic]), 3),
-            "leading": int(aggregates.leading[topic]),
-            "unscored": 0,
-            "flags": flags[topic],
-            "related": _related(similarity, topic, model.topic_ids),
-            "examples": [
-                {name: getattr(each, name) for name in ("document", "weight", "excerpt")}
-                for each in best_distinct([each for each in examples if each.topic == model.topic_ids[topic]], (), 3)
-            ],
-        }
-        for topic in order
-    ]
-    similarity = similarity[order][:, order]
+    (noun, row, term), (ids, members) = model.fitted.nouns, all_levels(model)
+    groups = [model.top_words(POOL_SIZE, level) for level in range(1, len(model.tree.levels))]
+    pool, chances = map(np.vstack, zip(model.top_words(POOL_SIZE), *groups, strict=True))
+    topic_pool, similarity, coherence = pool[: len(model)], Similarity(model, members), npmi(aggregates.pairs)
+
+    nodes = _nodes(model, ids, members, similarity)
+    vocabulary = _add_words(nodes, model, pool, chances)
+    top_spellings = [[model.words[word] for word in topic] for topic in topic_pool[:, :TOP_WORDS].tolist()]
+    drift, earlier = model.record.changes.drift, model.record.changes.earlier_words
+    moved = {topic: round(value, 3) for topic, value in drift.items() if value >= _LEAST_DRIFT}
+    topic_columns = {
+        "anchor": [anchor and clipped(anchor, _LABEL_LENGTH) for anchor in model.anchors],
+        "coherence": coherence.round(3).tolist(),
+        "leading": aggregates.leading.tolist(),
+        "flags": flags(model, aggregates, topic_pool, chances[: len(model)]),
+        "related": similarity.related(model.topic_ids),
+        "examples": _examples(examples, model.topic_ids, top_spellings),
+        "drift": [moved.get(topic) for topic in model.record.topic_ids],
+        "earlier": [earlier.get(topic) if topic in moved else None for topic in model.record.topic_ids],
+    }
+    for name, values in topic_columns.items():
+        for node, value in zip(nodes, values, strict=False):
+            node |= {} if value in (None, []) else {name: value}
     return {
         "noun": noun,
-        "row": "document" if are_topics else "record",
-        "term": "word" if are_topics else "symptom",
+        "row": row,
+        "term": term,
+        "count": len(model),
         "rows": aggregates.n_rows,
         "scored": aggregates.n_scored,
+        "left_out": {
+            f"Rows with no {noun}": aggregates.n_rows - aggregates.n_scored - aggregates.n_weak - aggregates.n_repeated,
+            "Weak rows, counted apart": aggregates.n_weak,
+            "Rows delivered again": aggregates.n_repeated,
+        },
         "coherence": float(coherence.mean()),
-        "diversity": diversity(pool[:, :TOP_WORDS]),
+        "diversity": diversity(topic_pool[:, :TOP_WORDS]),
         "slider": {"steps": _SLIDER_STEPS, "start": round((1 - DEFAULT_RELEVANCE) * _SLIDER_STEPS)},
-        "spellings": spellings,
-        "topics": topics,
-        "circles": _rounded(layout.circles(similarity, model.shares[order])),
-        "tree": layout.tree(similarity),
-        "trends": _trends(aggregates, order),
-        "groups": _groups(aggregates, order),
+        **vocabulary,
+        "nodes": nodes,
+        "changes": _changes(model),
+        "trends": _trends(aggregates, members),
+        "groups": _groups(aggregates, members),
     }
 
 
-def _identities(model: Model) -> list[dict[str, Any]]:
+def _nodes(model: Model, ids: Integers, members: csr_array, similarity: Similarity) -> list[dict[str, Any]]:
+    """`place` orders the members of one group so that alike ones are neighbours."""
+    parents, siblings, places = model.tree.parents, defaultdict(list), np.empty(len(ids), int)
+    for index, node in enumerate(ids.tolist()):
+        siblings[parents.get(node)].append(index)
+    for each in siblings.values():
+        places[similarity.ordered(np.array(each))] = np.arange(len(each))
+    labels, shares = model.labels, _significant(model.shares @ members)
     return [
-        {"id": id_, "name": model.names.get(id_), "anchor": anchor and clipped(anchor, _LABEL_LENGTH), "share": share}
-        for id_, anchor, share in zip(model.topic_ids.tolist(), model.anchors, model.shares.tolist(), strict=True)
+        {"id": node, "parent": parents.get(node), "place": place, "share": share}
+        | ({"name": model.names[node]} if node in model.names else {"label": clipped(labels[node], _LABEL_LENGTH)})
+        for node, place, share in zip(ids.tolist(), places.tolist(), shares, strict=True)
     ]
 
 
-def _flags(aggregates: Aggregates, ids: Integers, cosines: Floats, noun: str) -> list[list[tuple[str, str]]]:
-    """For each topic, a label and a reason for each warning. The last row of `cosines` is the whole corpus's."""
-    count, leading, offered = len(ids), aggregates.leading, aggregates.n_scored
-    others = cosines[:-1, :-1] * (1 - np.eye(count))
-    flags: list[list[tuple[str, str]]] = [[] for _ in range(count)]
-    for topic in np.flatnonzero(others.max(axis=1) >= _DUPLICATE_COSINE):
-        twin, cosine = ids[others[topic].argmax()], others[topic].max()
-        flags[topic].append(("duplicate", f"Nearly the same as {noun} {twin} (cosine {cosine:.2f})."))
-    for topic in np.flatnonzero((npmi(aggregates.pairs) < 0) & (pair_lift(aggregates.pairs) < _INCOHERENT_LIFT)):
-        reason = "Its likeliest words appear together little more often than by chance, if at all."
-        flags[topic].append(("incoherent", reason))
-    for topic in np.flatnonzero((cosines[-1, :-1] >= _GENERAL_COSINE) & (count >= _FEWEST_FOR_GENERAL)):
-        flags[topic].append(("general", "Its words are much the same as those of the whole corpus."))
-    for topic in np.flatnonzero(leading < _MINOR_PART_OF_EVEN_SHARE * offered / count):
-        flags[topic].append(("minor", f"It is the main {noun} of only {leading[topic]:,} of {offered:,} rows."))
-    return flags
+def _add_words(nodes: list[dict[str, Any]], model: Model, pool: Integers, chances: Floats) -> dict[str, Any]:
+    """Give each node its words, as positions in the list that is returned, and their chances in parts per million.
+
+    Where the whole pools do not fit, a node keeps its likeliest words and those that the slider can bring to the top.
+    """
+    frequencies = model.word_frequencies
+    is_kept = np.tile(np.arange(pool.shape[1]) < _WORD_VALUES // len(nodes), (len(nodes), 1))
+    for relevance in np.linspace(0, 1, _SLIDER_STEPS + 1) if not is_kept.all() else ():
+        np.put_along_axis(is_kept, relevance_order(chances, frequencies[pool], relevance)[:, :_WORDS_SHOWN], True, 1)
+    is_kept[:, 1:] &= chances[:, 1:] > 0
+    used = np.unique(pool[is_kept])
+    positions, weights = np.searchsorted(used, pool), np.rint(chances * 1e6).astype(int)
+    for node, kept, own_positions, own_weights in zip(nodes, is_kept, positions, weights, strict=True):
+        node.update(words=own_positions[kept].tolist(), weights=own_weights[kept].tolist())
+    return {
+        "spellings": [clipped(model.words[word], _LABEL_LENGTH) for word in used.tolist()],
+        "frequencies": _significant(np.maximum(frequencies[used] * 1e6, 1e-6)),
+    }
 
 
-def _words(model: Model, pool: Integers, frequencies: Floats) -> tuple[list[str], list[dict[str, Any]]]:
-    """The spellings in use, and for each topic: its words as positions among them, and their order at each step."""
-    used, positions = np.unique(pool, return_inverse=True)
-    in_topic = np.take_along_axis(model.components, pool, axis=1)
-    relevances = [1 - step / _SLIDER_STEPS for step in range(_SLIDER_STEPS + 1)]
-    orders = np.stack([relevance_order(in_topic, frequencies[pool], value) for value in relevances], axis=1)
-    # In parts per million: whole numbers are the shortest in JSON.
-    weights = np.rint(in_topic * 1e6).astype(int)
-    present = np.maximum((in_topic > 0).sum(axis=1), 1)
-    topics = [
-        {
-            "words": positions[topic, :count].tolist(),
-            "weights": weights[topic, :count].tolist(),
-            "orders": orders[topic, :, : min(count, _WORDS_SHOWN)].tolist(),
-        }
-        for topic, count in enumerate(present)
+def _examples(examples: Sequence[Example], ids: Integers, top_spellings: list[list[str]]) -> list[list[dict[str, Any]]]:
+    """For each topic, in order of date, as many as its part of the budget holds. The first is always shown."""
+    offered, shown = defaultdict(list), []
+    for example in examples:
+        offered[example.topic].append(example)
+    for topic, words in zip(ids.tolist(), top_spellings, strict=True):
+        room, quotes = _EXAMPLE_BYTES // len(ids), list[dict[str, Any]]()
+        chosen = best_distinct(offered[topic], words, _EXAMPLES_SHOWN)
+        for example in chosen:
+            quote = {name: getattr(example, name) for name in ("document", "weight", "excerpt", "day")}
+            if _size(quote) <= room or not quotes:
+                quotes.append(quote)
+                room -= _size(quote)
+                if _size(example.passages) <= room // 2:
+                    quote["passages"] = example.passages
+                    room -= _size(example.passages)
+        shown.append(sorted(quotes, key=lambda quote: quote["day"] or ""))
+    return shown
+
+
+def _size(value: object) -> int:
+    return len(repr(value).encode())
+
+
+def _changes(model: Model) -> dict[str, Any]:
+    changes = model.record.changes
+    retired = [
+        {"id": topic, "name": model.names.get(topic), "words": changes.earlier_words.get(topic)}
+        | {"successor": changes.successors.get(topic)}
+        for topic in changes.retired
     ]
-    return [clipped(model.words[word], _LABEL_LENGTH) for word in used.tolist()], topics
+    return {"added": changes.added, "retired": retired, "themes": [theme.words for theme in changes.themes]}
 
 
-def _related(similarity: Floats, topic: int, ids: Integers) -> list[tuple[int, float]]:
-    nearest = [other for other in np.argsort(-similarity[topic], kind="stable")[: _RELATED_SHOWN + 1] if other != topic]
-    pairs = [(int(ids[other]), round(float(similarity[topic, other]), 2)) for other in nearest[:_RELATED_SHOWN]]
-    return [(other, value) for other, value in pairs if value > 0]
-
-
-def _trends(aggregates: Aggregates, order: Integers) -> dict[str, Any] | None:
+def _trends(aggregates: Aggregates, members: csr_array) -> dict[str, Any] | None:
     sums = aggregates.by_period.with_documents()
     if not len(sums.keys):
         return None
-    unit = fitting_unit(sums.keys, aggregates.shown_unit, MOST_PERIODS_SHOWN)
+    most = int(np.clip(_PERIOD_VALUES // members.shape[1], *_PERIODS_SHOWN))
+    unit = fitting_unit(sums.keys, aggregates.shown_unit, most)
     sums = sums.regrouped(period_starts(sums.keys, unit))
     return {
         "unit": unit,
         "labels": [period_label(start, unit) for start in sums.keys.tolist()],
         "days": sums.keys.astype(int).tolist(),
-        **_estimates(sums, np.arange(len(sums.keys)), order),
+        "covered": int(sums.documents.sum()),
+        **_estimates(sums, members),
     }
 
 
-def _groups(aggregates: Aggregates, order: Integers) -> dict[str, Any] | None:
+def _groups(aggregates: Aggregates, members: csr_array) -> dict[str, Any] | None:
     sums = aggregates.by_group.with_documents()
     if not len(sums.keys):
         return None
-    largest = np.sort(np.argsort(-sums.documents, kind="stable")[:MOST_GROUPS_SHOWN])
+    most = int(np.clip(_GROUP_VALUES // members.shape[1], *_GROUPS_SHOWN))
+    largest = sums.take(np.sort(np.argsort(-sums.documents, kind="stable")[:most]))
     return {
         "count": len(sums.keys),
-        "labels": [clipped(name, _LABEL_LENGTH) for name in sums.keys[largest].tolist()],
-        **_estimates(sums, largest, order),
-    }
-
-
-def _estimates(sums: WeightSums, cells: Integers, order: Integers) -> dict[str, Any]:
-    """`mean`, `low` and `high` are topics x cells."""
-    return {
-        "documents": sums.documents[cells].tolist(),
+        "labels": [clipped(name, _LABEL_LENGTH) for name in largest.keys.tolist()],
         "covered": int(sums.documents.sum()),
-        "overall": _rounded(sums.weights.sum(axis=0)[order] / sums.documents.sum()),
-        **{
-            name: _rounded(values[cells].T[order])
-            for name, values in vars(prevalence(sums, eye_array(len(order), format="csr"))).items()
-        },
+        **_estimates(largest, members),
     }
 
 
-def _rounded(values: Array) -> Any:
-    return np.round(values.astype(np.float64), 4).tolist()
+def _estimates(sums: WeightSums, members: csr_array) -> dict[str, Any]:
+    packed = {name: _packed(values.T) for name, values in vars(prevalence(sums, members)).items()}
+    return {"documents": sums.documents.tolist(), **packed}
+
+
+def _packed(shares: Floats) -> str:
+    """Two bytes for each. They hold its square root, so that small shares keep their digits."""
+    return base64.b64encode(np.rint(np.sqrt(shares) * 65535).astype("<u2").tobytes()).decode()
+
+
+def _significant(values: Floats) -> list[float]:
+    return [float(f"{value:.5g}") for value in values.tolist()]

@@ -3,20 +3,22 @@
 import base64
 import hashlib
 import io
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
 
+import numpy as np
+import pyarrow as pa
 import pyarrow.parquet as pq
-from scipy.sparse import eye_array
 
 from anchorflow.corpus.reading.pieces import Piece
 from anchorflow.model.model import Model
-from anchorflow.report.aggregates import Aggregates, ReportContext
+from anchorflow.report.aggregates import Aggregates, ReportContext, all_levels
 from anchorflow.report.content import page_content
 from anchorflow.report.examples import Example, examples_json, fetch_examples, read_examples
 from anchorflow.report.options import ReportOptions
-from anchorflow.runs.folder import PREVALENCE_FILE, REPORT_FILE
+from anchorflow.runs.folder import LEVELS_FILE, PREVALENCE_FILE, REPORT_FILE
 
 AGGREGATES_FILE = "digest.bin"
 EXAMPLES_FILE = "examples.json"
@@ -25,7 +27,7 @@ EXCERPTS_NOTICE = "The report holds excerpts of your documents. --no-excerpts le
 _ASSETS = Path(__file__).with_name("assets")
 _STYLES = ("page.css", "charts.css")
 # They share one scope, in this order.
-_SCRIPTS = ("basics.js", "charts.js", "relations.js", "prevalence.js", "detail.js", "controls.js")
+_SCRIPTS = ("basics.js", "search.js", "charts.js", "list.js", "comparisons.js", "map.js", "detail.js", "controls.js")
 
 
 @dataclass(frozen=True)
@@ -35,12 +37,6 @@ class Provenance:
     corpus: str
     facts: Mapping[str, str] = field(default_factory=dict)
     """Shown as they are."""
-    drift: Mapping[int, float] = field(default_factory=dict)
-    """By topic id: how far its words moved since the last version, from 0 to 1."""
-    added: Sequence[int] = ()
-    retired: Sequence[int] = ()
-    themes: Sequence[Sequence[str]] = ()
-    """The words of each theme that the topics fail to explain."""
 
     @property
     def corpus_name(self) -> str:
@@ -48,16 +44,10 @@ class Provenance:
         names = [name for name in PurePosixPath(self.corpus.replace("\\", "/")).parts if not set(name) & set("*?[")]
         return names[-1] if names else "Corpus"
 
-    @property
-    def has_changes(self) -> bool:
-        return bool(self.drift or self.added or self.retired or self.themes)
-
 
 def provenance(model: Model) -> Provenance:
-    record, changes = model.record, model.record.changes
-    facts = {name.replace("_", " "): _shown(name, value) for name, value in record.facts.items() if value}
-    themes = [theme.words for theme in changes.themes]
-    return Provenance(record.corpus or "data in memory", facts, changes.drift, changes.added, changes.retired, themes)
+    facts = {name.replace("_", " "): _shown(name, value) for name, value in model.record.facts.items() if value}
+    return Provenance(model.record.corpus or "data in memory", facts)
 
 
 def _shown(name: str, value: object) -> str:
@@ -87,9 +77,7 @@ def report_files(
         AGGREGATES_FILE: aggregates.to_bytes(),
         EXAMPLES_FILE: examples_json(examples),
     }
-    if options.has_prevalence:
-        files[PREVALENCE_FILE] = prevalence_parquet(model, aggregates)
-    return files
+    return files | (prevalence_files(model, aggregates) if options.has_prevalence else {})
 
 
 def quoted_examples(
@@ -100,9 +88,23 @@ def quoted_examples(
     return fetch_examples(aggregates.shortlist, model.topic_ids, spellings, pieces, context.reading, known)
 
 
-def prevalence_parquet(model: Model, aggregates: Aggregates) -> bytes:
+def prevalence_files(model: Model, aggregates: Aggregates) -> dict[str, bytes]:
+    """Groups of topics have a file of their own, so that a sum over either file counts nothing twice in one level."""
+    ids, members = all_levels(model)
+    table = aggregates.prevalence_table(members, ids)
+    node = np.arange(len(table)) % len(ids)
+    sizes = [len(level) for level in model.tree.levels[:-1]]
+    levels = np.repeat(np.arange(1, len(sizes) + 1, dtype=np.int32), sizes)[node[node >= len(model)] - len(model)]
+    tables = {
+        PREVALENCE_FILE: table.filter(node < len(model)),
+        LEVELS_FILE: table.filter(node >= len(model)).add_column(0, "level", [levels]),
+    }
+    return {name: _parquet(each) for name, each in tables.items()}
+
+
+def _parquet(table: pa.Table) -> bytes:
     file = io.BytesIO()
-    pq.write_table(aggregates.prevalence_table(eye_array(len(model), format="csr"), model.topic_ids), file)
+    pq.write_table(table, file)
     return file.getvalue()
 
 
@@ -116,12 +118,20 @@ def render_report(
         loader=FileSystemLoader(_ASSETS), autoescape=True, undefined=StrictUndefined, trim_blocks=True
     )
     environment.policies["json.dumps_kwargs"] = {"separators": (",", ":"), "ensure_ascii": False, "allow_nan": False}
-    environment.filters.update(number="{:,}".format, percent="{:.1%}".format)
+    environment.filters.update(
+        number="{:,}".format, percent=lambda share: f"{share:.1%}" if share >= 0.01 else f"{100 * share:.2g}%"
+    )
     content = page_content(model, aggregates, examples)
-    content.update(excerpts=options.excerpts, by=options.by, drift=dict(provenance.drift))
+    content.update(excerpts=options.excerpts, by=options.by)
+    # Without scripts the page still lists the tree.
+    children = defaultdict(list)
+    for node in sorted(content["nodes"], key=lambda node: -node["share"]):
+        children[node["parent"]].append(node)
     script = _joined(_SCRIPTS)
     return environment.get_template("page.html").render(
         page=content,
+        children=children,
+        has_changes=any(content["changes"].values()) or any("drift" in node for node in content["nodes"]),
         title=options.title or provenance.corpus_name,
         version=model.version,
         options=options,

@@ -18,6 +18,7 @@ _NORMAL_QUANTILE = 1.959964
 _POOLED_WEIGHT = 5.0
 # Word counts cannot tell apart topics that are almost equal. This leaves those as the inferred mixes divide them.
 _RIDGE = 1e-4
+_WHOLE_MIX = 0.98
 _DENSE_FIELDS, _SPARSE_FIELDS = ("keys", "documents", "weak"), ("weights", "estimates", "squares")
 
 SCHEMA = pa.schema(
@@ -58,14 +59,15 @@ class FirstMoment:
         return cls((weighted.T @ inverse).astype(np.float32), (ridge @ inverse).astype(np.float32))
 
     def estimates(self, counts: csr_array, mixes: Floats) -> Floats:
-        """Documents x topics. A document with no counted word keeps its mix."""
+        """Documents x topics. A document keeps its mix if it has no counted word, or is partly of a dropped topic."""
         # Numba is slow to import, and making the page again does not need it.
         from anchorflow.kernels.products import times
 
         tokens = times(counts, self.from_words)
         # A word's row sums to 1, or to 0 if no topic holds the word.
         lengths = tokens.sum(axis=1, keepdims=True)
-        return np.where(lengths > 0, tokens / np.maximum(lengths, np.float32(1e-30)) + mixes @ self.from_mixes, mixes)
+        is_solved = (lengths > 0) & (mixes.sum(axis=1, keepdims=True) > _WHOLE_MIX)
+        return np.where(is_solved, tokens / np.maximum(lengths, np.float32(1e-30)) + mixes @ self.from_mixes, mixes)
 
 
 @dataclass(frozen=True)

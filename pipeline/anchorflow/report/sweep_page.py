@@ -29,13 +29,14 @@ MEASURES = (
 )
 
 
-def render_sweep(trials: Sequence[Trial], verdict: str) -> str:
+def render_sweep(trials: Sequence[Trial], verdict: str, corpus: str = "") -> str:
     loader = FileSystemLoader(Path(__file__).with_name("assets"))
     environment = Environment(loader=loader, autoescape=True, undefined=StrictUndefined, trim_blocks=True)
     counts = [trial.topics for trial in trials]
     across = _scaled(np.log(counts), _LEFT, _RIGHT)
     return environment.get_template("sweep.html").render(
         verdict=verdict,
+        corpus=corpus,
         counts=counts,
         labels=_spaced(across, counts),
         charts=[_chart(measure, trials, across) for measure in MEASURES],

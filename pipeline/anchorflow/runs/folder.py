@@ -27,7 +27,8 @@ VERSION_FILE = "version.json"
 PARTS_FILE = "parts.json"
 REPORT_FILE = "report.html"
 PREVALENCE_FILE = "prevalence.parquet"
-SHOWN = (REPORT_FILE, PREVALENCE_FILE)
+LEVELS_FILE = "level-prevalence.parquet"
+SHOWN = (REPORT_FILE, PREVALENCE_FILE, LEVELS_FILE)
 # Folders within a version's.
 SUMS = "digests"
 INDEX = "index"
