@@ -12,8 +12,8 @@ def to_arrow(values: Array, valid: Flags | None = None) -> pa.Array:
 
 
 def to_numpy(values: pa.Array) -> Array:
-    """For an array of whole numbers that has no nulls and is not a slice."""
-    dtype = np.dtype(str(values.type))
+    """For an array of numbers that has no nulls and is not a slice."""
+    dtype = np.dtype(np.float32 if pa.types.is_float32(values.type) else str(values.type))
     return np.frombuffer(values.buffers()[1] or b"", dtype, len(values))
 
 

@@ -33,6 +33,8 @@ JOBS = {
     "export": Job("export:run", "ExportSettings", "Write a run's topics or document rows to one file."),
     "update": Job("update:run", "UpdateSettings", "Bring a run up to date with its changed corpus."),
     "report": Job("report:run", "ReportSettings", "Write a run's report again, as one HTML file."),
+    "find": Job("find:run", "FindSettings", "Find documents: typical of a topic, or near a text or a document."),
+    "select": Job("select:run", "SelectSettings", "Write a sample of the corpus that is balanced across topics."),
     "evaluate": Job("evaluate:run", "EvaluateSettings", "Measure a run's topics on a corpus."),
     "sweep": Job("sweep:run", "SweepSettings", "Compare several numbers of topics, with a plot."),
     "versions": Job("versions:run", "RunSettings", "List a run's versions."),

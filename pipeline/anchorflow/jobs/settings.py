@@ -17,6 +17,7 @@ from anchorflow.options import Options
 from anchorflow.report.options import ReportOptions
 from anchorflow.runtime.options import ClusterOptions
 
+_TOKENIZER = "Python only: the function that the run was fitted with, if it had one."
 _CORPUS = "A file, folder, glob or fsspec URL; from Python, also a list or a frame."
 
 
@@ -148,9 +149,7 @@ class KeepOptions(Options):
 
 
 class ReadingJobSettings(PlannedSettings, ClusterOptions):
-    tokenizer: Callable[[str], Iterable[str]] | None = Field(
-        None, description="Python only: the function that the run was fitted with, if it had one."
-    )
+    tokenizer: Callable[[str], Iterable[str]] | None = Field(None, description=_TOKENIZER)
 
 
 class TransformSettings(ReadingJobSettings, ReadOptions, RowOptions, KeepOptions, VersionSettings):
@@ -204,6 +203,45 @@ class UpdateSettings(ReadingJobSettings, RunSettings):
     def _one_kind_of_change(self) -> Self:
         if self.grow and self.refit:
             raise ValueError("--grow leaves the topics and --refit learns them again, so choose one")
+        return self
+
+
+class _SearchSettings(ClusterOptions, VersionSettings):
+    tokenizer: Callable[[str], Iterable[str]] | None = Field(None, description=_TOKENIZER)
+
+
+class FindSettings(_SearchSettings):
+    topic: int | None = Field(None, description="The id of a topic or group: find its most typical documents.")
+    text: str | None = Field(None, description="Find the documents nearest to these words.")
+    like: str | None = Field(None, description="The id of a document: find those nearest to it.")
+    top: int = Field(10, ge=1, le=100_000, description="How many documents to list.")
+
+    @model_validator(mode="after")
+    def _one_query(self) -> Self:
+        if sum(query is not None for query in (self.topic, self.text, self.like)) != 1:
+            raise ValueError("Say what to find with exactly one of --topic, --text and --like")
+        if self.text is not None and not self.text.strip():
+            raise ValueError("--text is empty. Give some words to search for")
+        return self
+
+
+class SelectSettings(_SearchSettings):
+    out: str = Field(min_length=1, description="The folder of Parquet files to write. An earlier sample is replaced.")
+    rows: int | None = Field(None, ge=1, description="The budget, in rows.")
+    tokens: int | None = Field(None, ge=1, description="The budget, in tokens as the `tokens` column counts them.")
+    balance: float = Field(1.0, ge=0, le=1, description="1 gives every topic the same, and 0 the corpus's own shares.")
+    without: tuple[int, ...] = Field((), description="The ids of topics or groups to leave out.")
+    seed: int = Field(0, ge=0, description="The same seed gives the same sample.")
+
+    @field_validator("without", mode="before")
+    @classmethod
+    def _listed(cls, given: Any) -> Any:
+        return str(given).split(",") if isinstance(given, str | int) else given
+
+    @model_validator(mode="after")
+    def _one_budget(self) -> Self:
+        if (self.rows is None) == (self.tokens is None):
+            raise ValueError("Give the budget with exactly one of --rows and --tokens")
         return self
 
 

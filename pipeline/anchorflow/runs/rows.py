@@ -8,8 +8,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from anchorflow.arrays import Flags, Floats, Integers
-from anchorflow.corpus.buffers import to_arrow
+from anchorflow.arrays import Array, Flags, Floats, Integers
+from anchorflow.corpus.buffers import arrow_nulls, to_arrow, to_numpy
 from anchorflow.runs.folder import RunFolder
 from anchorflow.runs.records import Part, checksum
 from anchorflow.runtime import storage
@@ -122,6 +122,22 @@ class RowWriter:
         data = self.finish()
         storage.write_bytes(url, data)
         return checksum(memoryview(data))
+
+
+def numbers(rows: pa.Table, column: str, null: float = 0) -> Array:
+    """A column of numbers, with `null` in place of those that are missing."""
+    values = rows[column].combine_chunks()
+    return np.where(arrow_nulls(values), null, to_numpy(values))
+
+
+def listed_weights(rows: pa.Table, n_ids: int) -> "csr_array":
+    """Rows x topic ids below `n_ids`: the weights that the rows list."""
+    from scipy.sparse import csr_array
+
+    listed = rows["weights"].combine_chunks()
+    topics, weights = (to_numpy(listed.values.field(name)) for name in ("topic", "weight"))
+    shape = len(rows), max(n_ids, int(topics.max(initial=0)) + 1)
+    return csr_array((weights, topics, to_numpy(listed.offsets)), shape, copy=True)[:, :n_ids]
 
 
 def read_rows(run: RunFolder, part: Part) -> pa.Table:

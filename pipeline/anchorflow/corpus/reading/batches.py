@@ -57,6 +57,15 @@ def pick_rows(
         start += part.n_rows
 
 
+def column_names(piece: Piece) -> list[str]:
+    """The columns of the piece's first shard, and those in its path."""
+    part = piece.slices[0]
+    if part.shard.holds == "document":
+        return ["text", *part.shard.path_values]
+    with open_parquet(part.shard, part.staged_url) as file:
+        return list(dict.fromkeys([*file.schema_arrow.names, *part.shard.path_values]))
+
+
 def item_names(piece: Piece, options: ReadOptions) -> list[str]:
     """The item columns of a wide table, which alone show an item that is never present; otherwise none."""
     part = piece.slices[0]

@@ -109,11 +109,14 @@ class Lexicon:
 
     def count_texts(self, texts: Sequence[str | Sequence[str] | None] | pa.Array | pa.ChunkedArray) -> csr_array:
         """A row of counts for each text, or for each list of tokens."""
+        tokens = self.tokenize(texts)
+        return self.count_rows(tokens, np.arange(len(tokens)))
+
+    def tokenize(self, texts: Sequence[str | Sequence[str] | None] | pa.Array | pa.ChunkedArray) -> Tokens:
         column = texts if isinstance(texts, pa.Array | pa.ChunkedArray) else pa.array(texts)
         is_nested = pa.types.is_nested(column.type)
         column = column.cast(pa.large_list(pa.large_string()) if is_nested else pa.large_string())
-        tokens = tokenize(column.chunks if isinstance(column, pa.ChunkedArray) else [column], self.options)
-        return self.count_rows(tokens, np.arange(len(tokens)))
+        return tokenize(column.chunks if isinstance(column, pa.ChunkedArray) else [column], self.options)
 
     def count_rows(self, tokens: Tokens, rows: Integers) -> csr_array:
         tokens, rows = self._rewritten(tokens, rows)
