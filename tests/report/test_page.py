@@ -43,8 +43,8 @@ def scene():
     main[scene.mixes[:, 5] > 0.1] = 5
     for (topic, rank), word in WORDS.items():
         words[np.argsort(-scene.model.components[topic])[rank]] = word
-    chance = np.array([0.75, 0.75, 0.02, 0.1, 0.1, 1])[main]
-    late = np.random.default_rng(0).random(1500) < chance
+    chance = np.array([0.7, 0.7, 0.1, 0.1, 0.1, 1])[main]
+    late = np.random.default_rng(1).random(1500) < chance
     years = np.where(late, 2023, 2020 + np.arange(1500) % 3)
     years[np.flatnonzero(main == 2)[0]] = 1990
     texts = [

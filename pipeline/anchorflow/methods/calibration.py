@@ -164,8 +164,9 @@ def _averaged(estimates: list[_Estimate | None], start: Topics, n_tokens: float)
     first, second = estimates
     if first is None or second is None:
         return None
-    components, variances, shares, concentration = (np.mean(pair, axis=0) for pair in zip(first, second, strict=True))
-    components = np.maximum(components, _FLOOR * np.sqrt(variances / 2) + start.components.min())
+    shares, concentration = (first.shares + second.shares) / 2, (first.concentration + second.concentration) / 2
+    floor = _FLOOR * np.sqrt(first.variances + second.variances) / 2 + start.components.min()
+    components = np.maximum((first.components + second.components) / 2, floor)
     components = (components / components.sum(axis=1, keepdims=True)).astype(np.float32)
     moments = (np.diag(shares) + concentration * np.outer(shares, shares)) / (1 + concentration)
     tokens = components * (shares * n_tokens)[:, None]

@@ -43,7 +43,9 @@ class ReportContext:
 
     @classmethod
     def of(cls, model: Model, reading: ReadOptions, options: ReportOptions) -> "ReportContext":
-        is_solved = options.has_prevalence and isinstance(model.fitted, Topics) and len(model) <= MOST_TOPICS_SOLVED
+        # Only where words alone decide a mix is it linear in their frequencies.
+        is_linear = isinstance(model.fitted, Topics) and model.vectors is None
+        is_solved = options.has_prevalence and is_linear and len(model) <= MOST_TOPICS_SOLVED
         first_moment = FirstMoment.of(model.components, model.shares) if is_solved else None
         return cls(model.top_words(TOP_WORDS)[0], all_levels(model)[1], first_moment, reading, options)
 
