@@ -1,15 +1,16 @@
 """Merge the surplus of a sparse table, also across branches. Each task finds the cheapest partners of a few topics."""
 
+from dataclasses import replace
+from operator import matmul
+
 import numpy as np
-from dask.delayed import Delayed
-from scipy.sparse import csr_array, vstack
+from scipy.sparse import csr_array
 
 from anchorflow.arrays import Flags, Floats, Integers
 from anchorflow.kernels.products import times
-from anchorflow.kernels.row_hashes import row_hashes
 from anchorflow.methods.merging import Usage, merge_costs
 from anchorflow.methods.sparse_inference import SparseTopics, WordRows, shares_of
-from anchorflow.methods.sparse_passes import Passes, Table, lots
+from anchorflow.methods.sparse_passes import Passes, Table
 from anchorflow.methods.tuning import TUNING
 from anchorflow.runtime.tasks import compute, shared, task
 
@@ -20,32 +21,20 @@ _LEAST_SHARE = 5e-5
 
 
 def merge_sparse(table: Table, passes: Passes, size: int, n_topics: int, n_pinned: int) -> tuple[Table, Integers]:
-    """Bring a table of `size` topics down toward `n_topics`. Returns it, and the place that each topic had before."""
+    """Bring a table of `size` topics down toward `n_topics`. It must come from a pass, with its usage.
+
+    Returns the new table, and the place that each of its topics had before.
+    """
     words, sizes = task(_word_roots, table.whole), task(getattr, table.whole, "sums")
-    usage = task(Usage.of, topic_usage(table, passes, size))
+    usage = task(Usage.of, table.usage)
     offers = [task(cheapest_partners, words, usage, sizes, at, n_pinned) for at in range(0, size, _TOPICS_PER_TASK)]
     owners, is_dropped = _choose_merges(np.concatenate(compute(offers)), size, size - n_topics)
     survivors, places = np.unique(owners, return_inverse=True)
     weights = (~is_dropped).astype(np.float32)
     joins = shared(csr_array((weights, places, np.arange(size + 1)), (size, len(survivors))))
     runs = [task(_merge_columns, run, joins) for run in table.runs]
-    return passes.joined(runs, task(_merge_alpha, table.whole, joins)).persisted(), survivors
-
-
-def topic_usage(table: Table, passes: Passes, n_topics: int) -> Delayed:
-    """The topic counts of enough documents to tell which topics occur together."""
-    share = min(1.0, TUNING.pair_documents_per_topic * n_topics / passes.n_rows)
-    return task(_in_hash_order, [task(_usage, block, table.whole, share) for block in passes.blocks])
-
-
-def _usage(block: csr_array, topics: SparseTopics, share: float) -> tuple[csr_array, Integers]:
-    rows = block[np.flatnonzero(lots(block) < share)]
-    return topics.sparse_counts(rows, TUNING.sparse_iterations), row_hashes(rows)
-
-
-def _in_hash_order(parts: list[tuple[csr_array, Integers]]) -> csr_array:
-    counts, hashes = zip(*parts, strict=True)
-    return vstack(counts, "csr")[np.argsort(np.concatenate(hashes), kind="stable")]
+    merged = passes.joined(runs, task(_merge_alpha, table.whole, joins))
+    return replace(merged, usage=task(matmul, table.usage, joins)).persisted(), survivors
 
 
 def _word_roots(topics: SparseTopics) -> csr_array:

@@ -5,13 +5,13 @@ alone, and the work can be cut into any number of tasks.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise
 from typing import Any
 
 import numpy as np
 from dask.delayed import Delayed
-from scipy.sparse import csr_array, hstack
+from scipy.sparse import csr_array, hstack, vstack
 from scipy.special import digamma
 
 from anchorflow.arrays import Floats, Integers
@@ -38,9 +38,11 @@ class Table:
 
     runs: list[Delayed]
     whole: Delayed
+    usage: Delayed | None = None
+    """Some documents' tokens of each topic, if a pass has just made the table."""
 
     def persisted(self) -> "Table":
-        return Table(*persist((self.runs, self.whole)))
+        return Table(*persist((self.runs, self.whole, self.usage)))
 
 
 @dataclass(frozen=True)
@@ -55,6 +57,22 @@ class Step:
     gained: float
     """The new cells are kept * the old + gained * the minibatch's tokens."""
     least_cell: float
+    noted_share: float
+    """The share of the documents whose counts are kept, to tell which topics occur together."""
+
+
+@dataclass(frozen=True)
+class Tally:
+    """What an E-step tells about the topics as wholes."""
+
+    sums: Integers
+    """Two rows: each topic's documents, and its weight in them. A last column serves alpha."""
+    noted: list[tuple[csr_array, Integers]]
+    """The counts and the hashes of the noted documents."""
+
+    @classmethod
+    def total(cls, parts: Sequence["Tally"]) -> "Tally":
+        return cls(add([part.sums for part in parts]), [each for part in parts for each in part.noted])
 
 
 @dataclass(frozen=True)
@@ -101,26 +119,29 @@ class Passes:
     def joined(self, runs: list[Delayed], alpha: Delayed, floor_share: float = TUNING.floor_share) -> Table:
         return Table(runs, task(join_table, runs, alpha, self.word_counts, floor_share))
 
-    def online_pass(self, table: Table, number: int) -> Table:
+    def online_pass(self, table: Table, number: int, n_noted: int = 0) -> Table:
         """The topics after an update for each minibatch. The held-out documents stay out."""
         count, entry = len(self.minibatches), self.n_tokens / self.n_entries
         rate = TUNING.sparse_learning_rate if count > 1 else 1.0
         quantum = entry / TUNING.quanta_per_entry
+        rule, tallies = (1 - rate, rate * count, TUNING.least_cell * entry, n_noted / self.n_rows), []
         for blocks in self.minibatches:
-            step = Step(TUNING.sparse_iterations, quantum, number, 1 - rate, rate * count, TUNING.least_cell * entry)
-            runs, usage = self._update(table, blocks, step)
-            table = self.joined(runs, task(_next_alpha, usage, self.most_alpha))
-        return table.persisted()
+            runs, tally = self._update(table, blocks, Step(TUNING.sparse_iterations, quantum, number, *rule))
+            table = self.joined(runs, task(_next_alpha, tally, self.most_alpha))
+            tallies.append(tally)
+        return replace(table, usage=task(_usage, tallies)).persisted()
 
-    def last_pass(self, table: Table, matrix: ShardedMatrix) -> tuple[list[Delayed], Delayed]:
-        """The cells that these documents give together, in runs of words, and each topic's share of a mean mix."""
+    def last_pass(self, table: Table, matrix: ShardedMatrix, n_noted: int) -> tuple[list[Delayed], Delayed, Delayed]:
+        """The cells that these documents give together, in runs of words; the mean mix; and the usage."""
         entry = self.n_tokens / self.n_entries
         per_entry = TUNING.last_quanta_per_entry * min(1, self.n_entries / matrix.n_entries)
         quantum = entry / min(per_entry, _MOST_QUANTA / matrix.n_entries)
         # A trace of the old cells stays, so that a topic which no document has elected still has words.
-        step = Step(TUNING.iterations, quantum, 0, 1e-6, 1.0, TUNING.least_cell * entry)
-        runs, usage = self._update(table, matrix.blocks, step)
-        return runs, task(_mean_mix, usage)
+        step = Step(
+            TUNING.iterations, quantum, 0, TUNING.last_kept, 1.0, TUNING.least_cell * entry, n_noted / matrix.n_rows
+        )
+        runs, tally = self._update(table, matrix.blocks, step)
+        return runs, task(_mean_mix, tally), task(_usage, [tally])
 
     def held_out_loss(self, table: Table) -> float:
         loss, tokens = compute(tree_sum([task(_held_out_loss, part, table.whole) for part in self.held_out_halves]))
@@ -130,15 +151,15 @@ class Passes:
         sums = [task(sparse_e_step, block, table.whole, step) for block in blocks]
         while len(sums) > _MOST_SUMS:
             sums = [task(_add_sums, list(run)) for run in evenly(sums, -(-len(sums) // 4))]
-        *by_run, usages = exchanged([task(_cut_sums, each, self.word_edges) for each in sums], len(self.word_edges))
+        *by_run, tallies = exchanged([task(_cut_sums, each, self.word_edges) for each in sums], len(self.word_edges))
         pulls = task(_pulls, table.whole)
         runs = [task(sparse_update, *each, pulls, step) for each in zip(table.runs, by_run, strict=True)]
-        return runs, task(_add_usage, usages)
+        return runs, task(_add_tallies, tallies)
 
 
-def lots(block: csr_array) -> Floats:
-    """A number from 0 to 1 for each row. Its hash's high bits chose its minibatch, so the low ones serve here."""
-    return (row_hashes(block) >> np.uint64(8) & np.uint64(0xFFFFFF)) / 2.0**24
+def lots(hashes: Integers) -> Floats:
+    """A number from 0 to 1 for each row's hash. The high bits chose its minibatch, so the low ones serve here."""
+    return (hashes >> np.uint64(8) & np.uint64(0xFFFFFF)) / 2.0**24
 
 
 def _hashed_between(partition: csr_array, low: float, high: float) -> csr_array:
@@ -160,33 +181,37 @@ def join_table(runs: list[WordRows], alpha: Floats, word_counts: Floats, floor_s
     return SparseTopics.joined(runs, alpha, word_counts, floor_share)
 
 
-def sparse_e_step(block: csr_array, topics: SparseTopics, step: Step) -> tuple[Quanta, Integers]:
-    """The quanta, and two rows of usage: each topic's documents and its weight in them. A last column serves alpha."""
+def sparse_e_step(block: csr_array, topics: SparseTopics, step: Step) -> tuple[Quanta, Tally]:
     counts, quanta = topics.quanta(block, step.iterations, 1 / step.quantum, step.salt)
-    usage = np.zeros((2, len(topics) + 1), np.int64)
+    sums, prior = np.zeros((2, len(topics) + 1), np.int64), topics.alpha.sum()
     for row, values in enumerate([-np.expm1(-counts.data), shares_of(counts).data]):
-        usage[row, :-1] = np.bincount(counts.indices, np.rint(values * _WHOLE), len(topics))
-    prior = topics.alpha.sum()
-    usage[0, -1] = np.rint(_WHOLE * (digamma(block.sum(axis=1) + prior) - digamma(prior))).sum()
-    return quanta, usage
+        sums[row, :-1] = np.bincount(counts.indices, np.rint(values * _WHOLE), len(topics))
+    sums[0, -1] = np.rint(_WHOLE * (digamma(block.sum(axis=1) + prior) - digamma(prior))).sum()
+    hashes = row_hashes(block) if step.noted_share else np.empty(0, np.uint64)
+    rows = np.flatnonzero(lots(hashes) < step.noted_share)
+    return quanta, Tally(sums, [(counts[rows], hashes[rows])])
 
 
-def _next_alpha(usage: Integers, largest: float) -> Floats:
+def _next_alpha(tally: Tally, largest: float) -> Floats:
     """Minka's fixed point, in the limit where each topic's alpha is small."""
-    alpha = (usage[0, :-1] + 1) / max(usage[0, -1], 1)
+    alpha = (tally.sums[0, :-1] + 1) / max(tally.sums[0, -1], 1)
     alpha = np.maximum(alpha, TUNING.least_alpha_share * alpha.mean())
     capped: Floats = alpha * min(1, largest / alpha.sum())
     return capped
 
 
-def _mean_mix(usage: Integers) -> Floats:
-    shares: Floats = (usage[1, :-1] + 1) / (usage[1, :-1] + 1).sum()
+def _mean_mix(tally: Tally) -> Floats:
+    shares: Floats = (tally.sums[1, :-1] + 1) / (tally.sums[1, :-1] + 1).sum()
     return shares
 
 
-def _add_usage(groups: list[tuple[Integers, ...]]) -> Integers:
-    usage: Integers = add([each for group in groups for each in group])
-    return usage
+def _usage(tallies: list[Tally]) -> csr_array:
+    counts, hashes = zip(*Tally.total(tallies).noted, strict=True)
+    return vstack(counts, "csr")[np.argsort(np.concatenate(hashes), kind="stable")]
+
+
+def _add_tallies(groups: list[tuple[Tally, ...]]) -> Tally:
+    return Tally.total([each for group in groups for each in group])
 
 
 def _pulls(topics: SparseTopics) -> Floats:
@@ -210,19 +235,19 @@ def _filled(out: tuple[Any, ...], shape: tuple[int, int]) -> csr_array:
     return csr_array((cells[: starts[-1]].copy(), topics[: starts[-1]].copy(), starts), shape)
 
 
-def _add_sums(sums: list[tuple[Quanta, Integers]]) -> tuple[Quanta, Integers]:
-    parts, usages = zip(*sums, strict=True)
+def _add_sums(sums: list[tuple[Quanta, Tally]]) -> tuple[Quanta, Tally]:
+    parts, tallies = zip(*sums, strict=True)
     stacked, shape = _stacked(parts), parts[0].listed.shape
     out = _room(shape, len(stacked[1]), np.int32)
     add_tables(stacked, shape[1], out)
-    return Quanta(_filled(out, shape), add([part.unlisted for part in parts])), add(usages)
+    return Quanta(_filled(out, shape), add([part.unlisted for part in parts])), Tally.total(tallies)
 
 
-def _cut_sums(sums: tuple[Quanta, Integers], edges: list[int]) -> list[Any]:
-    quanta, usage = sums
+def _cut_sums(sums: tuple[Quanta, Tally], edges: list[int]) -> list[Any]:
+    quanta, tally = sums
     return [
         *(Quanta(rows_between(quanta.listed, *run), quanta.unlisted[slice(*run)]) for run in pairwise(edges)),
-        usage,
+        tally,
     ]
 
 

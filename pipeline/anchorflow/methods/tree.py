@@ -10,13 +10,14 @@ from scipy.sparse import csr_array, diags_array, vstack
 
 from anchorflow.arrays import Floats, Integers
 from anchorflow.errors import InputError
+from anchorflow.kernels.row_hashes import row_hashes
 from anchorflow.methods.branches import BranchStore, in_columns, stored_branch
 from anchorflow.methods.flat import Learned, fit_flat
 from anchorflow.methods.options import MethodOptions
 from anchorflow.methods.sample import MatrixDocuments, exchanged, sample_of, sample_share
 from anchorflow.methods.seeding import Seeds
 from anchorflow.methods.sparse_inference import SparseTopics, WordRows, shares_of
-from anchorflow.methods.sparse_merging import merge_sparse, topic_usage
+from anchorflow.methods.sparse_merging import merge_sparse
 from anchorflow.methods.sparse_passes import Passes, Table, lots
 from anchorflow.methods.topics import Topics
 from anchorflow.methods.tuning import TUNING
@@ -46,25 +47,24 @@ def fit_tree(
         table, branches, anchors = _fit_branches(documents, passes, coarse, n_topics, options, seeds, store)
     del coarse
     with stage("Joining branches"):
-        done = 0
-        while len(branches) > n_topics:
-            if options.refine is None or done < options.refine - 1:
-                table = passes.online_pass(table, done)
-            done += 1
-            size = n_topics + (len(branches) - n_topics) * max(TUNING.sparse_merge_rounds - done, 0) // (
-                max(TUNING.sparse_merge_rounds - done, 0) + 1
-            )
-            table, survivors = merge_sparse(table, passes, len(branches), size, len(seeds))
-            branches, anchors = branches[survivors], anchors[survivors]
-        done = done if options.refine is None else min(done, options.refine - 1)
-    learned = _refined(documents, passes, table, anchors, len(seeds), done, options.refine)
+        # Surplus cannot be merged without a pass, so `--refine 1` gets two in all.
+        n_rounds = TUNING.sparse_merge_rounds
+        n_rounds = n_rounds if options.refine is None else min(n_rounds, max(options.refine - 1, 1))
+        losses = []
+        for done, size in enumerate(np.linspace(len(branches), n_topics, n_rounds + 1).astype(int)[1:].tolist()):
+            table = passes.online_pass(table, done, TUNING.pair_documents_per_topic * len(branches))
+            losses.append(passes.held_out_loss(table))
+            while len(branches) > size:
+                table, survivors = merge_sparse(table, passes, len(branches), size, len(seeds))
+                branches, anchors = branches[survivors], anchors[survivors]
+    learned = _refined(documents, passes, table, anchors, len(seeds), losses, options.refine)
     return replace(learned, form="factored", branches=np.unique(branches, return_inverse=True)[1])
 
 
 def refit_tree(documents: Documents, start: Topics, n_passes: int | None) -> Learned:
     passes, first = _sampled(documents, len(start)), shared(start)
     table = passes.table([task(_tokens, first, passes.n_tokens)], task(getattr, first, "alpha"))
-    return _refined(documents, passes, table.persisted(), start.anchors, 0, 0, n_passes)
+    return _refined(documents, passes, table.persisted(), start.anchors, 0, [], n_passes)
 
 
 def branch_count(n_topics: int, levels: Sequence[int] = ()) -> int:
@@ -110,7 +110,7 @@ def _coarse_topics(
 
 
 def _common_part(block: csr_array, share: float, words: Integers) -> csr_array:
-    part = block[np.flatnonzero(lots(block) < share)][:, words]
+    part = block[np.flatnonzero(lots(row_hashes(block)) < share)][:, words]
     return part[np.flatnonzero(np.diff(part.indptr))]
 
 
@@ -189,7 +189,7 @@ def split_among_branches(block: csr_array, coarse: SparseTopics, kept: Floats) -
     """For each branch, the entries that were drawn for it, from the share of the documents that it keeps."""
     drawn, sizes = coarse.drawn_topics(block, TUNING.sparse_iterations), np.diff(block.indptr)
     rows = np.repeat(np.arange(block.shape[0], dtype=np.int32), sizes)
-    entries = np.flatnonzero(lots(block)[rows] < kept[drawn])
+    entries = np.flatnonzero(lots(row_hashes(block))[rows] < kept[drawn])
     entries = entries[np.argsort(drawn[entries].astype(np.uint16), kind="stable")]
     parts = []
     for own in np.split(entries, np.bincount(drawn[entries], minlength=len(kept)).cumsum()[:-1]):
@@ -212,24 +212,29 @@ def _reordered(run: WordRows, order: Integers) -> WordRows:
 
 
 def _refined(
-    documents: Documents, passes: Passes, table: Table, anchors: Integers, n_pinned: int, done: int, most: int | None
+    documents: Documents,
+    passes: Passes,
+    table: Table,
+    anchors: Integers,
+    n_pinned: int,
+    losses: list[float],
+    most: int | None,
 ) -> Learned:
-    """Sparse passes, up to `most` in all or until held-out fit stops improving. The last reads more of the corpus."""
+    """Sparse passes, up to `most` in all or until held-out fit stops improving. The last reads more of the corpus.
+
+    `losses` has the held-out loss after each pass so far.
+    """
     with stage("Refining"):
-        loss = passes.held_out_loss(table)
-        for _ in range(TUNING.most_sparse_passes if most is None else most - done - 1):
-            candidate = passes.online_pass(table, done)
-            before, done = loss, done + 1
-            if (after := passes.held_out_loss(candidate)) < before or most is not None:
-                table, loss = candidate, after
-            del candidate
-            if most is None and before - after < TUNING.least_sparse_gain:
+        while len(losses) < (TUNING.most_sparse_passes if most is None else most) - 1:
+            if most is None and len(losses) > 1 and losses[-2] - losses[-1] < TUNING.least_sparse_gain:
                 break
+            table = passes.online_pass(table, len(losses))
+            losses.append(passes.held_out_loss(table))
         share = TUNING.last_pass_entries_per_topic * len(anchors) / documents.document_frequency.sum()
-        runs, shares = passes.last_pass(table, _at_least(documents, passes, min(share, 1)))
-        pairs = task(_pairs, topic_usage(table, passes, len(anchors)), shares)
-        topics = compute(task(_finished_topics, runs, table.whole, pairs, anchors, n_pinned))
-    return Learned(topics, math.exp(loss) if loss else None, done + 1, None)
+        matrix, n_noted = _at_least(documents, passes, min(share, 1)), TUNING.pair_documents_per_topic * len(anchors)
+        runs, shares, usage = passes.last_pass(table, matrix, n_noted)
+        topics = compute(task(_finished_topics, runs, table.whole, task(_pairs, usage, shares), anchors, n_pinned))
+    return Learned(topics, math.exp(losses[-1]) if any(losses) else None, len(losses) + 1, None)
 
 
 def _pairs(usage: csr_array, shares: Floats) -> csr_array:

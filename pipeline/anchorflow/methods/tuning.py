@@ -150,12 +150,13 @@ class Tuning(BaseModel, frozen=True, extra="forbid"):
     chance_surprise: float = 10.0
     """Chance alone makes a topic about this surprising, in nats, in a document that uses it."""
     most_sparse_passes: int = 8
-    """After merging, sparse passes stop here at the latest."""
-    least_sparse_gain: float = 0.002
+    """Sparse passes stop here at the latest."""
+    least_sparse_gain: float = 0.01
     """They stop sooner if the held-out loss falls by less than this."""
     quanta_per_entry: int = 4
     """A mean entry's tokens are handed out in this many whole parts, so that sums are sparse and exact."""
-    last_quanta_per_entry: int = 16
+    last_kept: float = 1e-6
+    last_quanta_per_entry: int = 8
     """The last pass hands out finer parts, where the corpus is small enough to need them."""
     least_cell: float = 0.05
     """A cell is dropped when it holds under this share of a mean entry's tokens."""
