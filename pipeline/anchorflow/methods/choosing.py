@@ -31,7 +31,8 @@ _GAP_SHARE = 1 / 3
 _GAP_DAMPING = 1
 # While the last eigenvalue is this share of the second, a cliff may still lie ahead.
 _PLATEAU = 1 / 3
-_MOST_BY_SIZE = 100
+# A large vocabulary supports a topic for this many words.
+_WORDS_PER_TOPIC = 50
 
 
 @dataclass(frozen=True)
@@ -67,7 +68,7 @@ def choose_count(documents: Documents, matrix: ShardedMatrix, seed: int) -> Choi
 def count_by_size(documents: Documents) -> int:
     """The cube root of the number of documents, held back where there are few words."""
     n_words = np.count_nonzero(documents.document_frequency)
-    return max(1, round(min(documents.n_documents ** (1 / 3), n_words**0.5, _MOST_BY_SIZE)))
+    return max(1, round(min(documents.n_documents ** (1 / 3), max(n_words**0.5, n_words / _WORDS_PER_TOPIC))))
 
 
 def find_cliff(values: Floats, steepness: float = 1, fewest: int = 2) -> int | None:

@@ -9,6 +9,7 @@ from anchorflow.methods.calibration import calibrated
 from anchorflow.methods.choosing import choose_count, count_by_size
 from anchorflow.methods.flat import Learned, estimate, fit_flat, require_support
 from anchorflow.methods.options import METHODS, MethodOptions
+from anchorflow.methods.rare import with_rare_themes
 from anchorflow.methods.refine import refine
 from anchorflow.methods.sample import MatrixDocuments, Sample, draw_sample
 from anchorflow.methods.seeding import Seeds, check_seeds
@@ -53,7 +54,9 @@ def learn_topics(
         with stage("Sampling"):
             sample = draw_sample(documents, n_topics)
     learned = replace(fit_flat(documents, sample, n_topics, options, seeds), remark=remark)
-    return calibrated(learned, sample) if options.refine is None and not seeds else learned
+    if options.refine is not None or seeds or not learned.passes:
+        return learned
+    return calibrated(with_rare_themes(documents, sample, learned, options), sample)
 
 
 def learn_from_sample(

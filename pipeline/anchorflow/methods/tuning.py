@@ -104,6 +104,20 @@ class Tuning(BaseModel, frozen=True, extra="forbid"):
     most_round_passes: int = 8
     """At most this many passes are judged together."""
 
+    # Rare themes.
+    spare_drop: float = 3.0
+    """A flat fit has topics to spare if the eigenvalues of its second moment drop by this factor."""
+    most_searched_entries: int = 500_000_000
+    """It then reads at most this much of the corpus for a rare theme."""
+    strange_documents: int = 2000
+    """Themes are sought in this many of the documents that it explains worst."""
+    fewest_theme_documents: int = 20
+    """A theme leads this many of them."""
+    rare_theme_gain: float = 1.0
+    """It explains them better than the fit did, by this much log likelihood a token."""
+    rare_theme_allowance: float = 0.005
+    """The new fit stands unless its held-out perplexity is higher by this share."""
+
     # Branches.
     fewest_tree_topics: int = 200
     """From this many topics on, they are learnt in branches and kept in a sparse table."""
