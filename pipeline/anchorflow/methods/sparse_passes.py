@@ -87,6 +87,7 @@ class Passes:
     n_rows: int
     n_entries: int
     n_tokens: float
+    held_out_share: float
 
     @classmethod
     def of(cls, sample: Sample, n_runs: int) -> "Passes":
@@ -99,9 +100,8 @@ class Passes:
         cells = np.sqrt(compute(word_counts) + 1.0).cumsum()
         inner = np.searchsorted(cells, np.linspace(0, cells[-1], n_runs + 1)[1:-1])
         word_edges = sorted({0, *inner.tolist(), matrix.n_columns})
-        return cls(
-            minibatches, held_out, halved, word_counts, word_edges, matrix.n_rows, matrix.n_entries, sample.n_tokens
-        )
+        sizes = matrix.n_rows, matrix.n_entries, sample.n_tokens, held_out_share
+        return cls(minibatches, held_out, halved, word_counts, word_edges, *sizes)
 
     @property
     def blocks(self) -> list[Delayed]:
@@ -137,9 +137,7 @@ class Passes:
         per_entry = TUNING.last_quanta_per_entry * min(1, self.n_entries / matrix.n_entries)
         quantum = entry / min(per_entry, _MOST_QUANTA / matrix.n_entries)
         # A trace of the old cells stays, so that a topic which no document has elected still has words.
-        step = Step(
-            TUNING.iterations, quantum, 0, TUNING.last_kept, 1.0, TUNING.least_cell * entry, n_noted / matrix.n_rows
-        )
+        step = Step(TUNING.iterations, quantum, 0, 1e-6, 1.0, TUNING.least_cell * entry, n_noted / matrix.n_rows)
         runs, tally = self._update(table, matrix.blocks, step)
         return runs, task(_mean_mix, tally), task(_usage, [tally])
 

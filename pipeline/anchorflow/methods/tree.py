@@ -75,7 +75,9 @@ def branch_count(n_topics: int, levels: Sequence[int] = ()) -> int:
     """
     root = math.sqrt(n_topics)
     near = [level for level in levels if root / 2.5 <= level <= 2.5 * root]
-    return min(near, key=lambda level: abs(math.log(level / root)), default=round(root))
+    return min(
+        near, key=lambda level: abs(math.log(level / root)), default=max(round(TUNING.branches_per_root * root), 2)
+    )
 
 
 def _sampled(documents: Documents, n_topics: int) -> Passes:
@@ -139,7 +141,7 @@ def _fit_branches(
     shares = np.minimum(wanted / (n_entries * tokens / tokens.sum()), 1)
     matrix = _at_least(documents, passes, float(shares.max()))
     kept = shares * n_entries / matrix.n_entries
-    parts = exchanged(matrix.map(split_among_branches, coarse, kept), len(sizes))
+    parts = exchanged(matrix.map(split_among_branches, coarse, kept, passes.held_out_share), len(sizes))
 
     own = options.model_copy(update={"refine": TUNING.branch_passes})
     seeded = [[list(seeds[at]) for at in np.flatnonzero(homes == branch)] for branch in range(len(sizes))]
@@ -185,11 +187,13 @@ def _at_least(documents: Documents, passes: Passes, share: float) -> ShardedMatr
     return ShardedMatrix(passes.blocks, passes.n_rows, len(frequency), passes.n_entries)
 
 
-def split_among_branches(block: csr_array, coarse: SparseTopics, kept: Floats) -> list[csr_array]:
+def split_among_branches(block: csr_array, coarse: SparseTopics, kept: Floats, held_out: float) -> list[csr_array]:
     """For each branch, the entries that were drawn for it, from the share of the documents that it keeps."""
     drawn, sizes = coarse.drawn_topics(block, TUNING.sparse_iterations), np.diff(block.indptr)
     rows = np.repeat(np.arange(block.shape[0], dtype=np.int32), sizes)
-    entries = np.flatnonzero(lots(row_hashes(block))[rows] < kept[drawn])
+    hashes = row_hashes(block)
+    own_lots = np.where(hashes / 2.0**64 < held_out, np.inf, lots(hashes))
+    entries = np.flatnonzero(own_lots[rows] < kept[drawn])
     entries = entries[np.argsort(drawn[entries].astype(np.uint16), kind="stable")]
     parts = []
     for own in np.split(entries, np.bincount(drawn[entries], minlength=len(kept)).cumsum()[:-1]):

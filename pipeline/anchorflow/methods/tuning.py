@@ -123,17 +123,19 @@ class Tuning(BaseModel, frozen=True, extra="forbid"):
     """From this many topics on, they are learnt in branches and kept in a sparse table."""
     most_flat_work: float = 3e8
     """A fit stays flat, which is a little more exact, while (entries + 20 x words) x topics is under this."""
+    branches_per_root: float = 1.0
+    """There are this many branches, times the root of the number of topics."""
     coarse_words: int = 8000
     """The coarse topics start from this many of the commonest words."""
     coarse_entries_per_topic: int = 100_000
     """They start from a sample of this size."""
-    coarse_passes: int = 4
+    coarse_passes: int = 10
     """They get this many dense passes."""
     coarse_sparse_passes: int = 1
     """Then this many sparse passes give them the other words."""
     branch_surplus: float = 1.3
     """The branches find this many times the topics, so that merging can choose where topics are needed."""
-    branch_size_power: float = 0.8
+    branch_size_power: float = 0.7
     """A branch gets topics in proportion to this power of its tokens."""
     branch_entries_per_topic: int = 12_000
     """A branch draws this many entries from the corpus for each of its topics."""
@@ -159,7 +161,7 @@ class Tuning(BaseModel, frozen=True, extra="forbid"):
     """A sparse pass updates the topics this many times."""
     sparse_learning_rate: float = 0.6
     """Each update moves the topics this much of the way to its own estimate."""
-    sparse_merge_rounds: int = 3
+    sparse_merge_rounds: int = 2
     """The branches' surplus is merged away in this many rounds, each after a pass."""
     chance_surprise: float = 10.0
     """Chance alone makes a topic about this surprising, in nats, in a document that uses it."""
@@ -169,7 +171,6 @@ class Tuning(BaseModel, frozen=True, extra="forbid"):
     """They stop sooner if the held-out loss falls by less than this."""
     quanta_per_entry: int = 4
     """A mean entry's tokens are handed out in this many whole parts, so that sums are sparse and exact."""
-    last_kept: float = 1e-6
     last_quanta_per_entry: int = 8
     """The last pass hands out finer parts, where the corpus is small enough to need them."""
     least_cell: float = 0.05
