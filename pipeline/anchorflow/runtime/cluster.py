@@ -117,7 +117,7 @@ def open_cluster(options: ClusterOptions) -> Iterator[None]:
 def in_this_thread() -> Iterator[None]:
     """Run the block's tasks one by one and without a word, as a task must that has a graph of its own."""
     here = dask.local.synchronous_executor
-    with setting(_chosen, Threads(here, here)), silenced(), one_blas_thread:
+    with setting(_chosen, Threads(here, here)), silenced():
         yield
 
 
