@@ -9,6 +9,7 @@ import sys
 import time
 from contextlib import contextmanager
 from pathlib import Path
+from urllib.request import urlopen
 
 import dask_gateway
 import psutil
@@ -107,8 +108,9 @@ def gateway(serving, free_port, tmp_path):
 
 def _answers(address):
     try:
-        return dask_gateway.Gateway(address).list_clusters() == []
-    except Exception:
+        with urlopen(f"{address}/api/health", timeout=5):
+            return True
+    except OSError:
         return False
 
 

@@ -10,7 +10,7 @@ from urllib.request import urlopen
 import fsspec
 import pytest
 
-from anchorflow.errors import InputError, RefusedError, RunError
+from anchorflow.errors import RefusedError, RunError
 from anchorflow.runtime import storage
 from tests.support.nights import FIRST_DAYS, Lake, unbroken_results
 
@@ -74,7 +74,7 @@ def test_on_azure_only_one_creation_succeeds(azure):
 def test_a_wrong_azure_key_is_one_clear_error(azure, monkeypatch, tmp_path):
     lake = Lake(azure[0]).add_days(0)
     monkeypatch.setitem(fsspec.config.conf, "abfs", azure_settings(azure[1], base64.b64encode(b"wrong").decode()))
-    with pytest.raises(InputError, match="refused access to az://lake/corpus"):
+    with pytest.raises(RefusedError, match="refused access to az://lake/corpus"):
         lake.do("fit", out=str(tmp_path))
 
 
@@ -82,7 +82,7 @@ def test_a_wrong_azure_key_is_one_clear_error(azure, monkeypatch, tmp_path):
 def test_a_shard_that_gcs_will_not_send_is_not_skipped(gcs, monkeypatch, tmp_path, status, kind):
     class Relay(BaseHTTPRequestHandler):
         def do_GET(self):
-            is_withheld = "day%3D1" in self.path and "alt=media" in self.path
+            is_withheld = "day=1" in self.path and "alt=media" in self.path
             try:
                 with urlopen(f"http://127.0.0.1:{gcs[1]}{self.path}") as reply:
                     code, body = (status, b"{}") if is_withheld else (reply.status, reply.read())
