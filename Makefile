@@ -29,6 +29,20 @@ $(BIN)/python:
 	$(BIN)/python -m pip install --quiet --editable ".[$*]"
 	touch $@
 
+# The core tests, with every dependency at its floor in pyproject.toml. The test tools then come at any version.
+.PHONY: oldest
+oldest: .venv-oldest/stamp
+	.venv-oldest/bin/pytest -n 2 --dist loadfile -k "not (tensor or jennrich or nmf or take_part or without_locks)" \
+		tests/faults/test_any_workers.py tests/corpus/formats tests/corpus/reading \
+		tests/runtime/test_storage.py tests/runtime/test_tasks.py tests/jobs/test_on_object_store.py
+
+.venv-oldest/stamp: pyproject.toml | .venv/test.stamp
+	$(BIN)/uv venv --quiet --clear --python $(BIN)/python $(@D)
+	$(BIN)/uv pip install --quiet --python $(@D) --resolution lowest-direct --editable ".[excel,s3]"
+	$(BIN)/uv pip install --quiet --python $(@D) --editable ".[excel,s3]" \
+		flask flask-cors hypothesis "moto[s3]" pytest pytest-xdist xlsxwriter
+	touch $@
+
 # Runs the Airflow DAG and the Prefect flow for real. Their installs are large, so CI leaves this out.
 .PHONY: schedulers
 schedulers: .venv/demo.stamp .venv-airflow/stamp .venv-prefect/stamp

@@ -257,7 +257,9 @@ def remove_partial_files(url: str, own_folders: Iterable[str] = ()) -> None:
 
 def file_lock(path: Path) -> FileLock:
     """A lock that the system frees if its holder dies, which filelock's fallback to a marker file is not."""
-    return FileLock(path, fallback_to_soft=False)
+    # Before filelock had this keyword, it had no such fallback.
+    keywords: dict[str, Any] = {"fallback_to_soft": False} if hasattr(FileLock, "fallback_to_soft") else {}
+    return FileLock(path, **keywords)
 
 
 def partial_name() -> str:

@@ -44,7 +44,7 @@ def test_a_chat_is_one_document(tmp_path, stored_as):
         write_json(file, [{"messages": chat} for chat in CHATS])
     assert texts_of(file, text_column="messages.content") == ["late bus\nwhich line\n7", None, "good day\n"]
     assert texts_of(file, text_column="Messages[role='user'].content") == ["late bus\n7", None, ""]
-    with pytest.raises(InputError, match=r"holds objects.*'messages\.role', 'messages\.content'"):
+    with pytest.raises(InputError, match=r"holds objects(?=.*'messages\.role').*'messages\.content'"):
         read_rows(file, text_column="messages")
 
 

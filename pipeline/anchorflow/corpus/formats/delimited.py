@@ -101,7 +101,7 @@ def _parsed(
     queries = [_query(path, copy.tell(), **layout, **each, store_rejects=True, parallel=False) for each in quotings]
     # Most files allow one way of quoting. Of several, the one that gets furthest is the file's.
     query = queries[0] if len(queries) == 1 else _furthest(connection, queries, layout["delim"])
-    yield from connection.sql(query).to_arrow_reader(BATCH_ROWS)
+    yield from connection.sql(query).arrow(BATCH_ROWS)
     if fault := _first_fault(connection, layout["delim"]):
         position, kind, row = fault
         if kind == "LINE SIZE OVER MAXIMUM":

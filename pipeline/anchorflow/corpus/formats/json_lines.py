@@ -147,7 +147,7 @@ def _read(
                 raise InputError(f"Its objects write the key {name!r} in different letter cases. Make them alike.")
     named = {name: str(kind) for name, kind in columns.items()}
     rows = connection.sql(f"FROM {_READ.format('columns = $columns')}", params=layout | {"columns": named})
-    batches = rows.to_arrow_reader(BATCH_ROWS)
+    batches = rows.arrow(BATCH_ROWS)
     schema = pa.schema(_marked(field, kind) for field, kind in zip(batches.schema, columns.values(), strict=True))
     yield from batches if schema == batches.schema else (batch.cast(schema) for batch in batches)
 
