@@ -9,6 +9,7 @@ from pathlib import Path
 import fsspec
 import pyarrow as pa
 import pytest
+from werkzeug.wrappers import Response
 
 from anchorflow.errors import InputError, RunError
 from anchorflow.runs.guard import Guard
@@ -252,8 +253,22 @@ def test_many_files_take_one_request_each_and_travel_together(s3):
         storage.write_many(files)
         assert storage.read_many(files) == list(files.values())
         storage.remove_files(files)
-    assert [method for method, _ in traffic.requests] == ["PUT"] * 20 + ["GET"] * 20 + ["DELETE"] * 20
+    assert [method for method, _ in traffic.requests] == ["PUT"] * 20 + ["GET"] * 20 + ["POST"]
     assert traffic.most_at_once > 12
+    assert storage.list_names(bucket) == []
+
+
+@pytest.mark.parametrize(
+    "reply",
+    [failure(501, "NotImplemented"), Response("<DeleteResult><Error><Key>a</Key></Error></DeleteResult>")],
+    ids=["unknown", "in part"],
+)
+def test_what_a_joint_deletion_leaves_is_deleted_alone(s3, reply):
+    bucket = s3.bucket()
+    storage.write_many(files := {f"{bucket}/a": b"", f"{bucket}/b": b""})
+    with s3.hooked(lambda request, serve: reply if request.method == "POST" else serve()):
+        storage.remove_files(files)
+    assert not storage.exists(f"{bucket}/a")
 
 
 def test_a_kept_file_is_fetched_once_and_never_outlives_a_write_or_removal(s3):

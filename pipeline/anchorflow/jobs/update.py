@@ -23,7 +23,7 @@ from anchorflow.options import restored
 from anchorflow.report.options import ReportOptions
 from anchorflow.report.page import AGGREGATES_FILE
 from anchorflow.runs.folder import MARKER, TOKENS, DamagedFileError, RunFolder
-from anchorflow.runs.places import check_places, is_missing
+from anchorflow.runs.places import check_outside, check_places, is_missing
 from anchorflow.runs.records import FORMAT, Manifest, Part
 from anchorflow.runs.rows import read_rows
 from anchorflow.runs.vanished import check_vanished, may_have_vanished
@@ -169,9 +169,12 @@ def _input(current: Model, settings: UpdateSettings) -> tuple[Any, ReadOptions]:
     source = current.record.corpus if settings.corpus is None else settings.corpus
     if source is None:
         raise InputError(f"{current.run} was fitted to data in memory. Give the whole corpus as it is now: --corpus.")
-    if settings.corpus is None and is_missing(source):
+    if settings.corpus is not None:
+        check_places(source, current.run.url)
+    elif is_missing(source):
         raise InputError(f"The corpus of {current.run} is no longer at {source}. Give its new place with --corpus.")
-    check_places(source, current.run.url)
+    else:
+        check_outside(source, current.run.url, is_folder=True)
     skipping = {"skip_bad_shards": True} if settings.skip_bad_shards else {}
     return source, restored(ReadOptions, current.record.settings | skipping)
 

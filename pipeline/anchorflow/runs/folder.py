@@ -223,7 +223,8 @@ class RunFolder:
 
     def _read(self, path: str) -> bytes:
         try:
-            return storage.read_bytes(self.path(path))
+            # The list of parts never changes, and a night asks for that of each version several times.
+            return storage.read_bytes(self.path(path), keep=path.endswith(PARTS_FILE))
         except FileNotFoundError:
             raise self.damaged(path, "is missing") from None
 

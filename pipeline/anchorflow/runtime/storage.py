@@ -6,7 +6,8 @@ import os
 import re
 import shutil
 import uuid
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from itertools import filterfalse
 from pathlib import Path
@@ -35,6 +36,8 @@ _FOOTER_BYTES = 2**16
 _LONGEST_COPIED_FOOTER = 2**22
 # These stores show a file while it is being written, and can rename one over another.
 _WRITTEN_IN_PLACE = ("sftp://", "ssh://", "ftp://", "hdfs://")
+_S3 = ("s3://", "s3a://")
+_MOST_DELETED_TOGETHER = 1000
 _EXTRAS = {"s3": "s3", "s3a": "s3", "gs": "gcs", "gcs": "gcs", "az": "azure", "abfs": "azure", "abfss": "azure"}
 _GIVEN_STORES: dict[str, Any] = {}
 # fsspec has two names for this machine's disks, and Hadoop writes `file:/data`.
@@ -57,7 +60,7 @@ def filesystem(url: str) -> tuple[Any, str]:
     # Other processes write here too, so a remembered listing would be out of date. With this option fsspec also
     # keeps the instance apart from the user's. SFTP remembers nothing, and would hand the option to paramiko.
     options: dict[str, Any] = {} if url.startswith(("sftp://", "ssh://")) else {"use_listings_cache": False}
-    if url.startswith(("s3://", "s3a://")):
+    if url.startswith(_S3):
         # By default s3fs opens ten connections, and asks for each file's size so as to fetch a large one in parts.
         own = fsspec.config.conf.get("s3", {}).get("config_kwargs") or {}
         options |= {"max_concurrency": 1, "config_kwargs": {"max_pool_connections": IN_FLIGHT + WAITING_TASKS} | own}
@@ -163,7 +166,10 @@ def open_bytes(url: str, size: int | None = None, version: str | None = None) ->
     return cast(IO[bytes], _Ranges(url, size, version) if size else io.BytesIO(read_bytes(url)))
 
 
-def read_bytes(url: str) -> bytes:
+def read_bytes(url: str, keep: bool = False) -> bytes:
+    """Pass `keep` for a file whose name settles its content: a process then fetches it once in a job."""
+    if keep and not local_path(url):
+        return copies.fetch(url, lambda: read_bytes(url))
     return bytes(on_store(url, lambda store, path: store.cat_file(path)))
 
 
@@ -173,21 +179,18 @@ def read_many(urls: Iterable[str]) -> list[bytes]:
 
 @retried
 def read_buffer(url: str, keep: bool = False) -> "pa.Buffer":
-    """A file's bytes, mapped into memory when it is local.
-
-    Pass `keep` for a file whose name settles its content: a process then fetches it once in a job.
-    """
+    """Like `read_bytes`, but a local file is mapped into memory."""
     import pyarrow as pa
 
     if path := local_path(url):
         with pa.memory_map(str(path)) as file:
             return file.read_buffer()
-    return pa.py_buffer(copies.fetch(url, lambda: read_bytes(url)) if keep else read_bytes(url))
+    return pa.py_buffer(read_bytes(url, keep))
 
 
 @retried
 def write_bytes(url: str, data: Bytes, keep: bool = False, durable: bool = True) -> None:
-    """Write or replace a file in one step, and make its folders. `keep` is as for `read_buffer`.
+    """Write or replace a file in one step, and make its folders. `keep` is as for `read_bytes`.
 
     A file that is checked when read, and can be made again, need not be `durable` through a power cut.
     """
@@ -239,12 +242,19 @@ def create_bytes(url: str, data: Bytes) -> None:
 def remove(urls: Iterable[str]) -> None:
     """Delete files, and folders with all that they hold. What is already gone is no error."""
     # On an object store each deletion is a round trip, and a large run has many thousands of files.
-    at_once(_remove_one, [file for found in at_once(_files_to_remove, urls) for file in found])
+    remove_files(file for found in at_once(_files_to_remove, urls) for file in found)
 
 
 def remove_files(urls: Iterable[str]) -> None:
     """Like `remove`, with no request to find out whether each is a folder."""
-    at_once(_remove_one, urls)
+    buckets = defaultdict(list)
+    for url in urls:
+        copies.drop(url)
+        buckets["/".join(url.split("/")[:3]) if url.startswith(_S3) else ""].append(url)
+    left = buckets.pop("", [])
+    size = _MOST_DELETED_TOGETHER
+    batches = [each[start : start + size] for each in buckets.values() for start in range(0, len(each), size)]
+    at_once(_remove_one, [*left, *(url for failed in at_once(_remove_from_s3, batches) for url in failed)])
 
 
 def remove_partial_files(url: str, own_folders: Iterable[str] = ()) -> None:
@@ -358,8 +368,24 @@ def _files_to_remove(url: str) -> list[str]:
     return on_store(url, lambda store, path: [join(url, file.removeprefix(path)) for file in store.find(path)])
 
 
+def _remove_from_s3(urls: Sequence[str]) -> Sequence[str]:
+    """Delete files of one bucket in one request, and return those that need one of their own.
+
+    Some stores that speak S3 lack this request. s3fs's own `rm` reads names as patterns, and hides failures.
+    """
+    by_key = {url.split("/", 3)[3]: url for url in urls}
+
+    def delete(store: Any, path: str) -> list[str]:
+        wanted = {"Objects": [{"Key": key} for key in by_key], "Quiet": True}
+        reply = store.call_s3("delete_objects", Bucket=path.partition("/")[0], Delete=wanted)
+        return [by_key[error["Key"]] for error in reply.get("Errors", ())]
+
+    with suppress(RunError, FileNotFoundError):
+        return on_store(urls[0], delete) if len(urls) > 1 else urls
+    return urls
+
+
 def _remove_one(url: str) -> None:
-    copies.drop(url)
     path = local_path(url)
     with suppress(FileNotFoundError):
         if path and path.is_dir() and not path.is_symlink():

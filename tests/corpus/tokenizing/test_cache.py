@@ -86,7 +86,9 @@ def test_a_remote_file_is_fetched_once_while_there_is_room_for_its_copy(tmp_path
     url, fetched, read = f"memory://{tmp_path.name}", Counter(), storage.read_bytes
     monkeypatch.setattr(transfers, "MOST_COPIED_BYTES", room)
     transfers.end_job()
-    monkeypatch.setattr(storage, "read_bytes", lambda url: fetched.update([url]) or read(url))
+    monkeypatch.setattr(
+        storage, "read_bytes", lambda url, keep=False: fetched.update([url] * (not keep)) or read(url, keep)
+    )
     first = dense(count_folder(tmp_path / "corpus", tmp_path, cache_url=url))
     assert (not fetched) == is_fetched_once
     transfers.end_job()
