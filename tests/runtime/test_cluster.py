@@ -120,7 +120,7 @@ def test_long_work_on_a_cluster_reports_progress(joined, monkeypatch):
     monkeypatch.setattr(remote, "SECONDS_BETWEEN_CHECKS", 0.02)
     monkeypatch.setattr(remote, "show_tasks", lambda done, total: reports.append((done, total)))
     with open_cluster(joined):
-        compute([task(time.sleep, 0.5), task(abs, -1)])
+        compute(task(time.sleep, task(abs, -1)))
     assert (1, 2) in reports
 
 

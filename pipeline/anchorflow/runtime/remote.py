@@ -1,5 +1,6 @@
 """Start or join a Dask cluster, run graphs there, and never wait without end on one that cannot run them."""
 
+import asyncio
 import getpass
 import importlib
 import itertools
@@ -13,7 +14,7 @@ import time
 import uuid
 from collections.abc import Callable, Container, Iterator, Mapping
 from concurrent.futures import CancelledError
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import dataclass
 from importlib import metadata
 from typing import Any
@@ -24,6 +25,7 @@ from dask.core import flatten
 from dask.typing import Key
 from distributed import Client, Future, KilledWorker, LocalCluster, WorkerPlugin, wait
 from distributed.client import FutureCancelledError
+from distributed.diagnostics.progressbar import ProgressBar
 from pydantic import Field, ValidationError
 from threadpoolctl import threadpool_limits
 
@@ -34,6 +36,8 @@ from anchorflow.runtime.secrets import redact
 from anchorflow.runtime.storage import read_bytes
 
 SECONDS_BETWEEN_CHECKS = 1.0
+# Counting tasks costs the scheduler some work, which a short graph is spared.
+_CHECKS_BEFORE_COUNTING = 3
 
 # How many leading parts of each version must agree, for pickles and compiled kernels to mean the same everywhere.
 _VERSION_PARTS = {"python": 2, "anchorflow": 3, "distributed": 3, "numpy": 2, "scipy": 2, "pyarrow": 1, "numba": 2}
@@ -209,7 +213,8 @@ class Workers:
         nested = self.client.get(graph, keys, sync=False)
         futures: list[Future] = list(flatten(nested))
         try:
-            self._await(futures)
+            with closing(_Counter(futures, self.client)) as counter:
+                self._await(futures, counter.show)
         except BaseException as error:
             # The traceback would keep the futures alive, and the workers busy with a job that has failed.
             for future in futures:
@@ -228,7 +233,7 @@ class Workers:
     def memory_limits(self) -> dict[str, int | None]:
         return {address: worker["memory_limit"] for address, worker in self._await_a_worker().items()}
 
-    def _await(self, futures: list[Future]) -> None:
+    def _await(self, futures: list[Future], show_progress: Callable[[], None]) -> None:
         """Wait for each in turn. Looking over all of them after every one would take quadratic time."""
         last_look = time.monotonic()
         for future in futures:
@@ -237,7 +242,7 @@ class Workers:
                 if time.monotonic() - last_look >= SECONDS_BETWEEN_CHECKS:
                     for other in futures:
                         _raise_if_failed(other)
-                    show_tasks(sum(other.done() for other in futures), len(futures))
+                    show_progress()
                     last_look = time.monotonic()
                 try:
                     with suppress(CancelledError):
@@ -291,6 +296,29 @@ class Workers:
             return self.client.run_on_scheduler(function, *arguments)
         except metadata.PackageNotFoundError as error:
             return error
+
+
+class _Counter(ProgressBar):  # type: ignore[misc]
+    """Dask's own feed of how many tasks remain, as behind `distributed.progress`."""
+
+    def __init__(self, futures: list[Future], client: Client) -> None:
+        super().__init__(futures, client.scheduler.address, interval=SECONDS_BETWEEN_CHECKS)
+        self._loop, self._checks = client.loop.asyncio_loop, 0
+        self._counts: tuple[int, int | None] = 0, None
+        self._listening: Any = None
+
+    def show(self) -> None:
+        self._checks += 1
+        if self._checks == _CHECKS_BEFORE_COUNTING:
+            self._listening = asyncio.run_coroutine_threadsafe(self.listen(), self._loop)
+        show_tasks(*self._counts)
+
+    def close(self) -> None:
+        if self._listening:
+            self._listening.cancel()
+
+    def _draw_bar(self, remaining: int, all: int, **_: object) -> None:
+        self._counts = all - remaining, all
 
 
 class _OneBlasThread(WorkerPlugin):  # type: ignore[misc]
