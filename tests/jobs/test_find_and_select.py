@@ -66,6 +66,17 @@ def test_a_word_outside_the_vocabulary_is_found_and_the_excerpt_is_masked(run):
     assert "example.com" not in hit["excerpt"]
 
 
+def test_a_run_with_embeddings_finds_a_document_that_only_they_tie_to_the_query(corpus, tmp_path):
+    frame = rows_in(corpus).to_pandas()[["id", "text", "label"]][:600]
+    vectors = np.eye(32)[frame.label.astype(int)] + np.random.default_rng(0).normal(size=(600, 32)) / 3
+    twin = int(np.flatnonzero(frame.label == frame.label[0])[-1])
+    vectors[twin] = vectors[0]
+    anchorflow.fit(frame.assign(vector=list(vectors)), 4, tmp_path / "both", embedding_column="vector")
+    anchorflow.fit(frame, 4, tmp_path / "words")
+    both, words = (summary_of("find", tmp_path / name, "--like", frame.id[0])[0]["id"] for name in ("both", "words"))
+    assert both == frame.id[twin] != words
+
+
 @pytest.mark.parametrize(
     ("job", "given", "complaint"),
     [

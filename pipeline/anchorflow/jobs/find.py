@@ -18,9 +18,11 @@ from anchorflow.corpus.reading.pieces import Piece
 from anchorflow.corpus.tokenizing.blocks import Tokens
 from anchorflow.corpus.tokenizing.cache import TokenCache
 from anchorflow.corpus.tokenizing.words import Words
+from anchorflow.corpus.vectors import ModelVectors, Vectors, embed_texts
 from anchorflow.errors import InputError
 from anchorflow.jobs.catalog import Summary
 from anchorflow.jobs.settings import FindSettings
+from anchorflow.model.embeddings import vectors_for
 from anchorflow.model.model import Model, load
 from anchorflow.report.excerpts import excerpt
 from anchorflow.runs.folder import TOKENS, RunFolder
@@ -61,7 +63,10 @@ class _Typical:
 
 @dataclass(frozen=True)
 class _Near:
-    """Scores rows by the cosine of their tf-idf vector, and of the root of their mix, with the query's."""
+    """Scores rows by the cosine of their tf-idf vector, and of the root of their mix, with the query's.
+
+    Where the query and a row both have an embedding, its cosine counts as much as those two together.
+    """
 
     cache: TokenCache
     rarity: Floats
@@ -69,6 +74,8 @@ class _Near:
     mix_roots: Floats
     """By topic id."""
     own_id: str | None
+    vectors: Vectors | None
+    vector: Floats | None
 
     def scores(self, rows: pa.Table, piece: Piece) -> Floats:
         by_topics = listed_weights(rows, len(self.mix_roots)).sqrt() @ self.mix_roots
@@ -77,6 +84,9 @@ class _Near:
         weighed.data **= 2
         by_words /= np.sqrt(np.maximum(weighed.sum(axis=1), 1e-30))
         scores: Floats = _TOPIC_PART * by_topics + (1 - _TOPIC_PART) * by_words
+        if self.vectors and self.vector is not None:
+            cosines = np.concatenate([_cosines(batch, self.vector) for batch in self.vectors.batches(piece)])
+            scores = np.where(np.isnan(cosines), scores, (scores + cosines) / 2)
         if self.own_id is not None:
             scores[_rows_with_id(rows, self.own_id)] = 0
         return scores
@@ -111,14 +121,17 @@ def _near(model: Model, pieces: Sequence[Piece], parts: Sequence[Part], settings
     model.as_topics("find --text or --like", "Use --topic.")
     lexicon, text = model.lexicon, settings.text
     cache = TokenCache(model.run.path(TOKENS), model.reading, lexicon.options)
+    vectors, vector = vectors_for(model) if model.vectors else None, None
     if settings.like is None:
         tokens = lexicon.tokenize([text])
+        vector = embed_texts(vectors.model, [text])[0] if isinstance(vectors, ModelVectors) else None
     else:
         places = compute([task(_places_of, model.run, part, settings.like) for part in parts])
-        holding = [(piece, rows[:1]) for piece, rows in zip(pieces, places, strict=True) if len(rows)]
+        holding = [(piece, rows[:1].astype(np.int64)) for piece, rows in zip(pieces, places, strict=True) if len(rows)]
         if not holding:
             raise InputError(f"{model.run} has no document {settings.like!r}. `export --documents` lists the ids.")
         tokens = compute(task(_tokens_of, shared(cache), *holding[0]))
+        vector = compute(task(vectors.take, *holding[0]))[0] if vectors else None
     if not len(tokens.ids):
         subject = f"Document {settings.like!r}" if text is None else "The text"
         raise InputError(f"{subject} has no words, so nothing is near it. Give another.")
@@ -128,7 +141,14 @@ def _near(model: Model, pieces: Sequence[Piece], parts: Sequence[Part], settings
     mix = model.whole.fitted.inference()(lexicon.count_rows(tokens, np.arange(1)))[0, model.shown_rows]
     words, mix_roots = _tf_idf(tokens, rarity).toarray()[0], np.zeros(int(model.topic_ids.max()) + 1, np.float32)
     mix_roots[model.topic_ids] = np.sqrt(mix)
-    return _Near(cache, rarity, words / np.linalg.norm(words), mix_roots, settings.like)
+    return _Near(cache, rarity, words / np.linalg.norm(words), mix_roots, settings.like, vectors, vector)
+
+
+def _cosines(vectors: Floats, vector: Floats) -> Floats:
+    """NaN where either is missing, which is all zeros."""
+    with np.errstate(invalid="ignore"):
+        cosines: Floats = vectors @ vector / (np.linalg.norm(vectors, axis=1) * np.linalg.norm(vector))
+    return cosines
 
 
 def _document_frequency(cache: TokenCache, piece: Piece) -> Array:
@@ -160,7 +180,7 @@ def _places_of(run: RunFolder, part: Part, wanted: str) -> Array:
 
 
 def _tokens_of(cache: TokenCache, piece: Piece, rows: Array) -> Tokens:
-    return cache.block(piece).tokens.take(rows.astype(np.int64))
+    return cache.block(piece).tokens.take(rows)
 
 
 def _best_in(query: _Typical | _Near, run: RunFolder, number: int, piece: Piece, part: Part, count: int) -> Array:
