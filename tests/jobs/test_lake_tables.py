@@ -12,6 +12,7 @@ from anchorflow.runs.guard import Guard
 from anchorflow.runs.sinks.delta import DeltaTable
 from anchorflow.runs.sinks.iceberg import IcebergTable
 from anchorflow.runtime import storage
+from tests.support.clusters import two_workers
 from tests.support.lakes import Delta, Iceberg, iceberg_settings, ids_in, planted_rows, use_catalog
 from tests.support.runs import add_shard, daily_corpus, fit_daily, rows_in
 
@@ -26,6 +27,12 @@ def run(tmp_path_factory):
 @pytest.fixture
 def corpus(tmp_path):
     return daily_corpus(tmp_path / "corpus", 3)
+
+
+@pytest.fixture(scope="module")
+def workers():
+    with two_workers() as client:
+        yield client.scheduler.address
 
 
 def transform(run, corpus, out, **settings):
@@ -174,6 +181,24 @@ def test_what_others_wrote_is_never_replaced(lake_table, run, corpus):
     scored.append(scored.read().slice(0, 1))
     with pytest.raises(InputError, match="holds rows that transform did not write"):
         transform(run, corpus, scored)
+
+
+def test_a_folder_has_the_partitions_that_every_file_of_an_evolved_table_shares(tmp_path, catalog, run):
+    posts = Iceberg(tmp_path, "posts")
+    rows = [planted_rows(day, 2).append_column("town", pa.array(["Zürich/Nord"] * 2)) for day in range(2)]
+    posts.append(rows[0], ["town"])
+    posts.table.update_spec().add_identity("day").commit()
+    posts.append(rows[1])
+    anchorflow.run_job("transform", run=run, corpus=posts.url, out=tmp_path / "out", keep="day")
+    assert {path.parent.name for path in (tmp_path / "out").rglob("*.parquet")} == {"town=Zürich%2FNord"}
+    assert rows_in(tmp_path / "out")["day"].to_pylist() == [0, 0, 1, 1]
+
+
+def test_worker_processes_read_and_write_tables(lake_table, run, workers):
+    posts, scored = lake_table("posts"), lake_table("scored")
+    posts.append(pa.concat_tables(map(planted_rows, range(3))), ["day"])
+    transform(run, posts.url, scored, cluster=workers)
+    assert ids_in(scored.read()) == ids_in(posts.read())
 
 
 def test_delta_on_an_object_store(s3, run, monkeypatch):

@@ -173,6 +173,7 @@ class Model:
     def topic_table(self, words: int = 10) -> "pa.Table":
         """A row for each group and topic, from the top down. Document rows join it by `topic` = `id`."""
         import pyarrow as pa
+        from pyarrow.json import ParseOptions, read_json
 
         text, number, tree = pa.string(), pa.int32(), self.tree
         schema = {"id": number, "kind": text, "level": number, "parent": number, "path": pa.list_(number)}
@@ -191,7 +192,10 @@ class Model:
             for level in range(1, len(tree.levels) + 1)
             for node in self.topics(words, level=level)
         ]
-        return pa.Table.from_pylist(rows, pa.schema(schema))
+        # Arrow imports pandas to convert Python values, which would add a fifth to a small transform.
+        lines = pa.BufferReader("\n".join(map(json.dumps, rows)).encode())
+        columns = ParseOptions(explicit_schema=pa.schema(schema), unexpected_field_behavior="ignore")
+        return read_json(lines, parse_options=columns).combine_chunks()
 
     def transform(self, texts: Iterable[str | list[str] | None], vectors: Any = None) -> Floats:
         """Texts x topics: each text's mix, or zeros if it has no known word. For causes, their posteriors.

@@ -9,6 +9,7 @@ import pytest
 from pyiceberg.types import LongType, StringType
 
 from anchorflow.corpus.options import ReadOptions
+from anchorflow.corpus.reading import cutting
 from anchorflow.corpus.reading.batches import read_piece
 from anchorflow.corpus.reading.pieces import plan_pieces
 from anchorflow.corpus.reading.sources import open_source
@@ -87,6 +88,21 @@ def test_a_new_column_is_null_in_older_files_and_changes_no_shard(lake_table, re
     assert before.fingerprint in {shard.fingerprint for shard in open_source(table.url).shards(ReadOptions(), "")}
     assert read(table.url, ["stars"])["stars"].to_pylist() == [None, None, 5]
     assert ids_in(read(table.url, filter="stars is null")) == [0, 1]
+
+
+def test_the_copy_of_a_huge_row_group_holds_no_deleted_text_and_follows_new_columns(lake_table, tmp_path, monkeypatch):
+    monkeypatch.setattr(cutting, "MOST_SLICES", 0)
+    table, options, staging = lake_table("posts"), ReadOptions(), tmp_path / "staging"
+    rows = planted_rows(0, 3)
+    table.append(rows)
+    table.mark_deleted(*table.files(), [1])
+    known = plan_pieces(table.url, options, str(staging)).pieces
+    (copy,) = staging.glob("*.parquet")
+    assert pq.read_table(copy)["text"].is_valid().to_pylist() == [True, False, True]
+    table.append(planted_rows(1, 1).append_column("stars", pa.array([5])))
+    pieces = plan_pieces(table.url, options, str(staging), known).pieces
+    found = pa.Table.from_batches(batch for piece in pieces for batch in read_piece(piece, options, ["stars"]))
+    assert found.sort_by("id").select(["id", "stars"]).to_pydict() == {"id": [0, 2, 1000], "stars": [None, None, 5]}
 
 
 def nested_rows():

@@ -7,13 +7,15 @@ metadata of each field in it says how to find that field in a file.
 import json
 import re
 import zlib
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property, lru_cache
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from anchorflow.arrays import Integers
 from anchorflow.corpus.columns import ColumnPath, folded
 from anchorflow.corpus.shards import Shard, fingerprint_of
 from anchorflow.errors import InputError
@@ -51,6 +53,30 @@ def identity_of(fields: Iterable[pa.Field]) -> str:
         return field.name, str(field.type), marks.get(FIELD_ID) or marks.get(STORED_NAMES), children
 
     return fingerprint_of(*sorted(map(described, fields)))
+
+
+def with_marks(field: pa.Field, marks: Callable[[pa.Field], dict[bytes, str]]) -> pa.Field:
+    """The field and all within it, with this metadata in place of their own. Any may be null in an older file."""
+    kind = field.type
+    if pa.types.is_struct(kind):
+        kind = pa.struct([with_marks(child, marks) for child in kind])
+    elif pa.types.is_map(kind):
+        kind = pa.map_(with_marks(kind.key_field, marks).type, with_marks(kind.item_field, marks).type)
+    elif kind.num_fields:
+        kind = pa.list_(with_marks(kind.value_field, marks).type)
+    elif isinstance(kind, pa.BaseExtensionType):
+        kind = kind.storage_type
+    return pa.field(field.name, kind, metadata=marks(field))
+
+
+def without_deleted(batches: Iterable[pa.RecordBatch], deleted: Integers) -> Iterator[pa.RecordBatch]:
+    """A file's batches with nulls for its deleted rows, so that a copy keeps the positions and none of their text."""
+    start = 0
+    for batch in batches:
+        rows, gone = np.arange(len(batch)), deleted[slice(*np.searchsorted(deleted, [start, start + len(batch)]))]
+        nullable = pa.schema(with_marks(field, lambda each: each.metadata or {}) for field in batch.schema)
+        yield batch.cast(nullable).take(pa.array(rows, mask=np.isin(start + rows, gone)))
+        start += len(batch)
 
 
 class DataFile(pq.ParquetFile):  # type: ignore[misc]

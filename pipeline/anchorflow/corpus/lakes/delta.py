@@ -11,8 +11,8 @@ import fsspec.config
 import numpy as np
 import pyarrow as pa
 
-from anchorflow.corpus.lakes.data_files import FIELD_ID, STORED_NAMES, UNREADABLE
-from anchorflow.corpus.lakes.snapshots import LiveFile, Snapshot, require, with_marks
+from anchorflow.corpus.lakes.data_files import FIELD_ID, STORED_NAMES, UNREADABLE, with_marks
+from anchorflow.corpus.lakes.snapshots import LiveFile, Snapshot, require
 from anchorflow.corpus.shards import pack_rows
 from anchorflow.errors import InputError, RunError
 from anchorflow.runtime import storage
@@ -97,6 +97,11 @@ def load_delta(url: str) -> Any:
     return DeltaTable(url, storage_options=store_options(url))
 
 
+def added_files(table: Any) -> pa.Table:
+    # `pa.table` would import pandas, which takes longer than reading the log.
+    return pa.RecordBatchReader.from_stream(table.get_add_actions()).read_all()
+
+
 def file_url(root: str, logged: str) -> str:
     """The log holds URIs: relative ones, or absolute ones in a shallow clone."""
     path = unquote(logged)
@@ -118,7 +123,7 @@ class DeltaSnapshot(Snapshot):
 
     def files(self, condition: str | None) -> list[LiveFile]:
         with delta_errors(self.label):
-            added = pa.table(self._table.get_add_actions())
+            added = added_files(self._table)
             urls = [file_url(self.root, path) for path in added["path"].to_pylist()]
             if condition and urls:
                 # The library spells a path in several ways, but a file's own name is enough to rule it out.

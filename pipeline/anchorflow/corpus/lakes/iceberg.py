@@ -14,8 +14,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from anchorflow.arrays import Integers
-from anchorflow.corpus.lakes.data_files import DEFAULT, FIELD_ID, STORED_NAMES
-from anchorflow.corpus.lakes.snapshots import ICEBERG_SCHEME, LiveFile, Snapshot, require, with_marks
+from anchorflow.corpus.lakes.data_files import DEFAULT, FIELD_ID, STORED_NAMES, with_marks
+from anchorflow.corpus.lakes.snapshots import ICEBERG_SCHEME, LiveFile, Snapshot, require
 from anchorflow.corpus.shards import pack_rows
 from anchorflow.errors import InputError, RunError
 from anchorflow.runtime import storage

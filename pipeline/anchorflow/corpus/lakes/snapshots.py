@@ -2,7 +2,6 @@
 
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Callable
 from importlib.util import find_spec
 from typing import Any, NamedTuple
 
@@ -97,20 +96,6 @@ class Snapshot(ABC):
             if name in values
         }
         return not known or len(matching_rows(row_filter, known)) > 0
-
-
-def with_marks(field: pa.Field, marks: Callable[[pa.Field], dict[bytes, str]]) -> pa.Field:
-    """The field and all within it, with this metadata in place of their own. Any may be null in an older file."""
-    kind = field.type
-    if pa.types.is_struct(kind):
-        kind = pa.struct([with_marks(child, marks) for child in kind])
-    elif pa.types.is_map(kind):
-        kind = pa.map_(with_marks(kind.key_field, marks).type, with_marks(kind.item_field, marks).type)
-    elif kind.num_fields:
-        kind = pa.list_(with_marks(kind.value_field, marks).type)
-    elif isinstance(kind, pa.BaseExtensionType):
-        kind = kind.storage_type
-    return pa.field(field.name, kind, metadata=marks(field))
 
 
 def _pruning(node: Any, columns: pa.Schema, negated: bool = False) -> str | None:

@@ -11,7 +11,7 @@ import pyarrow.parquet as pq
 from anchorflow.corpus.columns import DOCUMENT_SCHEMA, column_values, stored_name
 from anchorflow.corpus.filters import groups_ruled_out
 from anchorflow.corpus.formats.tables import NOTE
-from anchorflow.corpus.lakes.data_files import DataFile
+from anchorflow.corpus.lakes.data_files import DataFile, without_deleted
 from anchorflow.corpus.limits import PIECE_BYTES, check_document_size
 from anchorflow.corpus.options import ReadOptions
 from anchorflow.corpus.reading.selection import Selection
@@ -138,7 +138,8 @@ def _staged(shard: Shard, options: ReadOptions, staging_url: str) -> list[str]:
                 Selection(shard, batch.schema, options)
             yield batch
 
-    return stage(shard, checked(), options, staging_url)
+    batches = without_deleted(checked(), shard.deleted_rows) if shard.deleted else checked()
+    return stage(shard, batches, options, staging_url)
 
 
 def _read_footer(shard: Shard, staged_url: str | None, options: ReadOptions) -> _Footer:

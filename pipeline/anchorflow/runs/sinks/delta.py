@@ -10,7 +10,7 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from anchorflow.corpus.lakes.delta import delta_errors, file_url, load_delta, store_options
+from anchorflow.corpus.lakes.delta import added_files, delta_errors, file_url, load_delta, store_options
 from anchorflow.corpus.lakes.snapshots import is_delta
 from anchorflow.corpus.reading.listing import is_hidden
 from anchorflow.errors import InputError, RunError
@@ -51,7 +51,7 @@ class DeltaTable:
         if not self.exists:
             return {}
         with delta_errors(self.root):
-            added = pa.table(self._table.get_add_actions())
+            added = added_files(self._table)
         wanted = [
             name for name in ("path", "size_bytes", "num_records", "deletion_vector") if name in added.schema.names
         ]
