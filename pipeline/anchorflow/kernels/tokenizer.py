@@ -83,7 +83,7 @@ def _continuation_end(data: Integers, start: int) -> int:
     """The end of the character at `start` if Latin-1 or Windows-1252 shows a continuation byte of UTF-8 so, or 0."""
     first, second = data[start], data[start + 1]
     if first == 0xE2:
-        return start + 3 if second in (0x80, 0x82, 0x84) else 0
+        return start + 3 if second in (0x80, 0x82, 0x84) and data[start + 2] >= 0x93 else 0
     if first == 0xC5:
         return start + 2 if second in (0x92, 0x93, 0xA0, 0xA1, 0xB8, 0xBD, 0xBE) else 0
     return start + 2 if first in (0xC2, 0xCB) or (first == 0xC6 and second == 0x92) else 0
@@ -100,6 +100,9 @@ def _leftover_at(data: Integers, place: int, start: int, stop: int) -> int:
     if byte == _UNDERSCORE:
         return ESCAPE if place + 3 < stop and data[place + 2] == data[place + 3] == _ZERO else 0
     if byte == 0xC3:
+        # A multiplication sign before a fixed space is just that.
+        if following == 0x97 and data[place + 3] == 0xA0:
+            return 0
         # A lead byte of UTF-8 became this letter. From à on, it had two continuation bytes or more.
         end = _continuation_end(data, place + 2) if 0x82 <= following <= 0xB4 and place + 2 < stop else 0
         return MOJIBAKE if end and (following < 0xA0 or (end < stop and _continuation_end(data, end))) else 0

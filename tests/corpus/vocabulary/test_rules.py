@@ -179,6 +179,13 @@ def test_words_that_every_theme_uses_stay_where_the_text_is_no_prose(tmp_path):
     assert set(common) < set(count(tmp_path, texts).lexicon.words)
 
 
+def test_headlines_in_a_listed_language_lose_only_its_stop_words(tmp_path):
+    themes = [[f"{first}{second}q" for second in "aeiou"] for first in "klmnp"]
+    texts = themed(themes, ["new", "big", "new", "big", "new", "big", "in", "to", "of", "for", "on"])
+    texts = [" ".join([text, *themes[row % 5] * 2]) for row, text in enumerate(texts)]
+    assert {"new", "big"} < set(count(tmp_path, texts, keep_duplicates=True, keep_templates=True).lexicon.words)
+
+
 def test_the_earlier_compound_in_the_list_wins():
     joined = join_compounds(as_tokens(["a b c d e", "a b", "d e"]), [("b", "c"), ("c", "d"), ("a", "b"), ("d", "e")])
     assert as_lists(joined) == [["a", "b_c", "d_e"], ["a_b"], ["d_e"]]

@@ -6,7 +6,6 @@ A kernel marks the few documents that may need it, so clean text is never handle
 import re
 
 import numpy as np
-import regex
 
 from anchorflow.arrays import Integers
 from anchorflow.corpus.tokenizing.words import frozen, offsets_of
@@ -28,7 +27,8 @@ _BACKSLASH = re.compile(
 )
 # Excel's form of a control character, which a second export escapes again.
 _EXCEL = re.compile(r"_x00(?:5[fF]_x00)*([01][0-9a-fA-F])_")
-_BROKEN_WORD = regex.compile(r"(?:[-\u2010](?<=\p{L}{2}.) ?[\r\n]{1,3}[ \t]*(?=\p{Ll})|\xad\s+)")
+_BROKEN_WORD = re.compile(r"-(?<=[^\W\d_]{2}-) ?[\r\n]{1,3}[ \t]*(?=(\w))")
+_SOFT_BREAK = re.compile(r"\xad\s+")
 
 
 def repaired(data: Integers, offsets: Integers) -> tuple[Integers, Integers]:
@@ -51,14 +51,20 @@ def _mend(text: str, signs: int) -> str:
     # What an escape hid, the kernel has not seen.
     if signs & ESCAPE:
         plain = _EXCEL.sub(_control_character, _BACKSLASH.sub(_unescape, text))
-        signs |= BROKEN_WORD * ("-" in plain or "\xad" in plain)
+        signs |= BROKEN_WORD
         signs |= MOJIBAKE * (("\\u00" in text or "\\x" in text) and not plain.isascii())
         text = plain
     if signs & MOJIBAKE:
         from ftfy import fix_encoding
 
         text = fix_encoding(text)
-    return _BROKEN_WORD.sub("", text) if signs & BROKEN_WORD else text
+    if signs & BROKEN_WORD:
+        text = _BROKEN_WORD.sub(_rejoin, _SOFT_BREAK.sub("", text).replace("\u2010", "-"))
+    return text
+
+
+def _rejoin(hyphen: re.Match[str]) -> str:
+    return "" if hyphen[1].islower() else hyphen[0]
 
 
 def _control_character(escape: re.Match[str]) -> str:

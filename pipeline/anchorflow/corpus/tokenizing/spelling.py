@@ -115,9 +115,9 @@ def normalize(text: str) -> str:
 
 def unify(text: str) -> str:
     """What the second version of the tokenizer adds to `normalize`: plain digits in CO₂, and one form of am."""
-    if text.isascii():
-        return text
     text = _replace(text, _SUBSCRIPTS)
+    if "\u0e4d" not in text and "\u0ecd" not in text:
+        return text
     return _VOWEL_AM.sub(lambda am: f"{am[2]}\u0eb3" if am[1] is None else f"{am[1]}\u0e33", text)
 
 

@@ -1,5 +1,7 @@
 """Function words of a language that has no stop list: frequent words that keep no company of their own."""
 
+from collections.abc import Container
+
 import numpy as np
 import regex
 
@@ -12,13 +14,13 @@ _MOST_CANDIDATES, _MOST_CONTEXT_WORDS = 300, 2000
 _LEAST_DOCUMENT_SHARE = 0.02
 # A function word says this little about the rest of its document, relative to a typical content word.
 _MOST_RELATIVE_DIVERGENCE = 0.15
-_N_LEADERS = 10
+_N_LEADERS, _LEAST_SHARE_OF_LEADERS = 10, 0.08
 # Every language in these scripts has a list, and its titles use few of the list's words.
 _LISTED_SCRIPTS = regex.compile(r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Hangul}\p{Thai}]")
 
 
-def learn_function_words(sample: Tokens) -> list[str]:
-    """From documents that no stop list explains. Keywords, codes and baskets are not prose, and have none."""
+def learn_function_words(sample: Tokens, listed: Container[str]) -> list[str]:
+    """From documents with few of the `listed` stop words. Keywords, codes and baskets are not prose, and have none."""
     if len(sample) < _FEWEST_DOCUMENTS:
         return []
     uses = np.bincount(sample.ids, minlength=len(sample.words))
@@ -30,11 +32,15 @@ def learn_function_words(sample: Tokens) -> list[str]:
     common, words = common[is_usable], [word for word, usable in zip(words, is_usable, strict=True) if usable]
     if not _is_prose(sample, common[:_N_LEADERS], words[:_N_LEADERS]):
         return []
-    divergence, is_frequent = _divergences(sample, common)
-    # In any language, most words past the first hundred or so are content words.
-    typical = np.median(divergence[len(divergence) // 3 :])
-    is_function_word = is_frequent & (divergence < _MOST_RELATIVE_DIVERGENCE * typical) & (typical > 0.1)
-    return sorted(words[place] for place in np.flatnonzero(is_function_word))
+    divergence, error, is_frequent = _divergences(sample, common)
+    # Many of the candidates are function words, so a typical content word stands high among them.
+    typical = np.quantile(divergence, 0.8)
+    is_function_word = is_frequent & (divergence + error < _MOST_RELATIVE_DIVERGENCE * typical)
+    found = sorted(words[place] for place in np.flatnonzero(is_function_word))
+    # Headlines have few stop words too, but those that they have are on their language's list.
+    is_listed = 2 * sum(word in listed for word in found) >= len(found)
+    # Where not even content words keep company, the test cannot tell the two apart.
+    return [] if is_listed or typical <= np.median(error) else found
 
 
 def _is_prose(sample: Tokens, leaders: Integers, spellings: list[str]) -> bool:
@@ -44,6 +50,8 @@ def _is_prose(sample: Tokens, leaders: Integers, spellings: list[str]) -> bool:
     if 2 * sum(word.isascii() for word in spellings) < len(spellings):
         return True
     counts = sample.count(_columns(sample, leaders), len(leaders), np.arange(len(sample))).toarray()
+    if counts.sum(dtype=np.float64) < _LEAST_SHARE_OF_LEADERS * len(sample.ids):
+        return False
     by_chance = ((counts * (counts - 1)).sum(axis=1) / np.maximum(sample.lengths, 1)).sum(dtype=np.float64)
     is_repeat = np.append(False, sample.ids[1:] == sample.ids[:-1])
     is_repeat[sample.offsets[:-1][sample.lengths > 0]] = False
@@ -51,25 +59,27 @@ def _is_prose(sample: Tokens, leaders: Integers, spellings: list[str]) -> bool:
     return bool(np.median([*map(len, spellings)]) <= 4 and by_chance >= 10 and n_repeats < by_chance / 4)
 
 
-def _divergences(sample: Tokens, common: Integers) -> tuple[Floats, Flags]:
-    """For each candidate, the chi-square distance of the words beside it from all words, and whether it is frequent.
+def _divergences(sample: Tokens, common: Integers) -> tuple[Floats, Floats, Flags]:
+    """The chi-square distance of the words beside each candidate from all words, its error, and who is frequent.
 
     The gaps in two halves of the documents are multiplied, so that chance adds nothing to the distance of a rare word.
     """
     counts = sample.count(_columns(sample, common), len(common), np.argsort(sample.hashes())).astype(np.float64)
     n_candidates = min(len(common), _MOST_CANDIDATES)
     is_frequent = np.bincount(counts.indices, minlength=len(common)) >= _LEAST_DOCUMENT_SHARE * len(sample)
-    overall = np.tile(counts.sum(axis=0), (n_candidates, 1))
-    np.fill_diagonal(overall, 0)
-    overall /= np.maximum(overall.sum(axis=1, keepdims=True), 1)
-    gaps = []
+    terms = np.tile(counts.sum() / np.maximum(counts.sum(axis=0), 1), (n_candidates, 1))
     for half in (counts[::2], counts[1::2]):
         # Each use of a word has one vote, however long its document is.
         shares = half.multiply(1 / np.maximum(half.sum(axis=1) - 1, 1)[:, None])
-        beside = (half[:, :n_candidates].T @ shares).toarray()
-        np.fill_diagonal(beside, 0)
-        gaps.append(beside / np.maximum(beside.sum(axis=1, keepdims=True), 1e-9) - overall)
-    return (gaps[0] * gaps[1] / np.maximum(overall, 1e-12)).sum(axis=1), is_frequent[:n_candidates]
+        beside, overall = (half[:, :n_candidates].T @ shares).toarray(), np.tile(half.sum(axis=0), (n_candidates, 1))
+        terms *= _shares_of_others(beside) - _shares_of_others(overall)
+    return terms.sum(axis=1), np.linalg.norm(terms, axis=1), is_frequent[:n_candidates]
+
+
+def _shares_of_others(table: Floats) -> Floats:
+    np.fill_diagonal(table, 0)
+    shares: Floats = table / np.maximum(table.sum(axis=1, keepdims=True), 1e-9)
+    return shares
 
 
 def _columns(sample: Tokens, words: Integers) -> Integers:

@@ -171,14 +171,13 @@ def choose_stop_words(sample: Tokens, languages: Sequence[str]) -> StopWords:
 
 def unlisted_function_words(sample: Tokens, languages: Sequence[str]) -> list[str]:
     """The function words of the documents that these languages' lists do not explain."""
-    is_listed = np.zeros(len(sample.words), bool)
-    if languages:
-        is_listed = _membership(sample.words, (_lists()[code] for code in languages)).sum(axis=1) > 0
+    listed = {word for code in languages for word in _lists()[code]}
+    is_listed = _membership(sample.words, [list(listed)]).sum(axis=1) > 0
     n_unlisted = sample.without(is_listed[sample.ids]).lengths
     rows = np.flatnonzero(n_unlisted > (1 - _LEAST_COVER_IF_LISTED) * sample.lengths)
     if sample.lengths[rows].sum() < _LEAST_UNLISTED_SHARE * len(sample.ids):
         return []
-    return learn_function_words(sample.take(rows))
+    return learn_function_words(sample.take(rows), listed)
 
 
 def rows_in(sample: Tokens, language: str, languages: Sequence[str]) -> Integers:
