@@ -22,6 +22,8 @@ class Options(BaseModel):
     @classmethod
     def checked(cls, given: Mapping[str, Any]) -> Self:
         """Settings from flags, a flow file or keyword arguments; anything wrong is one `InputError`."""
+        # Python cannot spell a setting such as `from`, so its field ends in an underscore.
+        given = {f"{key}_" if f"{key}_" in cls.model_fields else key: value for key, value in given.items()}
         for key in given:
             if key not in cls.model_fields:
                 raise InputError(f"There is no setting {key!r}. {suggestion(key, cls.model_fields)}")

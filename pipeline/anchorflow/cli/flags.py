@@ -65,11 +65,11 @@ def _parameters(settings: type[JobSettings]) -> list[click.Parameter]:
     return [*arguments, *options]
 
 
-def given_values(values: Mapping[str, Any]) -> dict[str, Any]:
-    """What the user typed, with `--keep a,b --keep c` as one list."""
+def given_values(values: Mapping[str, Any], settings: type[JobSettings]) -> dict[str, Any]:
+    """What the user typed, with `--keep a,b --keep c` as one list. For a list of lists, each flag stays apart."""
     given = {name: value for name, value in values.items() if value not in (None, ())}
     for name, value in given.items():
-        if isinstance(value, tuple):
+        if isinstance(value, tuple) and settings.model_fields[name].annotation != tuple[tuple[int, ...], ...]:
             given[name] = [item for listed in value for item in listed.split(",")]
     return given
 
@@ -82,7 +82,7 @@ def _own_first(settings: type[JobSettings]) -> dict[str, FieldInfo]:
 
 
 def _option(name: str, field: FieldInfo) -> click.Option:
-    flag = name.replace("_", "-")
+    flag = name.rstrip("_").replace("_", "-")
     kinds = _kinds(field.annotation)
     if kinds == [bool]:
         switch = f"--{flag}" if field.default is False else f"--{flag}/--no-{flag}"

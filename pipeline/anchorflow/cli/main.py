@@ -61,7 +61,7 @@ def _command(job: str) -> click.Command:
         raise click.UsageError(f"There is no command {job!r}. {suggestion(job, JOBS)}")
 
     def callback(as_json: bool, **values: Any) -> None:
-        _run(job, flags.given_values(values), as_json)
+        _run(job, flags.given_values(values, JOBS[job].settings_class()), as_json)
 
     return flags.JobCommand(job, JOBS[job].purpose, JOBS[job].settings_class(), callback)
 

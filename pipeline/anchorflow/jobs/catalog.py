@@ -29,7 +29,7 @@ class Job(NamedTuple):
 JOBS = {
     "fit": Job("fit:run", "FitSettings", "Find the topics of a corpus, and a topic mix for every row."),
     "transform": Job("transform:run", "TransformSettings", "Score a corpus with a fitted model, to Parquet."),
-    "topics": Job("topics:run", "TopicsSettings", "List a run's topics."),
+    "topics": Job("topics:run", "TopicsSettings", "List a run's topics, or the groups above them."),
     "export": Job("export:run", "ExportSettings", "Write a run's topics or document rows to one file."),
     "update": Job("update:run", "UpdateSettings", "Bring a run up to date with its changed corpus."),
     "report": Job("report:run", "ReportSettings", "Write a run's report again, as one HTML file."),
@@ -39,7 +39,8 @@ JOBS = {
     "sweep": Job("sweep:run", "SweepSettings", "Compare several numbers of topics, with a plot."),
     "versions": Job("versions:run", "RunSettings", "List a run's versions."),
     "rollback": Job("versions:rollback", "RollbackSettings", "Make an earlier version the current one."),
-    "name": Job("topics:name", "NameSettings", "Give a topic a name that lasts through updates."),
+    "name": Job("name:run", "NameSettings", "Give topics and groups names that last through updates."),
+    "edit": Job("edit:run", "EditSettings", "Merge, split or drop topics, as a new version."),
     "moments": Job("moments:run", "MomentsSettings", "Export word co-occurrence counts, or their PMI."),
     "noisy-or": Job("fit:noisy_or", "NoisyOrSettings", "Find the hidden causes of records of symptoms."),
     "run": Job("flow:run", "FlowSettings", "Run the jobs of a flow file."),

@@ -22,7 +22,6 @@ from anchorflow.model.measuring import Evaluation, FittedDocuments, Totals, meas
 from anchorflow.model.metrics import TOP_WORDS, diversity, nmi, npmi
 from anchorflow.model.model import Model, load
 from anchorflow.model.scoring import Scorer
-from anchorflow.model.words import likeliest_words
 from anchorflow.options import restored
 from anchorflow.runs.places import location
 from anchorflow.runs.versions import readable_again
@@ -36,8 +35,8 @@ _MOST_SEEN_IF_HELD_OUT = 0.01
 
 def run(settings: EvaluateSettings) -> Summary:
     model = load(settings.run, settings.version, settings.tokenizer)
-    topics = model.as_topics("evaluate", "NoisyOr.score measures causes.")
-    reading, words = _reading(model, settings), likeliest_words(model.components, TOP_WORDS)
+    topics = model.whole.as_topics("evaluate", "NoisyOr.score measures causes.")
+    reading, words = _reading(model, settings), model.top_words(TOP_WORDS, settings.level)[0]
     if settings.dry_run:
         return _plan(model, reading, settings)
     # Data in memory has no place by which a rerun could be known.
@@ -55,8 +54,8 @@ def run(settings: EvaluateSettings) -> Summary:
         raise InputError("The corpus has too few of the model's words to measure it. Check --text-column.")
     if settings.label_column and not totals.labels:
         raise InputError(f"Column {settings.label_column!r} labels no document with a known word. Choose another.")
-    facts = _facts(model, totals, words, is_own_corpus=settings.corpus is None)
-    return Summary(_message(facts), facts, _rows(model, totals, words), [_exposure(facts), *notes])
+    facts = _facts(model, totals, words, settings.level, is_own_corpus=settings.corpus is None)
+    return Summary(_message(facts), facts, _rows(model, totals, words, settings.level), [_exposure(facts), *notes])
 
 
 def _reading(model: Model, settings: EvaluateSettings) -> ReadOptions:
@@ -83,7 +82,9 @@ def _pieces(model: Model, corpus: Any, reading: ReadOptions, staging: str) -> tu
     return layout.pieces, skipped_notes(layout)
 
 
-def _facts(model: Model, totals: Totals, words: Integers, is_own_corpus: bool) -> dict[str, Any]:
+def _facts(model: Model, totals: Totals, words: Integers, level: int | None, is_own_corpus: bool) -> dict[str, Any]:
+    levels = range(1, len(model.tree.levels) + 1)
+    by_level = [nmi(_as_table(totals.labels, model.tree.owners(each))) for each in levels if totals.labels]
     perplexity = math.exp(totals.loss / totals.n_hidden_tokens)
     seen = 1.0 if is_own_corpus else totals.n_seen / totals.n_checked if totals.n_checked else None
     return {
@@ -95,28 +96,33 @@ def _facts(model: Model, totals: Totals, words: Integers, is_own_corpus: bool) -
         "fit_held_out_perplexity": model.record.facts.get("held_out_perplexity"),
         "npmi": float(npmi(totals.pairs).mean()),
         "diversity": diversity(words),
-        "nmi": nmi(_as_table(totals.labels)) if totals.labels else None,
+        "nmi": by_level[(level or 0) - 1] if by_level else None,
+        "nmi_by_level": by_level or None,
+        "level": level or len(levels),
         "labelled_documents": totals.labels.total(),
     }
 
 
-def _as_table(cells: Counter[tuple[str, int]]) -> Integers:
+def _as_table(cells: Counter[tuple[str, int]], owners: Integers) -> Integers:
+    """Labels x groups. A document is in the group of its main topic."""
     labels, topics = zip(*cells, strict=True)
     rows = np.unique(labels, return_inverse=True)[1]
-    table = np.zeros((rows.max() + 1, max(topics) + 1), np.int64)
-    np.add.at(table, (rows, topics), list(cells.values()))
+    table = np.zeros((rows.max() + 1, owners.max() + 1), np.int64)
+    np.add.at(table, (rows, owners[list(topics)]), list(cells.values()))
     return table
 
 
-def _rows(model: Model, totals: Totals, words: Integers) -> list[dict[str, Any]]:
+def _rows(model: Model, totals: Totals, words: Integers, level: int | None) -> list[dict[str, Any]]:
     return [
         {"id": topic_id, "name": model.names.get(topic_id), "npmi": score, "words": [model.words[at] for at in columns]}
-        for topic_id, score, columns in zip(model.record.topic_ids, npmi(totals.pairs).tolist(), words, strict=True)
+        for topic_id, score, columns in zip(model.tree.ids(level), npmi(totals.pairs).tolist(), words, strict=True)
     ]
 
 
 def _message(facts: dict[str, Any]) -> str:
     agreement = "" if facts["nmi"] is None else f", NMI {facts['nmi']:.3f} on {facts['labelled_documents']:,} labelled"
+    if len(facts["nmi_by_level"] or ()) > 1:
+        agreement += f" (by level from the top: {', '.join(f'{each:.3f}' for each in facts['nmi_by_level'])})"
     return (
         f"Version {facts['version']} on {quantity(facts['documents'], 'document')}: perplexity "
         f"{facts['perplexity']:,.1f}, NPMI {facts['npmi']:.3f}, diversity {facts['diversity']:.3f}{agreement}."

@@ -17,8 +17,14 @@ from anchorflow.options import Options
 from anchorflow.report.options import ReportOptions
 from anchorflow.runtime.options import ClusterOptions
 
+MOST_NAME_LENGTH = 200
+
 _TOKENIZER = "Python only: the function that the run was fitted with, if it had one."
 _CORPUS = "A file, folder, glob or fsspec URL; from Python, also a list or a frame."
+
+
+def _listed(given: Any) -> Any:
+    return given if isinstance(given, list | tuple) else str(given).split(",")
 
 
 class RowOptions(Options):
@@ -148,8 +154,12 @@ class KeepOptions(Options):
         return list(dict.fromkeys(str(name).strip() for name in names)) if isinstance(names, list | tuple) else given
 
 
-class ReadingJobSettings(PlannedSettings, ClusterOptions):
+class TokenizerSettings(JobSettings, ClusterOptions):
     tokenizer: Callable[[str], Iterable[str]] | None = Field(None, description=_TOKENIZER)
+
+
+class ReadingJobSettings(PlannedSettings, TokenizerSettings):
+    pass
 
 
 class TransformSettings(ReadingJobSettings, ReadOptions, RowOptions, KeepOptions, VersionSettings):
@@ -178,13 +188,17 @@ class TopicsSettings(VersionSettings):
 
 
 class ExportSettings(KeepOptions, VersionSettings):
-    out: str = Field(min_length=1, description="The file to write: .parquet, .csv or .npz.")
+    out: str = Field(min_length=1, description="The file to write: .parquet, .csv, .xlsx or .npz.")
     documents: bool = Field(False, description="Export the document rows, not the topics.")
+    tree: bool = Field(False, description="Export one row for each topic and group, not one for each word.")
+    level: int | None = Field(None, description="Export the groups of this level in place of the topics; 1 is the top.")
 
     @model_validator(mode="after")
     def _keep_needs_documents(self) -> Self:
         if self.keep and not self.documents:
             raise ValueError("--keep adds columns to the document rows: add --documents")
+        if self.documents + self.tree + (self.level is not None) > 1:
+            raise ValueError("--documents and --tree each hold all levels, so give one of those or --level")
         return self
 
 
@@ -252,8 +266,53 @@ class RollbackSettings(RunSettings):
 class NameSettings(RunSettings):
     arguments = ("run", "topic", "name")
 
-    topic: int = Field(description="The topic's id.")
-    name: str = Field(max_length=200, description="Its name; an empty one takes the name away.")
+    topic: int | None = Field(None, description="The id of a topic or group.")
+    name: str | None = Field(None, max_length=MOST_NAME_LENGTH, description="Its name; an empty one takes it away.")
+    from_: str | None = Field(None, min_length=1, description="A CSV, Excel or Parquet table with `id` and `name`.")
+    encoding: str = Field("utf-8", description="The encoding of that CSV file, such as cp1252.")
+    suggest: str | None = Field(
+        None, min_length=1, description="Send words and masked excerpts to this model at OPENAI_BASE_URL, for names."
+    )
+
+    @model_validator(mode="after")
+    def _one_source(self) -> Self:
+        n_sources = sum(each is not None for each in (self.topic, self.from_, self.suggest))
+        if n_sources != 1 or (self.topic is None) != (self.name is None):
+            raise ValueError("Give one of these: an id and its name, --from TABLE, or --suggest MODEL")
+        return self
+
+
+class EditSettings(TokenizerSettings, RunSettings):
+    merge: tuple[tuple[int, ...], ...] = Field((), description="Topics to make into one. Repeat it for more merges.")
+    split: tuple[int, ...] = Field((), description="Topics to split in two, each.")
+    drop: tuple[int, ...] = Field((), description="Topics or groups to drop. Their rows are marked, and join no other.")
+
+    @field_validator("merge", mode="before")
+    @classmethod
+    def _sets(cls, given: Any) -> Any:
+        """One merge is `3,7` or `[3, 7]`, and several are a list of those."""
+        is_several = isinstance(given, list | tuple) and all(len(_listed(each)) > 1 for each in given)
+        merges = [_listed(each) for each in (given if is_several or not given else [given]) or ()]
+        # A repeated flag gives texts, so a lone id among them is no part of another's merge.
+        is_flags = isinstance(given, list | tuple) and not is_several and any(isinstance(each, str) for each in given)
+        if is_flags or any(len(merge) < 2 for merge in merges):
+            raise ValueError("a merge takes two or more topics, as in --merge 3,7")
+        return merges
+
+    @field_validator("split", "drop", mode="before")
+    @classmethod
+    def _ids(cls, given: Any) -> Any:
+        return () if given is None else _listed(given)
+
+    @model_validator(mode="after")
+    def _has_an_edit(self) -> Self:
+        if not self.as_flags():
+            raise ValueError("There is nothing to edit: give --merge, --split or --drop")
+        return self
+
+    def as_flags(self) -> str:
+        flags = [*(("merge", merge) for merge in self.merge), ("split", self.split), ("drop", self.drop)]
+        return " ".join(f"--{flag} {','.join(map(str, ids))}" for flag, ids in flags if ids)
 
 
 class FlowSettings(PlannedSettings, JobSettings):
@@ -267,6 +326,7 @@ class EvaluateSettings(ReadingJobSettings, ReadOptions, VersionSettings):
 
     corpus: Any = Field(None, description="A file, folder, glob or fsspec URL. By default, the run's own corpus.")
     label_column: str | None = Field(None, description="Compare each document's main topic with this column, by NMI.")
+    level: int | None = Field(None, description="Measure this level's groups in place of the topics; 1 is the top.")
 
 
 class ReportSettings(ClusterOptions, ReportOptions, VersionSettings):
@@ -286,8 +346,8 @@ class SweepSettings(PlannedSettings, ClusterOptions, ReadOptions, TextOptions, M
 
     @field_validator("topics", mode="before")
     @classmethod
-    def _listed(cls, given: Any) -> Any:
-        return str(given).split(",") if isinstance(given, str | int) else given
+    def _counts(cls, given: Any) -> Any:
+        return _listed(given) if isinstance(given, str | int) else given
 
 
 class MomentsSettings(PlannedSettings, ClusterOptions, ReadOptions, TextOptions):

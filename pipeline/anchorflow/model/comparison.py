@@ -7,7 +7,7 @@ import numpy as np
 from scipy.optimize import linear_sum_assignment
 from scipy.sparse import csr_array
 
-from anchorflow.arrays import Floats, Integers
+from anchorflow.arrays import Integers
 from anchorflow.errors import InputError
 from anchorflow.methods.inference import completion_loss
 from anchorflow.methods.learn import learn_from_sample
@@ -15,7 +15,7 @@ from anchorflow.methods.options import MethodOptions
 from anchorflow.methods.sample import Sample, rows_between
 from anchorflow.methods.topics import Topics
 from anchorflow.model.metrics import TOP_WORDS, diversity, npmi, pair_counts
-from anchorflow.model.words import likeliest_words
+from anchorflow.model.words import Table, likeliest_words
 from anchorflow.runtime.sharded import Documents, ShardedMatrix
 from anchorflow.runtime.tasks import compute, shared
 
@@ -43,7 +43,7 @@ def split_in_two(sample: Sample) -> tuple[Sample, Sample]:
 
 def try_count(documents: Documents, halves: tuple[Sample, Sample], n_topics: int, options: MethodOptions) -> Trial:
     models = [learn_from_sample(documents, half, n_topics, options, most_passes=_MOST_PASSES).topics for half in halves]
-    words = [likeliest_words(model.components, TOP_WORDS) for model in models]
+    words = [likeliest_words(model.table, TOP_WORDS) for model in models]
     share = min(1, _MOST_COMPLETED_ENTRIES / halves[0].partitions.n_entries)
     tests = zip(reversed(halves), models, words, strict=True)
     losses, tokens, pairs = zip(
@@ -57,13 +57,14 @@ def try_count(documents: Documents, halves: tuple[Sample, Sample], n_topics: int
         perplexity=math.exp(sum(losses) / sum(tokens)),
         coherence=float(np.mean([npmi(each) for each in pairs])),
         diversity=float(np.mean([diversity(top) for top in words])),
-        stability=stability(models[0].components, models[1].components),
+        stability=stability(models[0].table, models[1].table),
     )
 
 
-def stability(first: Floats, second: Floats) -> float:
+def stability(first: Table, second: Table) -> float:
     """The mean cosine between two models' topics, matched one to one as well as can be."""
-    cosines = first @ second.T / np.outer(np.linalg.norm(first, axis=1), np.linalg.norm(second, axis=1))
+    products, lengths = first @ second.T, [np.sqrt((table * table).sum(axis=1)) for table in (first, second)]
+    cosines = (products if isinstance(products, np.ndarray) else products.toarray()) / np.outer(*lengths)
     return min(1.0, float(cosines[linear_sum_assignment(cosines, maximize=True)].mean()))
 
 

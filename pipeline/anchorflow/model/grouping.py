@@ -40,8 +40,8 @@ def build_tree(
     sizes = [size for size in sizes if size < len(topics)] or chosen_levels(len(topics))
     if not sizes:
         return Tree(topic_ids)
-    points, owners = _Points.of(topics), []
-    merged = np.arange(len(topics))
+    points, owners = _Points.of(topics), list[Integers]()
+    merged: Integers = np.arange(len(topics))
     # This says which branch each of the points is in, for as long as they are finer than the branches.
     within = np.zeros(len(topics), int) if branches is None else np.unique(branches, return_inverse=True)[1]
     for size in reversed(sizes):

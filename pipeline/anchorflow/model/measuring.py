@@ -3,6 +3,7 @@
 import math
 from collections import Counter
 from dataclasses import dataclass, fields
+from functools import cached_property
 
 import numpy as np
 import pyarrow as pa
@@ -15,7 +16,8 @@ from anchorflow.corpus.reading.pieces import Piece
 from anchorflow.corpus.tokenizing.blocks import TokenBlock
 from anchorflow.corpus.tokenizing.cache import TokenCache
 from anchorflow.errors import InputError
-from anchorflow.methods.inference import completion_loss
+from anchorflow.methods.inference import Scorer as TopicScorer
+from anchorflow.methods.inference import halves
 from anchorflow.methods.topics import Topics
 from anchorflow.model.metrics import pair_counts
 from anchorflow.model.model import Model
@@ -79,11 +81,15 @@ class Evaluation:
     label_column: str | None
     fitted: FittedDocuments | None
 
+    @cached_property
+    def layout(self) -> TopicScorer:
+        return self.topics.scorer()
+
 
 def measure_block(block: TokenBlock, evaluation: Evaluation) -> Totals:
     losses, pairs, slices = [], [], []
     for scored in evaluation.scorer.slices(block):
-        losses.append(completion_loss(evaluation.topics, scored.counts))
+        losses.append(evaluation.layout.completion_loss(*halves(scored.counts)))
         main, weights = main_topics(scored.mixes)
         is_scored = weights > 0
         pairs.append(pair_counts(scored.counts[is_scored], evaluation.words))
