@@ -15,7 +15,7 @@ from anchorflow.arrays import Floats, Integers
 from anchorflow.kernels.products import transposed_times
 from anchorflow.kernels.simplex import furthest_rows
 from anchorflow.methods.embeddings.passes import Points, Rows, Sums, one_hot, sums_of
-from anchorflow.methods.embeddings.view import Directions, unit
+from anchorflow.methods.embeddings.view import Directions, unit, word_directions
 from anchorflow.runtime.tasks import persist, task, tree_sum
 
 _SURPLUS = 1.5
@@ -23,6 +23,8 @@ _SURPLUS_PASSES = 6
 # A word's point is shrunk as if it had this many more documents at the center.
 _PRIOR_DOCUMENTS = 10
 _CANDIDATES_PER_ANCHOR = 20
+# Mean points are shorter than 1, so the words' directions are scaled down to match.
+_WORD_SCALE = 0.7
 
 # Small clusters are drawn several times, so that the borders of one set lie inside clusters of the others.
 _CLUSTERINGS = 3
@@ -41,7 +43,7 @@ def from_anchors(points: Points, n_topics: int, word_weight: float) -> Delayed:
     """The sums of topics that grow from surplus anchors, which Ward's rule then merges."""
     anchors = task(_anchor_directions, points.sum(_cross_moment), int(_SURPLUS * n_topics))
     sums = points.improved(points.assigned(anchors), _SURPLUS_PASSES, word_weight, whiten=False)
-    return task(_merge_by_ward, sums, n_topics)
+    return task(_merge_by_ward, sums, points.idf, n_topics)
 
 
 def _cross_moment(rows: Rows) -> tuple[Floats, Floats]:
@@ -61,16 +63,21 @@ def _anchor_directions(moment: tuple[Floats, Floats], count: int) -> Directions:
     return Directions(unit(np.resize(chosen, (count, words.shape[1]))).T)
 
 
-def _merge_by_ward(sums: Sums, n_topics: int) -> Sums:
-    sizes = sums[0] + 1e-6
+def _merge_by_ward(sums: Sums, idf: Floats, n_topics: int) -> Sums:
+    """Topics are compared by their mean points and by their words, so that two keywords stay apart."""
+    sizes, words = sums[0] + 1e-6, word_directions(sums[2].toarray(), idf)
     means = sums[1] / sizes[:, None]
+    products = means @ means.T + _WORD_SCALE**2 * (words @ words.T).astype(np.float64)
 
     def closeness(group: int) -> Floats:
-        lost: Floats = np.square(means - means[group]).sum(axis=1) * sizes * sizes[group] / (sizes + sizes[group])
-        return -lost
+        distances = products.diagonal() + products[group, group] - 2 * products[group]
+        close: Floats = -distances * sizes * sizes[group] / (sizes + sizes[group])
+        return close
 
     def join(kept: int, gone: int) -> None:
-        means[kept] = np.average(means[[kept, gone]], axis=0, weights=sizes[[kept, gone]])
+        shares = sizes[[kept, gone]] / (sizes[kept] + sizes[gone])
+        products[kept] = shares @ products[[kept, gone]]
+        products[:, kept] = products[:, [kept, gone]] @ shares
         sizes[kept] += sizes[gone]
 
     joins = _agglomerate(len(sizes), n_topics, closeness, join).T

@@ -67,7 +67,7 @@ class Directions:
         """`words` is topics x words, at any scale."""
         from anchorflow.kernels.vectors import padded
 
-        of_words = padded(word_weight * unit(words**_WORD_POWER * idf).T) if word_weight else None
+        of_words = padded(word_weight * word_directions(words, idf).T) if word_weight else None
         return cls(np.ascontiguousarray(of_points, np.float32), of_words)
 
     def scores(self, points: Floats, weighted: "csr_array") -> Floats:
@@ -125,6 +125,10 @@ def unit(rows: Floats) -> Floats:
     lengths = np.sqrt(np.vecdot(rows, rows))[:, None]
     units: Floats = np.divide(rows, np.maximum(lengths, 1e-18), dtype=np.float32)
     return units
+
+
+def word_directions(words: Floats, idf: Floats) -> Floats:
+    return unit(words**_WORD_POWER * idf)
 
 
 def centered(vectors: Floats, center: Floats) -> Floats:
