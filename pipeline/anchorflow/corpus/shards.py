@@ -127,7 +127,7 @@ def describe(url: str, name: str, info: Mapping[str, Any]) -> Shard:
 
 
 def _version(info: Mapping[str, Any]) -> str:
-    version = next((info[key] for key in _VERSION_KEYS if info.get(key)), "")
+    version = next((info[key] for key in _VERSION_KEYS if info.get(key) not in (None, "")), "")
     # Some stores give a time as a number in listings, and as a date when asked about one file.
     return str(version.timestamp() if isinstance(version, datetime) else version)
 

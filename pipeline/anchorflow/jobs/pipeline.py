@@ -12,7 +12,7 @@ from anchorflow.corpus.reading.pieces import Layout, Piece, plan_pieces
 from anchorflow.corpus.shards import fingerprint_of
 from anchorflow.jobs.catalog import Summary
 from anchorflow.jobs.dry_run import skipped_notes
-from anchorflow.jobs.erasure import erase_from_other_versions, without_unused_words
+from anchorflow.jobs.erasure import Erasure
 from anchorflow.jobs.parts import Scores, score_pieces
 from anchorflow.methods.tuning import TUNING
 from anchorflow.model.model import Model
@@ -165,8 +165,9 @@ def _standing(request: Request, plan: Plan, model: Model) -> tuple[Sequence[Part
 def _publish(model: Model, request: Request, plan: Plan, scores: Scores, context: ReportContext) -> Model:
     """Erase what removed rows left behind, write the report, and make the version current in one step."""
     run, parent, manifest = model.run, request.parent, with_version(request.manifest, model.record)
+    erasure = Erasure(model, plan.layout.pieces)
     if parent and scores.used_words is not None:
-        model = without_unused_words(model, scores.used_words)
+        model = erasure.of_current(scores.used_words)
     elif parent:
         kept = {entry.folder for entry in request.manifest.versions}
         includes = [folder for folder in (*parent.record.includes, parent.record.folder) if folder in kept]
@@ -178,9 +179,10 @@ def _publish(model: Model, request: Request, plan: Plan, scores: Scores, context
         quoted = run.read(parent.record, EXAMPLES_FILE) if parent else None
     files = report_files(model, scores.aggregates, plan.layout.pieces, context, provenance(model), quoted)
     model = replace(model, record=run.save(model.record, files | {PARTS_FILE: Parts(parts=scores.parts).to_bytes()}))
-    # The versions that this commit drops are searched too, since their pages may lie at the top of the run.
-    others = other_parts(run, request.manifest, model.record) if parent else {}
-    erase_from_other_versions(model, scores.parts, others, manifest)
+    others = other_parts(run, manifest, model.record)
+    # A night that only adds rows to the newest version leaves nothing to erase.
+    if scores.used_words is not None or request.manifest.is_rolled_back:
+        erasure.of_others(others, manifest)
     prune(run, manifest, scores.parts, others)
     run.show(model.record.folder, files)
     return model

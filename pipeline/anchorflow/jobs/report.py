@@ -42,13 +42,20 @@ def run(settings: ReportSettings) -> Summary:
         check_outside(model.record.corpus, urls[PREVALENCE_FILE])
     aggregates, examples = _stored(model)
     needs_sums = options.model_dump(exclude=_LOOKS) != saved.model_dump(exclude=_LOOKS)
+    notes = [EXCERPTS_NOTICE] if options.excerpts else []
     if needs_sums or (options.excerpts and not examples):
-        with open_cluster(settings), stage("Scoring" if needs_sums else "Fetching excerpts"):
+        try:
             pieces = readable_again(model.run, model.record)
-            checked = check_columns(pieces, model.reading, options) if needs_sums else options
-            context = ReportContext.of(model, model.reading, checked)
-            aggregates = aggregate_again(model, pieces, context) if needs_sums else aggregates
-            examples = quoted_examples(model, aggregates, pieces, context) if options.excerpts else []
+        except InputError:
+            if needs_sums or not saved.excerpts:
+                raise
+            notes = ["The page has no excerpts, because this version's shards have changed since."]
+        else:
+            with open_cluster(settings), stage("Scoring" if needs_sums else "Fetching excerpts"):
+                checked = check_columns(pieces, model.reading, options) if needs_sums else options
+                context = ReportContext.of(model, model.reading, checked)
+                aggregates = aggregate_again(model, pieces, context) if needs_sums else aggregates
+                examples = quoted_examples(model, aggregates, pieces, context) if options.excerpts else []
 
     files = _rendered(model, aggregates, examples if options.excerpts else [], options)
     if urls[REPORT_FILE] == model.run.path(REPORT_FILE):
@@ -56,7 +63,7 @@ def run(settings: ReportSettings) -> Summary:
     else:
         storage.write_many({urls[name]: data for name, data in files.items()})
     facts = {name.partition(".")[0].replace("-", "_"): redact(urls[name]) for name in files}
-    return Summary(f"Wrote {', '.join(facts.values())}.", facts, notes=[EXCERPTS_NOTICE] if options.excerpts else [])
+    return Summary(f"Wrote {', '.join(facts.values())}.", facts, notes=notes)
 
 
 def show_report(model: Model) -> None:

@@ -12,7 +12,7 @@ from anchorflow.corpus.tokenizing.cache import TokenCache
 from anchorflow.errors import InputError
 from anchorflow.jobs.catalog import Summary, quantity
 from anchorflow.jobs.dry_run import plan_summary, skipped_notes
-from anchorflow.jobs.erasure import erase_from_other_versions
+from anchorflow.jobs.erasure import Erasure
 from anchorflow.jobs.parts import stored_sample
 from anchorflow.jobs.pipeline import Plan, Request, build_version, make_plan, published_summary
 from anchorflow.jobs.report import show_report
@@ -51,12 +51,13 @@ def run(settings: UpdateSettings) -> Summary:
         plan = make_plan(update.request, pieces_of(folder, update.parts))
         if update.has_work(plan):
             return _summary(build_version(update, plan))
-        # After a rollback, later versions may hold rows that have left the corpus since.
         others = other_parts(folder, manifest, current.record)
-        erase_from_other_versions(current, update.parts, others, manifest)
+        if manifest.is_rolled_back:
+            # Later versions may hold rows that have left the corpus since.
+            Erasure(current, plan.layout.pieces).of_others(others, manifest)
         kept = retained(manifest.versions, manifest.retain, [manifest.current, current.record.parent])
         manifest = manifest.model_copy(update={"versions": kept})
-        prune(folder, manifest, update.parts, others, commit=manifest.retain != found.retain)
+        prune(folder, manifest, update.parts, others, commit=manifest != found)
         show_report(current)
     facts = {"run": str(folder), "version": current.version, "published": False}
     message = f"Nothing new: version {current.version} of {folder} stands."

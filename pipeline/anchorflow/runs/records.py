@@ -74,12 +74,18 @@ class Manifest(Record):
     suggested_by: dict[int, str] = {}
     """For each name that no person gave, the language model that wrote it."""
     next_topic_id: int = 0
+    last_version: int = 0
+    """The highest number that a version has had, so that none is used twice."""
     """Groups take their ids from here too."""
     retain: int = DEFAULT_RETAIN
 
     @property
     def next_version(self) -> int:
-        return max((entry.version for entry in self.versions), default=0) + 1
+        return max([self.last_version, *(entry.version for entry in self.versions)]) + 1
+
+    @property
+    def is_rolled_back(self) -> bool:
+        return self.current < self.next_version - 1
 
 
 class Unexplained(Record):

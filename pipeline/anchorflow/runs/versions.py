@@ -39,6 +39,7 @@ def with_version(manifest: Manifest, record: Version) -> Manifest:
     return manifest.model_copy(
         update={
             "current": record.number,
+            "last_version": record.number,
             "versions": retained([*manifest.versions, entry], manifest.retain, [record.number, record.parent]),
             "names": {**record.given_names, **manifest.names},
             "next_topic_id": next_id,
@@ -122,10 +123,14 @@ def readable_again(run: RunFolder, record: Version) -> list[Piece]:
     """The version's pieces, for a job that opens their shards, which therefore must be as they were."""
     pieces, corpus = pieces_of(run, run.parts(record.folder)), record.corpus
     shards = [shard for piece in pieces for shard in piece.shards_in_place]
+    # Only the current version is sure to have its staged copies.
+    if any(each.staged_url for piece in pieces for each in piece.slices):
+        staged = {None, *(run.path(STAGED, name) for name in storage.list_names(run.path(STAGED)))}
+        shards += [each.shard for piece in pieces for each in piece.slices if each.staged_url not in staged]
     if corpus is None or not shards:
         return pieces
     cause = f"This reads the shards that version {record.number} was fitted to"
-    fix = "Run `anchorflow update` first, with --corpus if they have moved."
+    fix = "Run `anchorflow update`, with --corpus if they have moved, and use the version that it publishes."
     try:
         source = open_source(corpus)
         if shards[0].columns:

@@ -49,6 +49,11 @@ class Rules:
             (self.templates, self.footers, self.compounds, self.phrases, self.stemmer, self.stop_words.contested)
         )
 
+    @property
+    def joined(self) -> dict[str, Phrase]:
+        """The parts of each compound and phrase, by its spelling. One that is part of another comes before it."""
+        return {compounded(pair): pair for pair in self.compounds} | {spelled(pair): pair for pair in self.phrases}
+
     def rewrite(self, tokens: Tokens) -> Tokens:
         tokens = remove_footers(remove_templates(tokens, np.array(self.templates, np.uint64)), self.footers)
         return self.stop_words.remove_contested(join_phrases(join_compounds(tokens, self.compounds), self.phrases))
@@ -135,14 +140,19 @@ class Lexicon:
         tokens, rows = self._rewritten(tokens, rows)
         return tokens.document_frequency(rows, self.columns(tokens.words), len(self))
 
-    def without(self, columns: Iterable[int]) -> "Lexicon":
-        """Forget these words. Each keeps its column, under a placeholder. A given vocabulary stays as it is."""
+    def without(self, columns: Iterable[int], spellings: Iterable[str] = ()) -> "Lexicon":
+        """Forget these words, and the phrases made of them. Each keeps its column, under a placeholder.
+
+        A given vocabulary stays as it is.
+        """
         if self.options.vocabulary:
             return self
-        words, forgotten = list(self.words), set()
-        for column in columns:
-            forgotten.add(words[column])
-            words[column] = f"(erased-{column})"
+        absent = set(spellings)
+        for phrase, parts in self.rules.joined.items():
+            if absent.intersection(parts):
+                absent.add(phrase)
+        forgotten = absent | {self.words[column] for column in columns}
+        words = [f"(erased-{column})" if word in forgotten else word for column, word in enumerate(self.words)]
         phrases = [pair for pair in self.rules.phrases if spelled(pair) not in forgotten]
         compounds = [pair for pair in self.rules.compounds if compounded(pair) not in forgotten]
         return Lexicon(words, self.options, replace(self.rules, phrases=phrases, compounds=compounds))
