@@ -171,7 +171,10 @@ class SparseTopics(Scorer):
         starts, columns, values = csr_parts(block)
         sizes, lengths = np.diff(starts), np.asarray(block.sum(axis=1), np.float32)
         wanted = -(-sizes // (TUNING.entries_per_active_topic * WIDTH)) * WIDTH
-        wanted, discount = wanted.clip(*TUNING.active_topics), discounts(lengths, len(self))
+        wanted, discount = (
+            wanted.clip(*TUNING.active_topics),
+            discounts(lengths, len(self), TUNING.most_sparse_discount),
+        )
         priors = np.require(self.word_priors, requirements="W"), np.column_stack([self.alpha, self._scales]).astype("f")
         table, rule = self._writable, (iterations, TUNING.tolerance, TUNING.over_relaxation)
         spare = int(sizes.max(initial=0)) * MOST_ACTIVE

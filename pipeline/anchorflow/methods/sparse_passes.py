@@ -7,6 +7,7 @@ alone, and the work can be cut into any number of tasks.
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise
+from operator import getitem
 from typing import Any
 
 import numpy as np
@@ -27,7 +28,7 @@ from anchorflow.runtime.sharded import ShardedMatrix
 from anchorflow.runtime.tasks import add, compute, evenly, persist, task, tree_sum
 
 _MOST_QUANTA = 2**30
-_MOST_SUMS = 64
+_MOST_SUMS = 32
 _WHOLE = 2**16
 """Sums of fractions are taken in this many parts of one, which makes them exact too."""
 
@@ -94,8 +95,10 @@ class Passes:
         matrix = sample.partitions
         held_out_share = min(TUNING.held_out_share, TUNING.most_held_out_entries / matrix.n_entries)
         edges = np.append(0, np.linspace(held_out_share, 1, sample.n_minibatches + 1))
-        held_out, *minibatches = persist([matrix.map(_hashed_between, *bounds) for bounds in pairwise(edges)])
-        halved, word_counts = persist(([task(halves, part) for part in held_out], sample.word_counts))
+        cuts = matrix.map(_cut_by_hash, edges)
+        held_out, *minibatches = ([task(getitem, cut, at) for cut in cuts] for at in range(len(edges) - 1))
+        halved = [task(halves, part) for part in held_out]
+        held_out, minibatches, halved, word_counts = persist((held_out, minibatches, halved, sample.word_counts))
         # A word's cells grow about as the root of its count.
         cells = np.sqrt(compute(word_counts) + 1.0).cumsum()
         inner = np.searchsorted(cells, np.linspace(0, cells[-1], n_runs + 1)[1:-1])
@@ -128,8 +131,9 @@ class Passes:
         for blocks in self.minibatches:
             runs, tally = self._update(table, blocks, Step(TUNING.sparse_iterations, quantum, number, *rule))
             table = self.joined(runs, task(_next_alpha, tally, self.most_alpha))
-            tallies.append(tally)
-        return replace(table, usage=task(_usage, tallies)).persisted()
+            runs, whole, tally = persist((table.runs, table.whole, tally))
+            table, tallies = Table(runs, whole), [*tallies, tally]
+        return replace(table, usage=task(_usage, tallies))
 
     def last_pass(self, table: Table, matrix: ShardedMatrix, n_noted: int) -> tuple[list[Delayed], Delayed, Delayed]:
         """The cells that these documents give together, in runs of words; the mean mix; and the usage."""
@@ -147,12 +151,14 @@ class Passes:
 
     def _update(self, table: Table, blocks: list[Delayed], step: Step) -> tuple[list[Delayed], Delayed]:
         sums = [task(sparse_e_step, block, table.whole, step) for block in blocks]
-        while len(sums) > _MOST_SUMS:
+        # The sums of a whole corpus would not fit in memory side by side.
+        while len(blocks) > _MOST_SUMS and len(sums) > _MOST_SUMS // 2:
             sums = [task(_add_sums, list(run)) for run in evenly(sums, -(-len(sums) // 4))]
-        *by_run, tallies = exchanged([task(_cut_sums, each, self.word_edges) for each in sums], len(self.word_edges))
+        cuts = [task(_cut_sums, each, self.word_edges) for each in sums]
+        *by_run, tallies = ([task(getitem, cut, at) for cut in cuts] for at in range(len(self.word_edges)))
         pulls = task(_pulls, table.whole)
         runs = [task(sparse_update, *each, pulls, step) for each in zip(table.runs, by_run, strict=True)]
-        return runs, task(_add_tallies, tallies)
+        return runs, task(Tally.total, tallies)
 
 
 def lots(hashes: Integers) -> Floats:
@@ -160,11 +166,10 @@ def lots(hashes: Integers) -> Floats:
     return (hashes >> np.uint64(8) & np.uint64(0xFFFFFF)) / 2.0**24
 
 
-def _hashed_between(partition: csr_array, low: float, high: float) -> csr_array:
+def _cut_by_hash(partition: csr_array, edges: Floats) -> list[csr_array]:
     """A partition is in the order of its rows' hashes."""
-    places = row_hashes(partition) / 2.0**64
-    start, stop = np.searchsorted(places, [low, high if high < 1 else 2])
-    return rows_between(partition, int(start), int(stop))
+    places = np.searchsorted(row_hashes(partition) / 2.0**64, edges[:-1]).tolist()
+    return [rows_between(partition, *run) for run in pairwise([*places, partition.shape[0]])]
 
 
 def _cut_cells(cells: csr_array, edges: list[int]) -> list[csr_array]:
@@ -208,10 +213,6 @@ def _usage(tallies: list[Tally]) -> csr_array:
     return vstack(counts, "csr")[np.argsort(np.concatenate(hashes), kind="stable")]
 
 
-def _add_tallies(groups: list[tuple[Tally, ...]]) -> Tally:
-    return Tally.total([each for group in groups for each in group])
-
-
 def _pulls(topics: SparseTopics) -> Floats:
     return (topics.alpha / topics.sums).astype(np.float32)
 
@@ -249,8 +250,8 @@ def _cut_sums(sums: tuple[Quanta, Tally], edges: list[int]) -> list[Any]:
     ]
 
 
-def sparse_update(old: WordRows, groups: list[tuple[Quanta, ...]], pulls: Floats, step: Step) -> WordRows:
-    parts, shape = [part for group in groups for part in group], old.cells.shape
+def sparse_update(old: WordRows, parts: list[Quanta], pulls: Floats, step: Step) -> WordRows:
+    shape = old.cells.shape
     stacked, unlisted = _stacked(parts), add([part.unlisted for part in parts]) / NOISE_VALUES
     out = _room(shape, len(stacked[1]) + old.cells.nnz, np.float32)
     rule = step.kept, step.gained * step.quantum, step.least_cell

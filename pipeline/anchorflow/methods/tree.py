@@ -25,8 +25,8 @@ from anchorflow.runtime.progress import silenced, stage
 from anchorflow.runtime.sharded import Documents, ShardedMatrix
 from anchorflow.runtime.tasks import compute, persist, shared, task
 
-_TASK_ENTRIES = 250_000
-_TASKS = (2, 64)
+_TASK_ENTRIES = 200_000
+_TASKS = (2, 32)
 _COARSE_PARTITIONS = 8
 _LEAST_PAIR_WEIGHT = 0.02
 
@@ -75,9 +75,7 @@ def branch_count(n_topics: int, levels: Sequence[int] = ()) -> int:
     """
     root = math.sqrt(n_topics)
     near = [level for level in levels if root / 2.5 <= level <= 2.5 * root]
-    return min(
-        near, key=lambda level: abs(math.log(level / root)), default=max(round(TUNING.branches_per_root * root), 2)
-    )
+    return min(near, key=lambda level: abs(math.log(level / root)), default=max(round(root), 2))
 
 
 def _sampled(documents: Documents, n_topics: int) -> Passes:
@@ -106,9 +104,7 @@ def _coarse_topics(
         found = fit_flat(common, sample, min(n_branches, max(len(words) // 2, 1)), plain).topics
     start = shared(in_columns(found, words, len(frequency), sample.n_tokens))
     table = passes.table([task(_tokens, start, passes.n_tokens)], shared(found.alpha))
-    for number in range(TUNING.coarse_sparse_passes):
-        table = passes.online_pass(table, number)
-    return table.persisted().whole
+    return passes.online_pass(table.persisted(), 0).whole
 
 
 def _common_part(block: csr_array, share: float, words: Integers) -> csr_array:

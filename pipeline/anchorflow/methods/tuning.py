@@ -123,16 +123,12 @@ class Tuning(BaseModel, frozen=True, extra="forbid"):
     """From this many topics on, they are learnt in branches and kept in a sparse table."""
     most_flat_work: float = 3e8
     """A fit stays flat, which is a little more exact, while (entries + 20 x words) x topics is under this."""
-    branches_per_root: float = 1.0
-    """There are this many branches, times the root of the number of topics."""
     coarse_words: int = 8000
     """The coarse topics start from this many of the commonest words."""
     coarse_entries_per_topic: int = 100_000
     """They start from a sample of this size."""
     coarse_passes: int = 10
-    """They get this many dense passes."""
-    coarse_sparse_passes: int = 1
-    """Then this many sparse passes give them the other words."""
+    """They get this many dense passes, and then a sparse one that gives them the other words."""
     branch_surplus: float = 1.3
     """The branches find this many times the topics, so that merging can choose where topics are needed."""
     branch_size_power: float = 0.7
@@ -153,10 +149,12 @@ class Tuning(BaseModel, frozen=True, extra="forbid"):
     # Sparse passes.
     active_topics: tuple[int, int] = (16, 64)
     """The bounds of the number of topics that a document iterates over."""
-    entries_per_active_topic: int = 4
+    entries_per_active_topic: int = 3
     """Within those bounds, it has one for this many entries."""
     sparse_iterations: int = 5
     """The most iterations on one document. Votes give it a good start, so it needs fewer than in a dense pass."""
+    most_sparse_discount: float = 4.5
+    """The cap on the discount of small counts, which is higher than among few topics."""
     sparse_minibatches: int = 3
     """A sparse pass updates the topics this many times."""
     sparse_learning_rate: float = 0.6
@@ -175,7 +173,7 @@ class Tuning(BaseModel, frozen=True, extra="forbid"):
     """The last pass hands out finer parts, where the corpus is small enough to need them."""
     least_cell: float = 0.05
     """A cell is dropped when it holds under this share of a mean entry's tokens."""
-    floor_share: float = 0.03
+    floor_share: float = 0.01
     """Each topic gives a word at least this share of its frequency, so that a dropped cell can return."""
     scoring_floor_share: float = 0.01
     """The same floor, for documents that are scored."""
