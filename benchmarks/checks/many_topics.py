@@ -88,7 +88,9 @@ def planted(arguments: argparse.Namespace, scratch: Path) -> None:
     fit = measured("planted fit", [Path(__file__).with_name("scale_meter.py"), order])
     cosines = best_cosines(tree, anchorflow.load(run))
     parallelism = fit["task_seconds"] / fit["longest_chain_seconds"]
-    show("planted", found=np.mean(cosines >= 0.9), median_cosine=np.median(cosines), tasks_over_chain=parallelism)
+    show(
+        "planted", found=np.mean(cosines >= 0.9), median_cosine=float(np.median(cosines)), tasks_over_chain=parallelism
+    )
 
     few, some = linked(shards[:2], scratch / "few"), linked(shards[: max(2, len(shards) // 5)], scratch / "some")
     job("100 topics", "fit", few, "--topics", 100, "--max-words", words, "--refine", 4, "--out", scratch / "small")
