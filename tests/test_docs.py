@@ -8,6 +8,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pandas as pd
 import pytest
 
 from anchorflow.cli.main import anchorflow as command
@@ -33,6 +34,8 @@ def run_shell(script):
 def test_examples_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     planted_corpus(tmp_path / "corpus")
+    if "answers.xlsx" in page.read_text():
+        pd.read_parquet("corpus")[["text"]].set_axis(["Answer"], axis=1).to_excel("answers.xlsx", index=False)
     shutil.copy(ROOT / "cluster.yaml", tmp_path)
     names = {}
     for language, code in EXAMPLE.findall(page.read_text()):
@@ -40,6 +43,10 @@ def test_examples_run(page, tmp_path, monkeypatch):
             exec(compile(code, page.name, "exec"), names)
         else:
             run_shell(code)
+    if page.name == "tutorials.md":
+        assert "Billing" in pd.read_csv("rising.csv").name.tolist()
+        assert "Delivery" in pd.read_excel("coded.xlsx", engine="calamine").topic_name.tolist()
+        assert len(pd.read_parquet("balanced")) == 300
 
 
 def anchors_of(page):

@@ -38,7 +38,7 @@ def run(settings: ExportSettings) -> Summary:
         _write(model, settings, suffix)
     except PermissionError as error:
         raise InputError(f"Cannot write {out} ({error}). Check the path and its permissions.") from None
-    what = "document rows" if settings.documents else model.record.kind
+    what = "document rows" if settings.documents else "trends" if settings.trends else model.record.kind
     return Summary(f"Wrote the {what} of version {model.version} to {out}.", {"out": out, "version": model.version})
 
 
@@ -53,6 +53,11 @@ def _tables(model: Model, settings: ExportSettings, suffix: str) -> Iterator[pa.
     if settings.documents:
         places = _places(model)
         yield from (_with_places(rows, places, model) for rows in _document_tables(model, settings.keep))
+    elif settings.trends:
+        # Only this table needs the report's code.
+        from anchorflow.report.trends import trend_table
+
+        yield trend_table(model, settings.level)
     elif settings.tree:
         yield model.topic_table()
     elif suffix == ".xlsx":
@@ -67,7 +72,7 @@ def _tables(model: Model, settings: ExportSettings, suffix: str) -> Iterator[pa.
 
 def _checked_suffix(settings: ExportSettings) -> str:
     suffix, out = PurePosixPath(settings.out).suffix.lower(), redact(settings.out)
-    allowed = [*WRITERS] if settings.documents or settings.tree else [*WRITERS, ".npz"]
+    allowed = [*WRITERS] if settings.documents or settings.tree or settings.trends else [*WRITERS, ".npz"]
     if suffix not in allowed:
         raise InputError(f"Cannot tell the format of {out}. End its name with one of {', '.join(allowed)}.")
     return suffix

@@ -191,6 +191,7 @@ class ExportSettings(KeepOptions, VersionSettings):
     out: str = Field(min_length=1, description="The file to write: .parquet, .csv, .xlsx or .npz.")
     documents: bool = Field(False, description="Export the document rows, not the topics.")
     tree: bool = Field(False, description="Export one row for each topic and group, not one for each word.")
+    trends: bool = Field(False, description="Export what is rising and falling in the latest period.")
     level: int | None = Field(None, description="Export the groups of this level in place of the topics; 1 is the top.")
 
     @model_validator(mode="after")
@@ -199,6 +200,8 @@ class ExportSettings(KeepOptions, VersionSettings):
             raise ValueError("--keep adds columns to the document rows: add --documents")
         if self.documents + self.tree + (self.level is not None) > 1:
             raise ValueError("--documents and --tree each hold all levels, so give one of those or --level")
+        if self.trends and (self.documents or self.tree):
+            raise ValueError("--trends is a table of its own, so leave out --documents and --tree")
         return self
 
 

@@ -12,7 +12,7 @@ from anchorflow.arrays import Array, Floats, Integers
 # The first moment costs every entry of a document a pass over all topics, so larger models do without it.
 MOST_TOPICS_SOLVED = 256
 
-_NORMAL_QUANTILE = 1.959964
+NORMAL_QUANTILE = 1.959964
 # How much a cell's spread leans on the other cells', in units of summed variance. Tiny cells then get an honest
 # interval even when none of their documents is about the topic, and large cells speak for themselves.
 _POOLED_WEIGHT = 5.0
@@ -163,11 +163,11 @@ def prevalence(sums: WeightSums, members: csr_array) -> Prevalence:
     coin_spread = (documents - 1) * mean * (1 - mean)
     # The first moment's noise does not vanish at 0 and 1 as a coin's does, so what exceeds a coin's is added apart.
     noise = np.maximum(spread - documents * mean * (1 - mean), 0)
-    slack = _NORMAL_QUANTILE**2 * _dispersion(spread - noise, coin_spread) / documents
+    slack = NORMAL_QUANTILE**2 * _dispersion(spread - noise, coin_spread) / documents
     centre = (mean + slack / 2) / (1 + slack)
     margin = np.sqrt(
         (slack * mean * (1 - mean) + slack**2 / 4) / (1 + slack) ** 2
-        + _NORMAL_QUANTILE**2 * noise / (documents * np.maximum(documents - 1, 1))
+        + NORMAL_QUANTILE**2 * noise / (documents * np.maximum(documents - 1, 1))
     )
     return Prevalence(mean, np.clip(centre - margin, 0, mean), np.clip(centre + margin, mean, 1))
 
