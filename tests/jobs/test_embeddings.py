@@ -204,3 +204,14 @@ def test_vectors_follow_their_rows_through_a_lake_table_with_deleted_rows(tmp_pa
     deltalake.DeltaTable(tmp_path / "table").delete("id % 7 = 0")
     rows = anchorflow.fit(tmp_path / "table", 6, embedding_column="vector").documents()
     assert (len(rows), agreement(rows, frame) > 0.97) == ((frame.id % 7 > 0).sum(), True)
+
+
+def test_edits_place_the_changed_topics_and_leave_the_others(tmp_path):
+    frame = planted(1200, 1, keyword_share=0.6)
+    first = anchorflow.fit(frame, 6, embedding_column="vector", out=tmp_path / "run")
+    before = first.documents().to_pandas()
+    anchorflow.run_job("edit", run=tmp_path / "run", merge=["0,1"], drop=[5])
+    after = anchorflow.load(tmp_path / "run").documents().to_pandas()
+    assert (after.topic == before.topic)[before.topic.isin([2, 3, 4])].mean() > 0.98
+    assert (after.status == "dropped")[before.topic == 5].mean() > 0.98
+    assert after.topic[before.topic < 2].value_counts(normalize=True, dropna=False).iloc[0] > 0.95
