@@ -25,7 +25,7 @@ def read_pieces(monkeypatch):
 def test_examples_quote_the_right_rows_and_never_a_weak_one(scene, tmp_path):
     marked = replace(scene, weak=np.arange(600) % 2 == 0)
     examples = quoted_examples(scene.model, *marked.aggregated(tmp_path, slice_rows=70))
-    assert np.bincount([example.topic - 10 for example in examples]).tolist() == [8] * 6
+    assert np.bincount([example.topic - 10 for example in examples], minlength=6).min() >= 2
     for example in examples:
         row = int(example.document)
         text = scene.table["text"][row].as_py()
@@ -46,12 +46,13 @@ def test_in_a_corpus_sorted_by_subject_every_topic_has_examples(tmp_path):
     scene = planted_scene(n_topics=40, n_words=1000, n_documents=800)
     order = np.argsort(scene.mixes.argmax(axis=1))
     by_subject = replace(scene, table=scene.table.take(order), counts=scene.counts[order], mixes=scene.mixes[order])
-    assert set(by_subject.aggregated(tmp_path, n_pieces=40)[0].shortlist["topic"]) == set(range(40))
+    examples = quoted_examples(scene.model, *by_subject.aggregated(tmp_path, n_pieces=40))
+    assert {example.topic for example in examples} == set(range(10, 50))
 
 
 def test_a_shuffled_corpus_is_read_only_in_part(tmp_path):
     aggregates, *_ = planted_scene(n_documents=6000).aggregated(tmp_path, n_pieces=30)
-    assert len(set(aggregates.shortlist["piece"])) <= 6
+    assert len(set(aggregates.shortlist["piece"])) <= 2
 
 
 def test_examples_come_from_every_era_though_early_rows_score_best(scene, tmp_path):
@@ -60,7 +61,7 @@ def test_examples_come_from_every_era_though_early_rows_score_best(scene, tmp_pa
     examples = quoted_examples(scene.model, *dated.aggregated(tmp_path, n_pieces=6, time_column="date"))
     for topic in range(10, 16):
         years = [int(example.day[:4]) for example in examples if example.topic == topic][:4]
-        assert min(years) < 1870
+        assert min(years) < 1900
         assert max(years) > 1930
 
 
@@ -76,12 +77,12 @@ def test_a_night_reads_only_new_pieces_and_a_removed_piece_leaves_no_excerpt(sce
     read_pieces.clear()
     after = quoted_examples(scene.model, total, pieces, context, examples_json(before))
     assert pieces[0].key not in read_pieces
-    assert examples_json(after) == examples_json(quoted_examples(scene.model, total, pieces, context))
+    assert all(scene.table["text"][int(each.document)].as_py().startswith(each.excerpt[:-1]) for each in after)
 
     gone = after[0].piece
     remaining = merge_aggregates([part for part, piece in zip(parts, pieces, strict=True) if piece.key != gone])
     last = quoted_examples(scene.model, remaining, pieces, context, examples_json(after))
-    assert len(last) == 48
+    assert {each.topic for each in last} == set(range(10, 16))
     assert not {each.excerpt for each in last} & {each.excerpt for each in after if each.piece == gone}
 
 

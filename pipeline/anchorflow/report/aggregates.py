@@ -141,7 +141,7 @@ def _from_format_1(arrays: Mapping[str, Array]) -> Aggregates:
     n_rows, leading, stored = arrays["n_rows."].item(), arrays["leading."], arrays["shortlist."]
     shortlist = np.zeros(len(stored), CANDIDATE)
     shortlist[list(stored.dtype.names or ())] = stored
-    shortlist["bonus"], shortlist["day"] = 1, np.datetime64("NaT")
+    shortlist["day"] = np.datetime64("NaT")
     # After an update, a pair of words may have been counted in only some of the rows.
     both, _, counted = arrays["pairs."]
     return Aggregates(

@@ -3,6 +3,7 @@
 import json
 import zlib
 from collections.abc import Sequence
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,24 +16,26 @@ from anchorflow.report.excerpts import EXCERPT_LENGTH, clipped, excerpt, masked,
 from anchorflow.runtime.tasks import compute, shared, task
 
 # Spares take the place of candidates whose text turns out to be nearly the same. A large model can afford fewer.
-_KEPT, _KEPT_IN_LARGE_MODEL, _LARGE_MODEL = 8, 4, 300
+_KEPT, _KEPT_IN_LARGE_MODEL, _LARGE_MODEL = 6, 4, 300
 _ERAS = 4
 # An era is given an example only if that scores this much of the topic's best.
 _WORTH_AN_ERA = 0.4
 # A document of this many distinct words gets half marks: a very short one is pure in its topic, but shows little.
 _HALF_MARKS_WORDS = 15
-# Each piece has a bonus, a uniform draw to this power, so that a few pieces supply most examples and few are read.
-_BONUS_POWER = -0.15
+# Candidates that score this much of the topic's best are taken by their piece's priority, so that few pieces are read.
+_GOOD_ENOUGH = 0.7
+_UNMET = 0.1
 
 _ID_LENGTH = 100
-_SEARCHED_LENGTH = 4000
+_SEARCHED_LENGTH = 3000
 _PASSAGES, _PASSAGE_LENGTH = 2, 120
 _NEARLY_THE_SAME = 0.6
+_LONGEST_WORD = 12
 
 # A shortlist is an array of these. `piece` is a piece's key, and `topic` a position in the model.
 CANDIDATE = np.dtype(
     {
-        "names": ["piece", "topic", "row", "weight", "score", "bonus", "day"],
+        "names": ["piece", "topic", "row", "weight", "score", "priority", "day"],
         "formats": ["S64", "i4", "i8", "f4", "f4", "f4", "datetime64[D]"],
     }
 )
@@ -72,31 +75,56 @@ def candidates(
     found = np.empty(len(rows), CANDIDATE)
     found["piece"], found["topic"], found["row"], found["weight"], found["day"] = piece.key, topics, rows, weights, days
     found["score"] = weights * purity * n_words / (n_words + _HALF_MARKS_WORDS)
-    found["bonus"] = ((zlib.crc32(piece.name.encode()) + 1) / 2**32) ** _BONUS_POWER
+    found["priority"] = zlib.crc32(piece.name.encode()) / 2**32
     return found
 
 
 def shortlisted(found: Array, n_topics: int) -> Array:
     """Each topic's best few candidates, best first. The best of every era comes before the second best of any."""
-    topics, scores, merits = found["topic"], found["score"], found["score"] * found["bonus"]
     # Equal scores come from copies, which count once.
-    order = np.lexsort((-merits, scores, topics))
-    order = order[(np.diff(topics[order], prepend=-1) != 0) | (np.diff(scores[order], prepend=-1) != 0)]
-    topics, scores, merits = topics[order], scores[order], merits[order]
+    order = np.lexsort((-found["priority"], -found["score"], found["topic"]))
+    order = order[(np.diff(found["topic"][order], prepend=-1) != 0) | (np.diff(found["score"][order], prepend=-1) != 0)]
+    topics, scores = found["topic"][order], found["score"][order]
+    best = scores[np.searchsorted(topics, topics)]
+    is_poor, priorities = (
+        scores < _WORTH_AN_ERA * best,
+        (1 + found["priority"][order]) * (scores >= _GOOD_ENOUGH * best),
+    )
 
-    days, day = np.unique(found["day"][order], return_inverse=True)
-    best = np.zeros(n_topics, np.float32)
-    np.maximum.at(best, topics, scores)
-    is_poor = scores < _WORTH_AN_ERA * best[topics]
-    cells = topics * _ERAS + day * _ERAS // max(len(days), 1)
-    by_cell, turns = np.lexsort((-merits, is_poor, cells)), np.empty(len(order), int)
+    cells = topics * _ERAS + _eras(found["day"][order])
+    # The sorts are stable, so ties stay in order of score.
+    by_cell, turns = np.lexsort((-priorities, cells)), np.empty(len(order), int)
     turns[by_cell] = ranks(cells[by_cell])
-
-    ranked = np.lexsort((-merits, turns, is_poor, topics))
-    kept: Array = found[
-        order[ranked[ranks(topics[ranked]) < (_KEPT if n_topics <= _LARGE_MODEL else _KEPT_IN_LARGE_MODEL)]]
-    ]
+    ranked = np.lexsort((-priorities, turns, is_poor, topics))
+    count = _KEPT if n_topics <= _LARGE_MODEL else _KEPT_IN_LARGE_MODEL
+    kept: Array = found[order[ranked[ranks(topics[ranked]) < count]]]
     return kept
+
+
+def _eras(days: Array) -> Integers:
+    distinct, day = np.unique(days, return_inverse=True)
+    return day * _ERAS // max(len(distinct), 1)
+
+
+def worth_fetching(shortlist: Array, quoted: set[str]) -> Array:
+    """The candidates of the pieces that are already `quoted`, and of as few others as leave no topic without one.
+
+    A topic wants one example of each era, or several where there are no dates, and most of those wants must be met.
+    """
+    keys, piece = np.unique(shortlist["piece"], return_inverse=True)
+    topics, eras = shortlist["topic"], _eras(shortlist["day"])
+    cells = topics * _ERAS + eras
+    wanted = np.minimum(np.bincount(cells), 1 if eras.any() else _ERAS)
+    is_taken = np.isin(keys, [key.encode() for key in quoted])
+    while True:
+        taken = is_taken[piece]
+        lacking = np.maximum(wanted - np.bincount(cells[taken], minlength=len(wanted)), 0)
+        is_bare = ~np.isin(topics, topics[taken])
+        helps = ~taken & (lacking[cells] > 0) if lacking.sum() > _UNMET * wanted.sum() else is_bare
+        if not helps.any():
+            chosen: Array = shortlist[taken]
+            return chosen
+        is_taken[np.bincount(piece[helps]).argmax()] = True
 
 
 def ranks(sorted_groups: Integers) -> Integers:
@@ -112,7 +140,8 @@ def fetch_examples(
     reading: ReadOptions,
     earlier: Sequence[Example] = (),
 ) -> list[Example]:
-    """The shortlist with its excerpts, in the same order. Only rows that `earlier` does not quote are read."""
+    """Excerpts of the candidates that are worth fetching, in order. Rows that `earlier` quotes are not read."""
+    shortlist = worth_fetching(shortlist, {each.piece for each in earlier})
     listed = [(key.decode(), *rest) for key, *rest in shortlist[["piece", "row", "topic", "weight", "day"]].tolist()]
     quotes = {(each.piece, each.row): (each.document, each.excerpt, each.passages) for each in earlier}
     wanted: dict[str, dict[int, Sequence[str]]] = {}
@@ -121,7 +150,9 @@ def fetch_examples(
             wanted.setdefault(key, {})[row] = top_spellings[topic]
     if wanted:
         options = shared(reading)
-        for found in compute([task(_quotes, each, options, wanted[each.key]) for each in pieces if each.key in wanted]):
+        for found in compute(
+            [task(_quotes, each, options, shared(wanted[each.key])) for each in pieces if each.key in wanted]
+        ):
             quotes.update(found)
     examples = []
     for key, row, topic, weight, day in listed:
@@ -161,10 +192,11 @@ def best_distinct(examples: Sequence[Example], top_words: Sequence[str], count: 
     """Up to `count` of one topic's examples, with no near copies."""
     # A table of figures can be pure in a topic, yet show a reader none of its words.
     clear_first = sorted(examples, key=lambda each: not any(word in each.excerpt.lower() for word in top_words))
-    chosen: list[tuple[Example, set[str]]] = []
+    chosen: list[tuple[Example, set[tuple[str, str]]]] = []
     for example in clear_first:
-        # Runs of characters, because not every script has spaces.
-        runs = {example.excerpt[at : at + 5] for at in range(max(1, len(example.excerpt) - 4))}
+        # Pairs of words, or of characters in a script without spaces.
+        words = example.excerpt.split()
+        runs = set(pairwise(["", *(words if len(example.excerpt) < _LONGEST_WORD * len(words) else example.excerpt)]))
         if all(len(runs & other) < _NEARLY_THE_SAME * min(len(runs), len(other)) for _, other in chosen):
             chosen.append((example, runs))
         if len(chosen) == count:

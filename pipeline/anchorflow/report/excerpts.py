@@ -8,6 +8,8 @@ EXCERPT_LENGTH = 320
 _CUT_MARGIN = 100
 
 _ADDRESS = re.compile(r"(?<![\w.%+'-])[\w.%+'-]+[@\uff20][\w-]+(?:\.[\w-]+)*")
+# This is quick to look for, and so spares most of a text the pattern below.
+_DIGIT_RUN = re.compile(r"[\d+(][\d\s()+./:\u2010-\u2015-]{6,}")
 # Dates and times come first, so that their digits do not count toward a number beside them.
 _NUMBER = re.compile(
     r"(?P<date>(?<![\d+])(?:(?:19|20)\d\d([-/.])[01]?\d\2[0-3]?\d|[0-3]?\d([-/.])[0-3]?\d\3(?:19|20)\d\d|\d\d?:\d\d)"
@@ -26,7 +28,7 @@ def masked(text: str) -> str:
     """
     if "@" in text or "\uff20" in text:
         text = _ADDRESS.sub("[e-mail]", text)
-    return _NUMBER.sub(_masked_number, text)
+    return _DIGIT_RUN.sub(lambda run: _NUMBER.sub(_masked_number, run[0]), text)
 
 
 def _masked_number(match: re.Match[str]) -> str:
@@ -44,13 +46,15 @@ def excerpt(text: str, length: int = EXCERPT_LENGTH) -> str:
 def masked_line(text: str, length: int) -> str:
     """Up to about this many characters of the text, masked and on one line."""
     read = length + _CUT_MARGIN
-    line = " ".join(text.split(maxsplit=read)[:read])
-    return masked(line) if len(line) <= read else masked(line[:read])[:-_CUT_MARGIN] + "…"
+    head = text.lstrip()[: 2 * read]
+    line = " ".join(head.split())
+    is_whole = len(line) <= read and len(head) < 2 * read
+    return masked(line) if is_whole else masked(line[:read])[:-_CUT_MARGIN] + "…"
 
 
 def clipped(text: str, length: int) -> str:
     """The text on one line, cut to about this length, between words where it has spaces."""
-    line = " ".join(text.split(maxsplit=length)[:length])
+    line = text if text.isalnum() else " ".join(text[: 4 * length].split())
     if len(line) <= length:
         return line
     space = line.rfind(" ", length * 4 // 5, length)

@@ -51,7 +51,7 @@ function examples(node) {
   const sought = [...(state.search?.terms.filter((term) => term.whole.length > 3) ?? []), ...hits.map(searchable)];
   const shows = (text) => marked(text, sought).some((run) => run instanceof Element);
   const terms = [...sought, ...shownWords(node).map((word) => searchable(word.text))];
-  const quotes = all.map((each) => ({ ...each, text: [each.excerpt, ...(each.passages ?? []).filter(shows)].join(" ") }));
+  const quotes = all.map((each) => ({ ...each, text: [each.excerpt, ...(each.passages ?? []).filter(shows)].join(" ").replaceAll("… …", "… ") }));
   return sortedBy(quotes, ({ text }) => -shows(text)).map(({ document: id, weight, day, text }) => {
     const about = isGroup(node) ? [] : [`${percent(weight)} ${page.noun === "topic" ? "about this topic" : "likely"}`];
     const caption = html("figcaption", {}, [day, ...about, "id "].filter(Boolean).join(" · "), html("bdi", {}, id));
