@@ -1,7 +1,8 @@
 """Do other engines find exactly the right rows in every output, and what does reading a Delta table cost?
 
-python -m benchmarks.checks.lakes readers PYTHON     PYTHON has Spark and DuckDB's extensions; `make lakes` runs this
-python -m benchmarks.checks.lakes speed CORPUS       a fit on a Delta table, against one on the same Parquet files
+python -m benchmarks.checks.lakes readers PYTHON    PYTHON has Spark and DuckDB's extensions; `make lakes` runs this
+python -m benchmarks.checks.lakes speed CORPUS      a fit on a Delta table, against one on the same Parquet files
+python -m benchmarks.checks.lakes requests FORMAT PARTITIONS NIGHTS    a night of transform, from and to moto's S3
 """
 
 import datetime
@@ -23,7 +24,10 @@ import pyarrow.parquet as pq
 import pytest
 
 import anchorflow
+from anchorflow.runtime.progress import silenced
 from tests.support.lakes import Delta, Iceberg, iceberg_settings, ids_in, planted_rows, use_catalog
+from tests.support.runs import PLANTED
+from tests.support.s3 import Traffic, s3_server
 
 COMMAND = [sys.executable, "-m", "anchorflow"]
 KILLED_BEFORE_ITS_COMMIT = """
@@ -173,7 +177,7 @@ def check_types(readers, folder, run):
     print("Spark reads exported topics, and the table of topics in all three formats")
 
 
-def check_readers(python, folder):
+def check_readers(folder, python):
     use_catalog(pytest.MonkeyPatch(), iceberg_settings(folder))
     readers = Readers(python)
     with readers.process:
@@ -181,7 +185,7 @@ def check_readers(python, folder):
         check_types(readers, folder, check_nights(readers, folder, Delta))
 
 
-def check_speed(corpus, folder, rounds=5):
+def check_speed(folder, corpus, rounds=5):
     from deltalake import convert_to_deltalake
 
     for name in "parquet", "delta":
@@ -202,6 +206,24 @@ def check_speed(corpus, folder, rounds=5):
     print(f"Medians of {rounds} whole fits: Parquet {parquet:.2f} s, Delta {delta:.2f} s, ratio {delta / parquet:.2f}")
 
 
+def check_requests(folder, form, partitions, nights):
+    with s3_server() as s3:
+        bucket = s3.bucket()
+        store = {"S3__ENDPOINT": os.environ["AWS_ENDPOINT_URL"], "PY_IO_IMPL": "pyiceberg.io.fsspec.FsspecFileIO"}
+        store = {f"PYICEBERG_CATALOG__LOCAL__{name}": value for name, value in store.items()}
+        use_catalog(pytest.MonkeyPatch(), iceberg_settings(folder, bucket) | store)
+        anchorflow.fit(planted_rows(0, 500), 4, folder / "run")
+        out = "iceberg://local/lake.scored" if form == "iceberg" else f"{bucket}/scored"
+        for day in range(int(partitions) + int(nights)):
+            PLANTED.write(f"{bucket}/corpus/day={day}", 9, 40, seed=day, first_id=9 * day)
+            if (night := day + 1 - int(partitions)) >= 0:
+                with s3.hooked(traffic := Traffic(0)):
+                    anchorflow.run_job("transform", run=folder / "run", corpus=f"{bucket}/corpus", out=out, format=form)
+                if night <= 1 or night > int(nights) - 10:
+                    print(f"{form}, {day + 1} partitions, night {night}: {len(traffic.requests)} requests")
+
+
 if __name__ == "__main__":
-    with TemporaryDirectory() as scratch:
-        {"readers": check_readers, "speed": check_speed}[sys.argv[1]](sys.argv[2], Path(scratch))
+    checks = {"readers": check_readers, "speed": check_speed, "requests": check_requests}
+    with TemporaryDirectory() as scratch, silenced():
+        checks[sys.argv[1]](Path(scratch), *sys.argv[2:])

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -88,7 +89,8 @@ def delta_errors(url: str) -> Iterator[None]:
 
 
 def _one_line(error: Exception) -> str:
-    return " ".join(str(error).split())[:400]
+    """A Rust backtrace may follow the message."""
+    return " ".join(re.split(r"\n\s*0: ", str(error))[0].split())[:400]
 
 
 def load_delta(url: str) -> Any:

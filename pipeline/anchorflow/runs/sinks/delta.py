@@ -21,7 +21,7 @@ from anchorflow.runtime.secrets import redact
 
 APPLICATION = "anchorflow"
 # Opening a table reads every commit since its last checkpoint.
-_PROPERTIES = {"delta.checkpointInterval": "10"}
+_PROPERTIES = {"delta.checkpointInterval": "5"}
 _LEAVE_ROWS_ALONE = {"OPTIMIZE", "VACUUM START", "VACUUM END", "SET TBLPROPERTIES", "ADD FEATURE", "UPGRADE PROTOCOL"}
 _LONGEST_BOUND = 64
 
@@ -42,6 +42,12 @@ class DeltaTable:
             self.exists = self._table is not None
             if self.exists:
                 self.number = self._table.transaction_version(APPLICATION)
+
+    def latest(self) -> "DeltaTable":
+        following = storage.join(
+            self.root, "_delta_log", f"{self._table.version() + 1 if self.exists else 0:020d}.json"
+        )
+        return DeltaTable(self.root) if storage.exists(following) else self
 
     def check_empty_place(self) -> None:
         if path := storage.first_file(self.root, lambda name: is_hidden(name) or bool(OUR_FILE.fullmatch(name))):

@@ -55,6 +55,11 @@ class IcebergTable:
             reach_files_of(staged.table_metadata.location, self._catalog.properties)
             return str(staged.table_metadata.location).rstrip("/")
 
+    def latest(self) -> "IcebergTable":
+        # A table that is still to be made keeps its place, since a catalog may pick a new one each time.
+        table = IcebergTable(self._url)
+        return table if table.exists or self.exists else self
+
     def check_empty_place(self) -> None:
         """A table holds only what its manifests list, so files that a dropped one left behind do no harm."""
 

@@ -61,6 +61,9 @@ class Table(Protocol):
     @property
     def root(self) -> str: ...
 
+    def latest(self) -> "Table":
+        """The table as it is now."""
+
     def check_empty_place(self) -> None:
         """Refuse to make a table among other files."""
 
@@ -96,7 +99,7 @@ class TableSink:
 
     def stock(self, verify: bool = False) -> Stock:
         # Another job may have committed before this one got the guard.
-        table = self._table = self._reopened()
+        table = self._table = self._table.latest()
         _check_ours(table, self.url)
         self._live = table.live_files()
         if table.number is None:
@@ -148,11 +151,6 @@ class TableSink:
             self.guard.check()
             table.commit({path: finished}, sorted(live), number)
         return url
-
-    def _reopened(self) -> Table:
-        """A table that is still to be made keeps its place, since a catalog may pick a new one each time."""
-        table = self._open(self.url)
-        return table if table.exists or self._table.exists else self._table
 
     def _ledger_url(self, number: int) -> str:
         return storage.join(self._table.root, LEDGERS, f"{number}.json")
