@@ -33,8 +33,8 @@ COMMAND = [sys.executable, "-m", "anchorflow"]
 KILLED_BEFORE_ITS_COMMIT = """
 import os, signal
 from anchorflow.cli.main import main
-from anchorflow.runs import sinks
-sinks.DeltaTable.commit = sinks.IcebergTable.commit = lambda *arguments: os.kill(os.getpid(), signal.SIGKILL)
+from anchorflow.runs.sinks import delta, iceberg
+delta.DeltaTable.commit = iceberg.IcebergTable.commit = lambda *arguments: os.kill(os.getpid(), signal.SIGKILL)
 main()
 """
 

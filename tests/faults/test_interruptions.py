@@ -12,7 +12,7 @@ from pathlib import Path
 
 import pytest
 
-from anchorflow.errors import InputError, RunError
+from anchorflow.errors import RunError
 from anchorflow.runs.guard import Guard
 from anchorflow.runtime import storage
 from tests.support.cli import invoke
@@ -101,7 +101,7 @@ def test_the_disk_fills_half_way_through_each_write_in_turn(tmp_path, unbroken, 
             patch.setattr(Path, "write_bytes", filling(allowed))
             try:
                 lake.do(job, workers=1)
-            except (OSError, InputError) as error:
+            except (OSError, RunError) as error:
                 assert "No space left" in str(error)  # noqa: PT017
             else:
                 break

@@ -15,6 +15,7 @@ from anchorflow.corpus.text_options import TextOptions
 from anchorflow.methods.options import MethodOptions, NetworkOptions
 from anchorflow.options import Options
 from anchorflow.report.options import ReportOptions
+from anchorflow.runs.sinks import SinkName
 from anchorflow.runtime.options import ClusterOptions
 
 MOST_NAME_LENGTH = 200
@@ -169,7 +170,7 @@ class TransformSettings(ReadingJobSettings, ReadOptions, RowOptions, KeepOptions
     out: str = Field(
         min_length=1, description="A folder, or iceberg://CATALOG/NAMESPACE.TABLE. Only what has changed is scored."
     )
-    format: Literal["parquet", "delta", "iceberg"] | None = Field(
+    format: SinkName | None = Field(
         None, description="What to write. By default what is there, or else a folder of Parquet parts."
     )
     rescore: bool = Field(

@@ -63,7 +63,7 @@ def open_catalog(url: str) -> tuple[Any, str]:
     from pyiceberg.catalog import load_catalog
 
     if not (name := _NAME.fullmatch(url)):
-        raise InputError(f"Cannot read the name {redact(url)}. Write it as iceberg://CATALOG/NAMESPACE.TABLE.")
+        raise InputError(f"{redact(url)} names no Iceberg table. Write it as iceberg://CATALOG/NAMESPACE.TABLE.")
     return load_catalog(name["catalog"]), name["table"]
 
 

@@ -26,7 +26,7 @@ def is_iceberg(url: str) -> bool:
 
 
 def is_delta(url: str) -> bool:
-    if url.startswith(("http://", "https://")):
+    if url.startswith(("http://", "https://", ICEBERG_SCHEME)):
         return False
     try:
         return storage.exists(storage.join(url, "_delta_log"))

@@ -15,7 +15,7 @@ from anchorflow.corpus.lakes.snapshots import is_delta
 from anchorflow.corpus.reading.listing import is_hidden
 from anchorflow.errors import InputError, RunError
 from anchorflow.runs.sinks.parts import Finished
-from anchorflow.runs.sinks.table import OUR_FILE, Live
+from anchorflow.runs.sinks.table import OUR_FILE, Live, TableSink
 from anchorflow.runtime import storage
 from anchorflow.runtime.secrets import redact
 
@@ -24,6 +24,10 @@ APPLICATION = "anchorflow"
 _PROPERTIES = {"delta.checkpointInterval": "5"}
 _LEAVE_ROWS_ALONE = {"OPTIMIZE", "VACUUM START", "VACUUM END", "SET TBLPROPERTIES", "ADD FEATURE", "UPGRADE PROTOCOL"}
 _LONGEST_BOUND = 64
+
+
+def open_delta(url: str) -> TableSink:
+    return TableSink(url, DeltaTable)
 
 
 class DeltaTable:

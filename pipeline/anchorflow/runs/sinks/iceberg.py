@@ -10,7 +10,7 @@ from anchorflow.corpus.lakes.iceberg import iceberg_errors, open_catalog, reach_
 from anchorflow.errors import InputError
 from anchorflow.runs.kept import portable
 from anchorflow.runs.sinks.parts import Finished
-from anchorflow.runs.sinks.table import Live
+from anchorflow.runs.sinks.table import Live, TableSink
 from anchorflow.runtime import storage
 from anchorflow.runtime.secrets import redact
 
@@ -20,6 +20,10 @@ _PROPERTIES = {
     "commit.manifest-merge.enabled": "true",
     "commit.manifest.min-count-to-merge": "10",
 }
+
+
+def open_iceberg(url: str) -> TableSink:
+    return TableSink(url, IcebergTable)
 
 
 class IcebergTable:
