@@ -24,6 +24,7 @@ def kept_texts(corpus, texts):
 @pytest.mark.parametrize("most_indexed", [10_000, 500])
 def test_notices_count_once_for_each_form_however_the_corpus_is_cut(tmp_path, monkeypatch, most_indexed):
     monkeypatch.setattr("anchorflow.corpus.counted.MOST_INDEXED", most_indexed)
+    monkeypatch.setattr("anchorflow.corpus.near_copies._ROWS_AT_ONCE", 150)
     texts = [*TEXTS, *changed(FORMS * 60)]
     shuffled = random.Random(0).sample(texts, len(texts))
     corpus = count(tmp_path, texts)

@@ -4,7 +4,7 @@ import random
 
 import numpy as np
 
-from anchorflow.corpus.near_copies import CopyIndex, Signatures
+from anchorflow.corpus.near_copies import CopyIndex, sign
 from anchorflow.corpus.vocabulary.templates import learn_footers, learn_templates, remove_footers, remove_templates
 from tests.support.texts import as_tokens
 
@@ -27,8 +27,8 @@ if __name__ == "__main__":
     for texts in corpora:
         tokens = as_tokens(texts)
         templates = learn_templates(tokens)
-        signatures = Signatures.of(tokens, np.arange(len(texts)), tokens.hashes(), templates)
-        CopyIndex([signatures]).holds_one_like(signatures)
+        signatures = list(sign(tokens, np.arange(len(texts)), tokens.hashes(), templates))
+        CopyIndex([signatures]).copies_among(signatures[0])
         tokens = remove_footers(remove_templates(tokens, templates.runs), learn_footers(tokens))
         tokens.hashes(), tokens.document_frequency(np.arange(len(texts)))
         columns = np.arange(len(tokens.words), dtype=np.int32)

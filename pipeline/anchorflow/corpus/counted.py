@@ -14,7 +14,7 @@ from scipy.sparse import csr_array
 
 from anchorflow.arrays import Array, Floats, Integers
 from anchorflow.corpus.duplicates import Hashed, find_repeats
-from anchorflow.corpus.near_copies import MOST_INDEXED, CopyIndex, Signatures
+from anchorflow.corpus.near_copies import MOST_INDEXED, CopyIndex, Signatures, sign
 from anchorflow.corpus.options import ReadOptions
 from anchorflow.corpus.reading.pieces import Piece
 from anchorflow.corpus.text_options import BuiltIn, TextOptions, with_files_read
@@ -327,9 +327,11 @@ def _sample_block(partition: Sequence[CachedPiece], skipped: Integers, share: fl
     return block.tokens.take(rows[np.unique(summary.hashes[rows], return_index=True)[1]], _LONGEST_SAMPLED)
 
 
-def _sign_block(partition: Sequence[CachedPiece], skipped: Integers, share: float, templates: Templates) -> Signatures:
+def _sign_block(
+    partition: Sequence[CachedPiece], skipped: Integers, share: float, templates: Templates
+) -> list[Signatures]:
     summary, block = partition[0].read()
-    return Signatures.of(block.tokens, _choose(summary, skipped, share), summary.hashes, templates)
+    return list(sign(block.tokens, _choose(summary, skipped, share), summary.hashes, templates))
 
 
 def _near_copies(
@@ -346,8 +348,8 @@ def _near_copies(
     if index is None:
         return copies
     others = _choose(summary, np.concatenate([skipped, indexed]), 1.0)
-    signatures = Signatures.of(partition[0].block().tokens, others, summary.hashes, templates)
-    return np.concatenate([copies, others[index.holds_one_like(signatures)]])
+    signatures = sign(partition[0].block().tokens, others, summary.hashes, templates)
+    return np.concatenate([copies, *map(index.copies_among, signatures)])
 
 
 def _count_block(

@@ -5,7 +5,7 @@ with a smaller hash than its own. So neither sharding nor order matters, memory 
 stays. A corpus that is indexed whole loses even its pairs; a larger one, every group big enough to sway a topic.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -14,35 +14,41 @@ from anchorflow.arrays import Flags, Integers
 from anchorflow.corpus.tokenizing.blocks import Tokens
 from anchorflow.corpus.tokenizing.words import frozen
 from anchorflow.corpus.vocabulary.templates import Templates, remove_templates
-from anchorflow.kernels.minhash import BANDS, BINS, index_keys, match_signatures, sign_documents
+from anchorflow.kernels.minhash import BANDS, BINS, FEWEST_WORDS, index_keys, match_signatures, sign_documents
 
 MOST_INDEXED = 100_000
+# A signature can be far larger than a short text, so those of a whole piece are never held at once.
+_ROWS_AT_ONCE = 20_000
 # A document that this many are alike to is a form, and being alike to it is enough. Otherwise a copy must be close.
 _LEAST_FOLLOWERS = 8
 
 
 @dataclass(frozen=True, eq=False)
 class Signatures:
-    """For each document, its content hash and its MinHash."""
+    """For some rows of a block, their numbers, their content hashes and their MinHash."""
 
+    rows: Integers
     hashes: Integers
     bins: Integers
     keys: Integers
 
-    @classmethod
-    def of(cls, tokens: Tokens, rows: Integers, hashes: Integers, templates: Templates) -> "Signatures":
-        """Numbers are left out, and so are frames: short messages above one long disclaimer are not copies."""
-        tokens = remove_templates(tokens, templates.frames)
-        word_hashes = np.where(tokens.words.is_number(), np.uint64(0), tokens.words.hashes)
-        bins, keys = np.empty((len(rows), 2 * BINS), np.uint8), np.empty((len(rows), BANDS), np.uint32)
-        sign_documents(frozen(tokens.ids), frozen(tokens.offsets), frozen(rows), word_hashes, bins, keys)
-        return cls(hashes[rows], bins, keys)
+
+def sign(tokens: Tokens, rows: Integers, hashes: Integers, templates: Templates) -> Iterator[Signatures]:
+    """Numbers are left out, and so are frames: short messages above one long disclaimer are not copies."""
+    tokens = remove_templates(tokens, templates.frames)
+    word_hashes = np.where(tokens.words.is_number(), np.uint64(0), tokens.words.hashes)
+    rows = rows[tokens.lengths[rows] >= FEWEST_WORDS]
+    for part in np.array_split(rows, len(rows) // _ROWS_AT_ONCE + 1):
+        bins, keys = np.empty((len(part), 2 * BINS), np.uint8), np.empty((len(part), BANDS), np.uint32)
+        sign_documents(frozen(tokens.ids), frozen(tokens.offsets), frozen(part), word_hashes, bins, keys)
+        yield Signatures(part, hashes[part], bins, keys)
 
 
 class CopyIndex:
     """`copies` has the content hashes of the indexed documents that are near copies of others."""
 
-    def __init__(self, parts: Sequence[Signatures]) -> None:
+    def __init__(self, blocks: Sequence[Sequence[Signatures]]) -> None:
+        parts = [part for block in blocks for part in block]
         hashes = np.concatenate([part.hashes for part in parts])
         order = np.argsort(hashes)
         self._bins = frozen(np.concatenate([part.bins for part in parts])[order])
@@ -54,10 +60,11 @@ class CopyIndex:
         self._is_form = np.bincount(alike[alike >= 0], minlength=len(order) + 1) >= _LEAST_FOLLOWERS
         self.copies: Integers = hashes[order][is_close | self._is_form[alike].any(axis=1)]
 
-    def holds_one_like(self, others: Signatures) -> Flags:
+    def copies_among(self, others: Signatures) -> Integers:
+        """The rows that are near copies of an indexed document."""
         alike, is_close = self._match(others.bins, others.keys, are_known=False)
-        is_copy: Flags = is_close | self._is_form[alike].any(axis=1)
-        return is_copy
+        rows: Integers = others.rows[is_close | self._is_form[alike].any(axis=1)]
+        return rows
 
     def _match(self, bins: Integers, keys: Integers, are_known: bool) -> tuple[Integers, Flags]:
         alike, is_close = np.full(keys.shape, -1, np.int32), np.zeros(len(keys), bool)

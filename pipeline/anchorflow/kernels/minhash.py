@@ -17,7 +17,7 @@ _TO_BIN = np.uint64(57)
 _RUN = 4
 
 # Short texts such as queries are alike by nature. With these few distinct words they are never alike, or never close.
-_FEWEST_WORDS, _FEWEST_IF_CLOSE = 10, 16
+FEWEST_WORDS, _FEWEST_IF_CLOSE = 10, 16
 # The least similarities of words and of runs for two documents to be alike, and to be close.
 _ALIKE, _CLOSE = (0.55, 0.15), (0.62, 0.22)
 # A changed word breaks several runs, while an added passage costs about as many runs as words. So scattered changes
@@ -64,7 +64,7 @@ def sign_documents(
             key = _EMPTY
             for each in range(BINS // BANDS):
                 key = min(key, least[BINS + each * BANDS + band])
-            keys[index, band] = key if n_words >= _FEWEST_WORDS else _EMPTY
+            keys[index, band] = key if n_words >= FEWEST_WORDS else _EMPTY
 
 
 @kernel
