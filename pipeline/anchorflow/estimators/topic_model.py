@@ -23,6 +23,7 @@ from anchorflow.methods.options import METHODS, MethodName, MethodOptions
 from anchorflow.methods.sample import MatrixDocuments
 from anchorflow.methods.seeding import Seeds
 from anchorflow.methods.topics import Topics
+from anchorflow.model.grouping import build_tree
 from anchorflow.model.words import DEFAULT_RELEVANCE, ranked_words
 from anchorflow.runtime.sharded import ShardedMatrix
 from anchorflow.runtime.tasks import compute, shared, task
@@ -35,7 +36,7 @@ class TopicModel(BlockTransformer):
 
     Parameters
     ----------
-    n_components : the number of topics, or "auto" to choose it from the data.
+    n_components : the number of topics, the sizes of all levels as in (20, 200), or "auto" to choose from the data.
     method : "anchors", "tensor", "jennrich" or "nmf".
     refine : the number of likelihood passes; 0 keeps the method's estimate. By default, until held-out fit settles.
     weighting : in the moments, "counts" counts each token, and "presence" a word once a document, as for tf-idf.
@@ -45,6 +46,8 @@ class TopicModel(BlockTransformer):
     Attributes
     ----------
     components_ : topics x words; rows sum to 1. Seeded topics come first, and the rest by falling share.
+    table_ : the same, but sparse for a large model, whose `components_` are made anew on each request.
+    groups_ : levels of groups x topics: the number of each topic's group in each level, from the top.
     shares_ : each topic's share of the corpus.
     alpha_ : the Dirichlet prior of a document's mix.
     topic_moments_ : E[xx'] of a document's mix x.
@@ -56,7 +59,7 @@ class TopicModel(BlockTransformer):
 
     def __init__(
         self,
-        n_components: int | Literal["auto"] = "auto",
+        n_components: int | Sequence[int] | Literal["auto"] = "auto",
         *,
         method: MethodName = "anchors",
         refine: int | None = None,
@@ -71,6 +74,14 @@ class TopicModel(BlockTransformer):
         self.seeds = seeds
         self.random_state = random_state
 
+    @property
+    def components_(self) -> Floats:
+        return self._topics().components
+
+    @property
+    def topic_moments_(self) -> Floats:
+        return self._topics().moments
+
     def fit(self, X: Any, y: Any = None, vectors: Any = None) -> Any:
         """`vectors` are the documents' embeddings, rows x width, with zeros for a document that has none."""
         with working():
@@ -81,7 +92,7 @@ class TopicModel(BlockTransformer):
         """Each document's mix. It is lazy for a Dask collection, unless `vectors` are given."""
         if vectors is None:
             return super().transform(X)
-        check_is_fitted(self, "components_")
+        check_is_fitted(self, "table_")
         if self._view is None:
             raise InputError("This model was fitted without vectors. Leave them out, or pass them to fit too.")
         with working():
@@ -99,21 +110,20 @@ class TopicModel(BlockTransformer):
 
     def top_words(self, words: Sequence[str], count: int = 10, relevance: float = DEFAULT_RELEVANCE) -> list[list[str]]:
         """Each topic's best words, given a name for each column. A relevance of 1 ranks by probability alone."""
-        check_is_fitted(self, "components_")
-        if len(words) != self.components_.shape[1]:
-            raise InputError(f"Got {len(words)} words for {self.components_.shape[1]} columns. Name each column.")
-        best = ranked_words(self.components_, self.shares_, whole_number("count", count, 1), relevance)
+        check_is_fitted(self, "table_")
+        if len(words) != self.table_.shape[1]:
+            raise InputError(f"Got {len(words)} words for {self.table_.shape[1]} columns. Name each column.")
+        best = ranked_words(self.table_, self.shares_, whole_number("count", count, 1), relevance)
         return [[str(words[column]) for column in columns] for columns in best]
 
     def _fit(self, matrix: ShardedMatrix, vectors: Any = None) -> None:
         options, seeds = self._options(matrix), self._checked_seeds(matrix.n_columns)
         if matrix.n_columns == 1:
             raise InputError("Topics are words that occur together, and the matrix has 1 feature(s). Give it more.")
-        wanted = self.n_components
-        n_topics = wanted if wanted == "auto" else whole_number("n_components", wanted, 1)
+        levels, n_topics = self._sizes()
         documents, view = MatrixDocuments(matrix), None
         if vectors is None:
-            learned = learn_topics(documents, n_topics, options, seeds)
+            learned = learn_topics(documents, n_topics, options, seeds, levels=levels)
         elif seeds or (self.method, self.refine, self.weighting) != ("anchors", None, "counts"):
             raise InputError("method, refine, weighting and seeds do nothing in a fit with vectors. Leave them out.")
         else:
@@ -123,10 +133,23 @@ class TopicModel(BlockTransformer):
         rank = np.where(np.arange(len(learned.topics)) < len(seeds), np.inf, learned.topics.shares)
         order = np.argsort(-rank, kind="stable")
         topics, self._view = learned.topics.take(order), view and view.take(order)
-        self.components_, self.alpha_, self.anchors_ = topics.components, topics.alpha, topics.anchors
-        self.topic_moments_, self.shares_ = topics.moments, topics.shares
+        self.table_, self.alpha_, self.anchors_ = topics.table, topics.alpha, topics.anchors
+        self._pairs, self.shares_ = topics.pairs, topics.shares
+        tree = build_tree(learned.topics, np.argsort(order).tolist(), len(order), levels, learned.branches)
+        self.groups_ = np.array([tree.owners(level)[order] for level in range(1, len(tree.levels) + 1)])[:-1]
         self.n_components_ = self._n_features_out = len(topics)
         self.n_iter_, self.remark_ = learned.passes, learned.remark
+
+    def _sizes(self) -> tuple[list[int], int | Literal["auto"]]:
+        """The stated numbers of groups, and the number of topics."""
+        wanted = self.n_components
+        if isinstance(wanted, str) and wanted == "auto":
+            return [], "auto"
+        given = wanted if isinstance(wanted, list | tuple) and wanted else [wanted]
+        sizes = [whole_number("n_components", size, 1) for size in given]
+        if sizes != sorted(set(sizes)):
+            raise InputError(f"Each level of n_components must be larger than the one before it; it is {wanted!r}.")
+        return sizes[:-1], sizes[-1]
 
     def _options(self, matrix: ShardedMatrix) -> MethodOptions:
         for name in "method", "weighting":
@@ -156,7 +179,7 @@ class TopicModel(BlockTransformer):
         return -loss, tokens
 
     def _topics(self) -> Topics:
-        return Topics(self.components_, self.alpha_, self.topic_moments_, self.anchors_)
+        return Topics(self.table_, self.alpha_, self._pairs, self.anchors_)
 
 
 def _cut_like(matrix: ShardedMatrix, vectors: Any, width: int | None = None) -> list[Delayed]:

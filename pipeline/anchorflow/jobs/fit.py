@@ -34,7 +34,7 @@ from anchorflow.report.options import ReportOptions
 from anchorflow.runs.folder import TOKENS, RunFolder
 from anchorflow.runs.places import check_places
 from anchorflow.runs.records import Manifest
-from anchorflow.runs.versions import pieces_of, recovered
+from anchorflow.runs.versions import FinishedBranches, pieces_of, recovered
 from anchorflow.runtime.options import ClusterOptions
 from anchorflow.runtime.secrets import redact
 from anchorflow.runtime.tasks import shared, task
@@ -115,7 +115,8 @@ class _TopicFit(_FirstVersion[FitSettings]):
             learned, view = learn_from_both(corpus, n_topics, self.request.settings)
             view = view.take(_by_share(learned.topics, 0))
         else:
-            learned = learn_topics(corpus, n_topics, settings.only(MethodOptions), list(seeds.values()), levels=levels)
+            options, store = settings.only(MethodOptions), FinishedBranches(self.request.run)
+            learned = learn_topics(corpus, n_topics, options, list(seeds.values()), levels=levels, store=store)
         notes = [learned.remark] if learned.remark else []
         findings = _numbered(learned.topics, learning_facts(learned, settings.method), notes, list(seeds))
         ids = np.argsort(_by_share(learned.topics, len(seeds))).tolist()

@@ -29,6 +29,7 @@ from anchorflow.model.tree import Tree
 from anchorflow.model.trust import learn_trust
 from anchorflow.model.words import pooled, word_frequencies
 from anchorflow.runs.records import FORMAT, Changes, Trust, Unexplained
+from anchorflow.runs.versions import FinishedBranches
 from anchorflow.runtime.progress import stage
 from anchorflow.runtime.tasks import compute, shared, task
 
@@ -234,7 +235,7 @@ def _learn_again(parent: Model, corpus: CountedCorpus, start: Topics) -> Learned
     # Seeded and edited topics would be lost in a new start.
     if parent.record.settings.get("seeds") or "last_edit" in parent.record.facts:
         return relearn_topics(corpus, start, options)
-    anew = learn_topics(corpus, len(start), options, levels=_stated_levels(parent))
+    anew = learn_topics(corpus, len(start), options, levels=_stated_levels(parent), store=FinishedBranches(parent.run))
     if anew.held_out_perplexity is None:
         return anew
     onward = relearn_topics(corpus, start, options)

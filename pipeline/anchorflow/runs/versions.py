@@ -3,6 +3,7 @@
 import uuid
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import dataclass
 from datetime import UTC, datetime
 
 from anchorflow.corpus.options import ReadOptions
@@ -11,7 +12,7 @@ from anchorflow.corpus.reading.sources import open_source
 from anchorflow.errors import InputError
 from anchorflow.options import restored
 from anchorflow.runs.folder import INDEX, STAGED, TOKENS, VERSIONS, DamagedFileError, RunFolder
-from anchorflow.runs.records import Entry, Manifest, Part, Version
+from anchorflow.runs.records import Entry, Manifest, Part, Version, sealed, unsealed
 from anchorflow.runtime import storage
 from anchorflow.runtime.transfers import at_once
 
@@ -24,6 +25,24 @@ def checkpoints(run: RunFolder, manifest: Manifest, fingerprint: str) -> tuple[l
     prefix = f"{manifest.sequence + 1:08d}-{fingerprint[:12]}-"
     earlier = [f"{VERSIONS}/{name}" for name in storage.list_names(run.path(VERSIONS)) if name.startswith(prefix)]
     return earlier, f"{VERSIONS}/{prefix}{uuid.uuid4().hex[:8]}"
+
+
+@dataclass(frozen=True)
+class FinishedBranches:
+    """Where workers keep the branches of a large fit, for its next attempt. Publishing a version removes them."""
+
+    run: RunFolder
+
+    def load(self, key: str) -> bytes | None:
+        with suppress(FileNotFoundError, ValueError):
+            return unsealed(storage.read_bytes(self._path(key)))
+        return None
+
+    def save(self, key: str, data: bytes) -> None:
+        storage.write_bytes(self._path(key), sealed(data))
+
+    def _path(self, key: str) -> str:
+        return self.run.path(VERSIONS, "branches", f"{key}.bin")
 
 
 def with_version(manifest: Manifest, record: Version) -> Manifest:
