@@ -111,11 +111,9 @@ class Aggregates:
         arrays |= self.by_period.arrays("by_period") | self.by_group.arrays("by_group")
         archive, packed = io.BytesIO(), pa.BufferOutputStream()
         # In NumPy 2.2 a date type that came from a worker has empty metadata, and saving that gives a warning.
-        plain = {
-            name: (array := np.asarray(value)).view(CANDIDATE if name == "shortlist" else array.dtype.str)
-            for name, value in arrays.items()
-        }
-        np.savez(archive, allow_pickle=False, **plain)
+        dates = {name: value for name, value in arrays.items() if np.asarray(value).dtype.kind == "M"}
+        arrays |= {name: value.view(value.dtype.str) for name, value in dates.items()}
+        np.savez(archive, allow_pickle=False, **arrays)
         with pa.CompressedOutputStream(packed, "zstd") as stream:
             stream.write(archive.getbuffer())
         return bytes(packed.getvalue())
