@@ -321,17 +321,23 @@ def _choose(summary: BlockSummary, skipped: Integers, share: float) -> Integers:
     return np.flatnonzero(is_chosen)
 
 
-def _sample_block(partition: Sequence[CachedPiece], skipped: Integers, share: float) -> Tokens:
-    summary, block = partition[0].read()
+def _read(partition: Sequence[CachedPiece], skipped: Integers, share: float) -> tuple[BlockSummary, Integers, Tokens]:
+    """The summary, the chosen rows, and tokens in which the other rows are empty."""
+    summary = partition[0].summary()
     rows = _choose(summary, skipped, share)
-    return block.tokens.take(rows[np.unique(summary.hashes[rows], return_index=True)[1]], _LONGEST_SAMPLED)
+    return summary, rows, partition[0].tokens(summary, rows)
+
+
+def _sample_block(partition: Sequence[CachedPiece], skipped: Integers, share: float) -> Tokens:
+    summary, rows, tokens = _read(partition, skipped, share)
+    return tokens.take(rows[np.unique(summary.hashes[rows], return_index=True)[1]], _LONGEST_SAMPLED)
 
 
 def _sign_block(
     partition: Sequence[CachedPiece], skipped: Integers, share: float, templates: Templates
 ) -> list[Signatures]:
-    summary, block = partition[0].read()
-    return list(sign(block.tokens, _choose(summary, skipped, share), summary.hashes, templates))
+    summary, rows, tokens = _read(partition, skipped, share)
+    return list(sign(tokens, rows, summary.hashes, templates))
 
 
 def _near_copies(
@@ -348,16 +354,15 @@ def _near_copies(
     if index is None:
         return copies
     others = _choose(summary, np.concatenate([skipped, indexed]), 1.0)
-    signatures = sign(partition[0].block().tokens, others, summary.hashes, templates)
+    signatures = sign(partition[0].tokens(summary, others), others, summary.hashes, templates)
     return np.concatenate([copies, *map(index.copies_among, signatures)])
 
 
 def _count_block(
     partition: Sequence[CachedPiece], skipped: Integers, lexicon: Lexicon, share: float, longest: float
 ) -> csr_array:
-    summary, block = partition[0].read()
-    rows = _choose(summary, skipped, share)
-    counts = lexicon.count_rows(block.tokens, rows)
+    summary, rows, tokens = _read(partition, skipped, share)
+    counts = lexicon.count_rows(tokens, rows)
     for row in np.flatnonzero(summary.lengths[rows] > longest):
         uses = counts.data[counts.indptr[row] : counts.indptr[row + 1]]
         if (n_tokens := uses.sum(dtype=np.float64)) > _MOST_USES * len(uses):
@@ -368,19 +373,20 @@ def _count_block(
 def _count_with_unknown(
     partition: Sequence[CachedPiece], skipped: Integers, lexicon: Lexicon, share: float
 ) -> tuple[csr_array, Floats]:
-    return lexicon.count_with_unknown(partition[0].block().tokens, _chosen_rows(partition, skipped, share))
+    _, rows, tokens = _read(partition, skipped, share)
+    return lexicon.count_with_unknown(tokens, rows)
 
 
 def _document_frequency(partition: Sequence[CachedPiece], skipped: Integers, lexicon: Lexicon) -> list[Integers]:
     (piece,) = partition
     if lexicon.rules.changes_frequencies:
-        summary, block = piece.read()
-        return [lexicon.document_frequency(block.tokens, _choose(summary, skipped, 1.0))]
+        _, rows, tokens = _read(partition, skipped, 1.0)
+        return [lexicon.document_frequency(tokens, rows)]
     # The cached frequencies serve, though a document with both straße and strasse is in them twice.
     summary = piece.summary()
     held = summary.frequency
     if summary.lengths[skipped].any():
-        held = held - piece.block().tokens.document_frequency(skipped)
+        held = held - piece.tokens(summary, skipped).document_frequency(skipped)
     frequency = np.bincount(lexicon.columns(summary.words), held, len(lexicon) + 1)[:-1].astype(np.int64)
     return [np.minimum(frequency, len(summary.lengths) - len(skipped))]
 

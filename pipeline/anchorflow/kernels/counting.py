@@ -12,6 +12,7 @@ _HALF = np.uint64(32)
 
 # Enough for 2**28 distinct words in a block.
 MOST_VARINT_BYTES = 4
+_STRETCH = 64
 
 
 @kernel
@@ -50,16 +51,26 @@ def pack_varints(tokens: Integers, ranks: Integers, packed: Integers) -> int:
 
 
 @kernel
-def unpack_varints(packed: Integers, tokens: Integers) -> None:
-    """Fill `tokens` from LEB128. It goes byte by byte with no branch, and writes each number until it is whole."""
-    filled, value, shift = np.uint64(0), np.int64(0), np.int64(0)
-    for byte in packed:
-        if filled == len(tokens):
-            break
-        value |= (byte & 0x7F) << shift
-        tokens[filled] = value
-        goes_on = -np.int64(byte >> 7)
-        filled, value, shift = filled + np.uint64(1 + goes_on), value & goes_on, (shift + 7) & goes_on
+def unpack_varints(packed: Integers, n_skipped: Integers, n_taken: Integers, numbers: Integers) -> None:
+    """Pass over `n_skipped[i]` numbers in LEB128 and then read `n_taken[i]`, for each i in turn."""
+    place = filled = np.uint64(0)
+    for run in range(len(n_taken)):
+        left = n_skipped[run]
+        # A byte under 128 ends a number, and a fixed stretch of them is counted by vector instructions.
+        while left >= _STRETCH:
+            for offset in range(_STRETCH):
+                left -= packed[place + np.uint64(offset)] < 0x80
+            place += np.uint64(_STRETCH)
+        while left:
+            left, place = left - (packed[place] < 0x80), place + np.uint64(1)
+        # Each number is written again and again until it is whole, which spares a branch.
+        stop, value, shift = filled + np.uint64(n_taken[run]), np.int64(0), np.int64(0)
+        while filled < stop:
+            byte, place = packed[place], place + np.uint64(1)
+            value |= (byte & 0x7F) << shift
+            numbers[filled] = value
+            goes_on = -np.int64(byte >> 7)
+            filled, value, shift = filled + np.uint64(1 + goes_on), value & goes_on, (shift + 7) & goes_on
 
 
 @kernel

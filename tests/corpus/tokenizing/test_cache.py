@@ -35,7 +35,7 @@ def cached(folder, *days):
 def test_varints_come_back(numbers):
     packed, back = np.empty(4 * len(numbers), np.uint8), np.empty(len(numbers), np.int32)
     size = pack_varints(frozen(np.arange(len(numbers), dtype=np.int32)), np.array(numbers, np.int32), packed)
-    unpack_varints(frozen(packed[:size]), back)
+    unpack_varints(frozen(packed[:size]), np.array([0]), np.array([len(numbers)]), back)
     assert back.tolist() == numbers
     assert size == sum(max(1, -(-number.bit_length() // 7)) for number in numbers)
 
@@ -50,6 +50,16 @@ def test_a_block_comes_back_from_one_file_of_under_two_bytes_a_token(tmp_path):
     assert np.flatnonzero(np.concatenate([block.is_null for block in blocks])).tolist() == [0]
     assert set((tmp_path / "cache").iterdir()) == set(files)
     assert sum(file.stat().st_size for file in files) < 2 * 500 * 200
+
+
+def test_chosen_rows_are_read_alone(tmp_path):
+    draw = random.Random(0)
+    texts = [" ".join(draw.choices(WORDS, k=draw.choice([0, 1, 63, 64, 200]))) for _ in range(40)]
+    cache, (piece,), _ = cached(tmp_path, {"text": texts})
+    for size in [0, 40, *range(1, 40, 3)]:
+        rows = draw.sample(range(40), size)
+        tokens = cache.tokens(piece, cache.summary(piece), np.array(rows, np.int64))
+        assert as_lists(tokens) == [text.split() if row in rows else [] for row, text in enumerate(texts)]
 
 
 def test_a_damaged_file_is_made_again(tmp_path):

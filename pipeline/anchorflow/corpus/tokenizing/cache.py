@@ -16,8 +16,8 @@ from anchorflow.arrays import Integers
 from anchorflow.corpus.options import ReadOptions
 from anchorflow.corpus.reading.pieces import Piece
 from anchorflow.corpus.text_options import TextOptions
-from anchorflow.corpus.tokenizing.blocks import TokenBlock
-from anchorflow.corpus.tokenizing.encoding import BlockSummary, DamagedError, decode_tokens, encode
+from anchorflow.corpus.tokenizing.blocks import TokenBlock, Tokens
+from anchorflow.corpus.tokenizing.encoding import BlockSummary, DamagedError, encode
 from anchorflow.corpus.tokenizing.tokens import tokenize_piece
 from anchorflow.runtime import storage
 from anchorflow.runtime.tasks import shared
@@ -54,11 +54,15 @@ class TokenCache:
         return self.read(piece)[1]
 
     def read(self, piece: Piece) -> tuple[BlockSummary, TokenBlock]:
+        summary = self.summary(piece)
+        return summary, TokenBlock(piece, self.tokens(piece, summary), summary.ids, summary.is_null)
+
+    def tokens(self, piece: Piece, summary: BlockSummary, rows: Integers | None = None) -> Tokens:
+        """As `summary.unpack`."""
         try:
-            summary, tokens = decode_tokens(self._fetch(piece.key), piece.key)
-        except (FileNotFoundError, DamagedError):
-            summary, tokens = decode_tokens(self.store(piece), piece.key)
-        return summary, TokenBlock(piece, tokens, summary.ids, summary.is_null)
+            return summary.unpack(rows)
+        except DamagedError:
+            return BlockSummary(self.store(piece), piece.key).unpack(rows)
 
     def summary(self, piece: Piece) -> BlockSummary:
         return self.stored_summary(piece.key) or BlockSummary(self.store(piece), piece.key)
@@ -97,8 +101,9 @@ class CachedPiece:
     def block(self) -> TokenBlock:
         return self.cache.block(self.piece)
 
-    def read(self) -> tuple[BlockSummary, TokenBlock]:
-        return self.cache.read(self.piece)
+    def tokens(self, summary: BlockSummary, rows: Integers) -> Tokens:
+        """The block's tokens, with every row but these empty."""
+        return self.cache.tokens(self.piece, summary, rows)
 
 
 def _cache_piece(wanted: tuple[Piece, bool], cache: TokenCache) -> CachedPiece:

@@ -27,11 +27,27 @@ class DamagedError(Exception):
 
 
 class BlockSummary:
-    """What is known of a block without its tokens. Each column is unpacked when it is first used."""
+    """A stored block. Its checked summary is cheap to read, and each column is unpacked when it is first used."""
 
     def __init__(self, data: pa.Buffer, key: str) -> None:
-        size, checksum, _ = _trailer(data)
+        size, checksum, self._tokens_checksum = _trailer(data)
         self._stream, self._key = _checked(data[:size], checksum, key), key
+        self._packed = data[size : len(data) - _TRAILER.size]
+
+    def unpack(self, rows: Integers | None) -> Tokens:
+        """The tokens of all rows. Given some `rows`, the others are empty, and cost little."""
+        packed = frozen(np.frombuffer(_checked(self._packed, self._tokens_checksum, self._key), np.uint8))
+        lengths = self.lengths
+        if rows is not None:
+            lengths = np.zeros_like(lengths)
+            lengths[rows] = self.lengths[rows]
+        stored, offsets = offsets_of(self.lengths), offsets_of(lengths)
+        # Runs of rows to skip and to read take turns.
+        edges = np.flatnonzero(np.diff(lengths == self.lengths, prepend=False, append=False))
+        n_skipped, n_taken = np.diff(stored[edges], prepend=0).reshape(-1, 2).T
+        ids = np.empty(offsets[-1], np.int32)
+        unpack_varints(packed, n_skipped.copy(), n_taken.copy(), ids)
+        return Tokens(self.words, ids, offsets)
 
     @cached_property
     def words(self) -> Words:
@@ -99,15 +115,6 @@ def encode(block: TokenBlock) -> pa.Buffer:
     sink.write(packed)
     sink.write(_TRAILER.pack(len(stream), _checksum(stream, block.piece.key), _checksum(packed, block.piece.key)))
     return sink.getvalue()
-
-
-def decode_tokens(data: pa.Buffer, key: str) -> tuple[BlockSummary, Tokens]:
-    summary, (size, _, checksum) = BlockSummary(data, key), _trailer(data)
-    packed = _checked(data[size : len(data) - _TRAILER.size], checksum, key)
-    offsets = offsets_of(summary.lengths)
-    ids = np.empty(offsets[-1], np.int32)
-    unpack_varints(frozen(np.frombuffer(packed, np.uint8)), ids)
-    return summary, Tokens(summary.words, ids, offsets)
 
 
 def _as_stream(columns: list[pa.Array]) -> pa.Buffer:
