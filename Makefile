@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint
+.PHONY: demo test lint bench
 
 demo: .venv/demo.stamp
 	$(BIN)/anchorflow demo
@@ -14,6 +14,10 @@ lint: .venv/test.stamp
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# Compares a fit with topica and tomotopy. `make bench CORPUS=tickets/ TOPICS=50` takes your own; ARGS=--help lists more.
+bench: .venv/bench.stamp
+	$(BIN)/python -m benchmarks.run $(if $(CORPUS),"$(CORPUS)") $(if $(TOPICS),--topics $(TOPICS)) $(ARGS)
 
 # Tests --embed on a real model from the Hugging Face hub. PyTorch is large, so `make test` does without it.
 .PHONY: embed

@@ -13,8 +13,8 @@ import pyarrow.parquet as pq
 import anchorflow
 from benchmarks import peers
 from benchmarks.checks.noisy_or_recovery import write_records
+from benchmarks.corpora import Corpus
 from benchmarks.interfaces import python
-from benchmarks.shapes import Corpus
 from tests.support.networks import plant_network
 
 MOMENT_WORDS = 10_000
@@ -39,7 +39,7 @@ class Bench:
 
     def fit_settings(self, **more: object) -> dict:
         given = {"corpus": self.corpus.folder, "topics": self.corpus.topics, "out": self.new_path()}
-        return {**given, **self.corpus.settings, **more}
+        return {**given, "max_words": self.corpus.max_words, **more}
 
     @cached_property
     def run(self) -> Path:
@@ -62,8 +62,10 @@ class Bench:
         return counting + seconds(lambda: work(counts))
 
     @cached_property
-    def tomotopy_seconds(self) -> float:
-        return self.peer_seconds(lambda counts: peers.tomotopy_fit(counts, self.corpus.topics))
+    def sampler_seconds(self) -> float:
+        return self.peer_seconds(
+            lambda counts: next(peers.topica_fits(peers.as_documents(counts), self.corpus.topics, [200], seed=0))
+        )
 
     def own_seconds(self, **more: object) -> float:
         return seconds(lambda: python("fit", self.fit_settings(**more)))
@@ -104,8 +106,8 @@ def _method(name: str) -> Feature:
     return Feature(
         "fit",
         lambda bench: bench.fit_settings(method=name),
-        "tomotopy, 200 sweeps",
-        lambda bench: bench.tomotopy_seconds,
+        "topica, 200 sweeps",
+        lambda bench: bench.sampler_seconds,
     )
 
 

@@ -21,7 +21,7 @@ def command_line(job: str, settings: dict) -> dict:
     command = [sys.executable, "-m", "anchorflow", job, *map(str, arguments), "--json"]
     done = subprocess.run(command, capture_output=True, text=True, check=False)
     if done.returncode:
-        raise RuntimeError(done.stderr)
+        sys.exit(done.stderr)
     return json.loads(done.stdout)
 
 

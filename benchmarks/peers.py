@@ -1,20 +1,37 @@
-"""The same jobs done with other libraries, on two threads, from Parquet and over the product's own vocabulary."""
+"""The same jobs done with other libraries, on as many threads as the product has, and over its vocabulary."""
 
+import time
 import warnings
+from collections.abc import Iterator
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import tomotopy
+import topica
+from dask.system import CPU_COUNT
 from scipy.sparse import csr_matrix, triu
 from scipy.special import digamma
 from sklearn.decomposition import NMF, LatentDirichletAllocation
 from sklearn.feature_extraction.text import CountVectorizer, TfidfTransformer
 
-THREADS = 2
+THREADS = CPU_COUNT
 
 warnings.filterwarnings("ignore", "The training result may differ")
+
+
+class Sampled(NamedTuple):
+    sweeps: int
+    seconds: float
+    columns: list[str]
+    table: np.ndarray
+
+    def topics(self, n_words: int) -> np.ndarray:
+        topics = np.zeros((len(self.table), n_words))
+        topics[:, np.array(self.columns, int)] = self.table
+        return topics
 
 
 def count(folder: Path, words: list[str]) -> csr_matrix:
@@ -22,24 +39,38 @@ def count(folder: Path, words: list[str]) -> csr_matrix:
 
 
 def as_documents(counts: csr_matrix) -> list[list[str]]:
-    """Each row that holds a word, as tomotopy takes it."""
+    """Each row that holds a word, as the samplers take it: each token is the name of its column."""
     names, counts = np.arange(counts.shape[1]).astype(str).astype(object), counts.astype(int)
     tokens = names[np.repeat(counts.indices, counts.data)]
     ends = np.cumsum(np.asarray(counts.sum(axis=1)))
     return [document.tolist() for document in np.split(tokens, ends[:-1]) if len(document)]
 
 
-def tomotopy_fit(counts: csr_matrix, n_topics: int, sweeps: int = 200) -> tomotopy.LDAModel:
-    model = tomotopy.LDAModel(k=n_topics, seed=1)
-    for document in as_documents(counts):
+def topica_fits(documents: list[list[str]], n_topics: int, sweeps: list[int], seed: int) -> Iterator[Sampled]:
+    """topica cannot resume, so each number of sweeps is a new fit. It learns its priors early, to improve sooner."""
+    for count in sweeps:
+        started = time.perf_counter()
+        model = topica.LDA(n_topics, optimize_interval=10, burn_in=count // 5, seed=seed + 1, num_threads=THREADS)
+        # Averaging samples, keeping draws and tracing the likelihood would all add to its time.
+        spare = {"num_samples": 1, "sample_interval": 1, "keep_theta_draws": False, "check_every": 0}
+        model.fit(documents, iters=count, progress=False, **spare)
+        yield Sampled(count, time.perf_counter() - started, model.vocabulary, model.topic_word)
+
+
+def tomotopy_fits(documents: list[list[str]], n_topics: int, sweeps: list[int], seed: int) -> Iterator[Sampled]:
+    started, spent = time.perf_counter(), 0.0
+    model = tomotopy.LDAModel(k=n_topics, seed=seed + 1)
+    for document in documents:
         model.add_doc(document)
-    model.train(sweeps, workers=THREADS)
-    return model
+    for count in sweeps:
+        model.train(count - model.global_step, workers=THREADS)
+        spent += time.perf_counter() - started
+        table = np.array([model.get_topic_word_dist(topic) for topic in range(n_topics)])
+        yield Sampled(count, spent, list(model.used_vocabs), table)
+        started = time.perf_counter()
 
 
-def tomotopy_mixes(model: tomotopy.LDAModel, counts: csr_matrix, sweeps: int) -> np.ndarray:
-    documents = [model.make_doc(document) for document in as_documents(counts)]
-    return np.array(model.infer(documents, iterations=sweeps, workers=THREADS)[0])
+SAMPLERS = {"topica": topica_fits, "tomotopy": tomotopy_fits}
 
 
 def scikit_learn_mixes(word_counts: np.ndarray, counts: csr_matrix) -> np.ndarray:
