@@ -2,10 +2,10 @@
 
 import errno
 import functools
+import random
+import time
 from collections.abc import Callable
 from typing import Any, ParamSpec, TypeVar
-
-import tenacity
 
 from anchorflow.errors import InputError, RefusedError, RunError
 from anchorflow.runtime.secrets import redact
@@ -38,11 +38,20 @@ def retried(function: Callable[P, R]) -> Callable[P, R]:
 
     @functools.wraps(function)
     def persistent(*arguments: P.args, **keywords: P.kwargs) -> R:
+        try:
+            return function(*arguments, **keywords)
+        except Exception as error:
+            if not may_pass(error):
+                raise
+        # Nearly every call succeeds at once, so most jobs never load tenacity.
+        import tenacity
+
+        time.sleep(random.uniform(0, FIRST_PAUSE))
         attempts = tenacity.Retrying(
             retry=tenacity.retry_if_exception(may_pass),
-            stop=tenacity.stop_after_attempt(ATTEMPTS),
+            stop=tenacity.stop_after_attempt(ATTEMPTS - 1),
             # Uneven pauses keep many workers from coming back at the same moment.
-            wait=tenacity.wait_random_exponential(FIRST_PAUSE, exp_base=3),
+            wait=tenacity.wait_random_exponential(3 * FIRST_PAUSE, exp_base=3),
             reraise=True,
         )
         try:
