@@ -16,7 +16,6 @@ from tempfile import TemporaryDirectory
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 import pyarrow.parquet as pq
 from scale import cluster_fit, measured, show
 from scipy.sparse import csr_array
@@ -48,14 +47,16 @@ def growth(arguments: argparse.Namespace, scratch: Path) -> None:
 
 def write_corpus(tree: PlantedTree, folder: Path, n_documents: int, length: int) -> list[Path]:
     folder.mkdir(parents=True, exist_ok=True)
-    words, shards = pa.array(tree.words), []
+    # The words are all equally long, so a text is a row of an array.
+    words, shards = np.array([f"{word} " for word in tree.words], np.bytes_), []
     for first in range(0, n_documents, SHARD_DOCUMENTS):
         shards.append(shard := folder / f"part-{first:09d}.parquet")
         if not shard.exists():
             tokens, main = tree.tokens(min(SHARD_DOCUMENTS, n_documents - first), length, seed=first)
-            lists = pa.ListArray.from_arrays(np.arange(0, tokens.size + 1, length), words.take(tokens.ravel()))
-            table = pa.table({"id": first + np.arange(len(main)), "text": pc.binary_join(lists, " "), "label": main})
-            pq.write_table(table, unfinished := folder / ".unfinished", row_group_size=SHARD_DOCUMENTS // 4)
+            starts = np.arange(len(main) + 1, dtype=np.int32) * (length * words.itemsize)
+            texts = pa.StringArray.from_buffers(len(main), pa.py_buffer(starts), pa.py_buffer(words.take(tokens)))
+            table, unfinished = pa.table({"id": first + np.arange(len(main)), "text": texts}), folder / ".unfinished"
+            pq.write_table(table, unfinished, row_group_size=SHARD_DOCUMENTS // 4, use_dictionary=False)
             unfinished.rename(shard)
     return shards
 

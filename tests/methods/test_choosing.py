@@ -1,10 +1,11 @@
 from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 from scipy.sparse import csr_array
 
-from anchorflow.methods.choosing import choose_count, find_cliff
+from anchorflow.methods.choosing import choose_count, count_by_size, find_cliff
 from anchorflow.methods.learn import learn_topics
 from anchorflow.methods.options import MethodOptions
 from anchorflow.synthetic import plant
@@ -95,3 +96,8 @@ def test_auto_repeats_exactly_on_any_blocks_and_equals_asking_for_that_number():
 def test_auto_serves_every_method(settings):
     documents = documents_of(plant(200, 4).counts(1000, 40)[0])
     assert len(learn_topics(documents, "auto", MethodOptions(**settings)).topics) == 4
+
+
+def test_the_count_by_size_grows_past_a_hundred_with_the_corpus():
+    sizes = [count_by_size(SimpleNamespace(n_documents=10**n, document_frequency=np.ones(50_000))) for n in (6, 9, 12)]
+    assert sizes == [100, 1000, 1000]
