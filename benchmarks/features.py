@@ -165,7 +165,8 @@ FEATURES = {
     ),
     "transform": Feature(
         "transform",
-        lambda bench: {"run": bench.run, "corpus": bench.corpus.folder, "out": bench.new_path()},
+        # As a glob the corpus is not the run's own, so it is read and tokenized, as the peer's is.
+        lambda bench: {"run": bench.run, "corpus": f"{bench.corpus.folder}/**", "out": bench.new_path()},
         "scikit-learn's LDA transform",
         _peer_transform,
     ),

@@ -10,6 +10,7 @@ import pytest
 
 import anchorflow
 from anchorflow.errors import InputError
+from anchorflow.jobs import transform as job
 from anchorflow.model import trust
 from anchorflow.runs.sinks import parts
 from tests.support.corpora import write_shard
@@ -168,6 +169,17 @@ def test_new_topics_score_every_row_again_and_their_table_lies_beside_the_folder
     assert rows_in(out).drop_columns("day").equals(anchorflow.load(run).documents().sort_by("id"))
     joined = f"select distinct name from '{out}/**/*.parquet' s join '{facts['topics_table']}' t on s.topic = t.id"
     assert set(duckdb.sql(joined).fetchall()) == {("First",), (None,)}
+
+
+def test_the_runs_own_corpus_is_scored_from_its_cache_which_stays_as_it_is(tmp_path, out, monkeypatch):
+    corpus, run = fit_daily(tmp_path)
+    next(run.rglob("*.tokens.arrow")).write_bytes(b"damaged")
+    add_shard(corpus, 5)
+    before, tokenized, tokenize = snapshot(run), [], job.tokenize_piece
+    monkeypatch.setattr(job, "tokenize_piece", lambda *given: tokenized.append(given) or tokenize(*given))
+    transform(run, corpus, out)
+    assert (len(tokenized), snapshot(run)) == (2, before)
+    assert rows_in(out).drop_columns("day")[: 5 * SHARD_ROWS].equals(anchorflow.load(run).documents().sort_by("id"))
 
 
 def test_the_table_of_topics_never_replaces_a_file_or_joins_the_corpus(run, corpus, out):

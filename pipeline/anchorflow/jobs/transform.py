@@ -16,7 +16,9 @@ from anchorflow.corpus.reading.pieces import Layout, Piece, plan_pieces
 from anchorflow.corpus.reading.sources import Source, open_source
 from anchorflow.corpus.shards import fingerprint_of
 from anchorflow.corpus.tokenizing.blocks import TokenBlock
-from anchorflow.corpus.tokenizing.tokens import token_blocks
+from anchorflow.corpus.tokenizing.cache import TokenCache
+from anchorflow.corpus.tokenizing.encoding import encode
+from anchorflow.corpus.tokenizing.tokens import token_blocks, tokenize_piece
 from anchorflow.errors import InputError
 from anchorflow.jobs.catalog import Summary, quantity
 from anchorflow.jobs.dry_run import plan_summary, skipped_notes
@@ -24,6 +26,7 @@ from anchorflow.jobs.settings import RowOptions, TransformSettings
 from anchorflow.model.model import Model, load
 from anchorflow.model.scoring import Scorer
 from anchorflow.options import restored
+from anchorflow.runs.folder import TOKENS
 from anchorflow.runs.kept import kept_columns, kept_schema, kept_types, portable
 from anchorflow.runs.places import check_outside, check_places, location
 from anchorflow.runs.rows import ROW_FIELDS, Status, input_name, with_columns
@@ -79,14 +82,25 @@ def run(settings: TransformSettings) -> Summary:
     return _summary(redact(out), model.version, layout, written, topics, notes)
 
 
+class _BorrowedCache(TokenCache):
+    """This job does not hold the run's guard, so what the cache lacks is tokenized and not kept."""
+
+    def store(self, piece: Piece) -> pa.Buffer:
+        return encode(tokenize_piece(piece, self.reading, self.options))
+
+
 @dataclass(frozen=True)
 class _ScoredRows:
     scorer: Scorer
     reading: ReadOptions
     kept: pa.Schema
     partition_columns: Sequence[str]
+    cache: TokenCache | None
+    """The run's, if this is the run's own corpus."""
 
     def blocks(self, pieces: Sequence[Piece]) -> dask.bag.Bag:
+        if self.cache:
+            return self.cache.blocks(pieces)
         return token_blocks(pieces, self.reading, self.scorer.lexicon.options)
 
     def rows(self, block: TokenBlock, counts: Counter[str]) -> Iterator[pa.Table]:
@@ -141,8 +155,13 @@ class _Planner:
             scorer = Scorer.of(
                 self.model, self.model.lexicon, self.min_weight, self.reading, self.settings.embedding_column
             )
-            rows = _ScoredRows(scorer, self.reading, kept, partition_columns)
+            rows = _ScoredRows(scorer, self.reading, kept, partition_columns, self._cache())
             return layout, Plan(header, self.model.record.folder, standing, missing, types, rows)
+
+    def _cache(self) -> TokenCache | None:
+        model = self.model
+        is_own = model.record.corpus and model.record.corpus == location(self.settings.corpus)
+        return _BorrowedCache(model.run.path(TOKENS), self.reading, model.lexicon.options) if is_own else None
 
     @property
     def _recipe(self) -> str:
