@@ -1,5 +1,7 @@
 import gc
 import json
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -12,7 +14,9 @@ import anchorflow
 from anchorflow.errors import InputError, RunError
 from anchorflow.jobs import fit as fit_job
 from anchorflow.jobs import pipeline
+from anchorflow.jobs.dry_run import LIBRARY_BYTES
 from anchorflow.runs.guard import Guard
+from anchorflow.synthetic import plant_tree
 from tests.support.cli import invoke, summary_of
 from tests.support.corpora import write_shard
 from tests.support.runs import PLANTED, add_shard, daily_corpus, fit_daily, ids_of_planted, snapshot
@@ -162,6 +166,26 @@ def test_a_dry_run_plans_and_writes_nothing(fitted, tmp_path):
     assert 200 <= plan["words"] < 600
     assert larger["memory_bytes"] > plan["memory_bytes"] + 4 * 396 * plan["words"]
     assert not (tmp_path / "run").exists()
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="It reads the peak from /proc.")
+def test_a_dry_run_gives_the_measured_peak(tmp_path):
+    """The model's part of the peak is so large here that the libraries' alone would fail."""
+    planted = plant_tree(40_000, 10, 120)
+    texts = [" ".join(row) for row in np.array(planted.words)[planted.tokens(4000, 150)[0]].tolist()]
+    write_shard(tmp_path / "corpus.parquet", text=texts)
+    settings = {"corpus": str(tmp_path / "corpus.parquet"), "out": str(tmp_path / "run"), "topics": 120}
+    settings |= {"refine": 1, "min_df": 1, "workers": 1}
+    planned = anchorflow.run_job("fit", dry_run=True, **settings).facts["memory_bytes"]
+    job = f"anchorflow.run_job('fit', overwrite=True, **{settings})"
+    script = f"import anchorflow; {job}; print(*open('/proc/self/status'))"
+    # Compiling a kernel takes memory of its own, so a first attempt may only serve to cache them.
+    for _ in range(2):
+        status = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout
+        peak = 1024 * int(status.partition("VmHWM:")[2].split()[0])
+        if planned > 0.7 * peak:
+            break
+    assert LIBRARY_BYTES < 0.7 * peak < planned < 1.3 * peak
 
 
 @pytest.mark.parametrize(

@@ -72,7 +72,7 @@ def _plan(model: Model, reading: ReadOptions, settings: EvaluateSettings) -> Sum
     source = model.record.corpus if settings.corpus is None else settings.corpus
     if source is None:
         raise InputError(f"{model.run} was fitted to data in memory, so a dry run has no corpus to plan. Name one.")
-    return plan_summary(source, reading, settings, len(model), len(model.words))
+    return plan_summary(source, reading, settings, model)
 
 
 def _pieces(model: Model, corpus: Any, reading: ReadOptions, staging: str) -> tuple[Sequence[Piece], list[str]]:

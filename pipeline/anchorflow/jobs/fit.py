@@ -18,7 +18,7 @@ from anchorflow.corpus.tokenizing.blocks import TokenBlock
 from anchorflow.corpus.vocabulary.lexicon import Lexicon
 from anchorflow.errors import InputError
 from anchorflow.jobs.catalog import Summary, quantity
-from anchorflow.jobs.dry_run import plan_summary
+from anchorflow.jobs.dry_run import Learning, plan_summary
 from anchorflow.jobs.pipeline import Plan, Request, build_version, make_plan, published_summary
 from anchorflow.jobs.report import show_report
 from anchorflow.jobs.settings import FitSettings, NewRunSettings, NoisyOrSettings
@@ -68,7 +68,9 @@ class _FirstVersion(ABC, Generic[Settings]):
     def run(self) -> Summary:
         settings, folder = self.settings, self.request.run
         if settings.dry_run:
-            return plan_summary(settings.source, self.request.reading, settings, settings.planned_size, self.text)
+            method = MethodOptions.applicable(settings.model_dump(include={"method", "refine"}))
+            learning = Learning(self.text, settings.planned_size, method)
+            return plan_summary(settings.source, self.request.reading, settings, learning)
         with folder.building(settings):
             manifest = recovered(folder) if settings.overwrite else folder.latest()
             if manifest.versions and not settings.overwrite:

@@ -8,7 +8,7 @@ from anchorflow.corpus.reading.pieces import plan_pieces
 from anchorflow.corpus.text_options import TextOptions
 from anchorflow.errors import InputError
 from anchorflow.jobs.catalog import Summary, quantity
-from anchorflow.jobs.dry_run import plan_summary, skipped_notes
+from anchorflow.jobs.dry_run import Learning, plan_summary, skipped_notes
 from anchorflow.jobs.settings import MomentsSettings
 from anchorflow.moments.export import (
     ENTRIES,
@@ -38,7 +38,7 @@ def run(settings: MomentsSettings) -> Summary:
     _check_folder(out, settings.overwrite)
     text = settings.only(TextOptions)
     if settings.dry_run:
-        return plan_summary(settings.corpus, reading, settings, 0, text)
+        return plan_summary(settings.corpus, reading, settings, Learning(text))
     guard, scratch = Guard(out), storage.join(out, _SCRATCH)
     with guard.working(settings, lambda: _remove_scratch(out)):
         storage.write_bytes(storage.join(scratch, "started"), b"")

@@ -77,10 +77,10 @@ class NewRunSettings(PlannedSettings, ClusterOptions, ReportOptions, RowOptions,
         return getattr(self, self.arguments[0])
 
     @property
-    def planned_size(self) -> int:
+    def planned_size(self) -> int | Literal["auto"]:
         """The number of topics or causes that a dry run reckons with."""
         size = getattr(self, self.finds)
-        return 100 if size == "auto" else int(size[-1] if isinstance(size, tuple) else size)
+        return "auto" if size == "auto" else int(size[-1] if isinstance(size, tuple) else size)
 
 
 class FitSettings(NewRunSettings, TextOptions, MethodOptions):

@@ -9,7 +9,7 @@ from anchorflow.corpus.reading.pieces import plan_pieces
 from anchorflow.corpus.text_options import TextOptions
 from anchorflow.errors import InputError
 from anchorflow.jobs.catalog import Summary, quantity
-from anchorflow.jobs.dry_run import plan_summary, skipped_notes
+from anchorflow.jobs.dry_run import Learning, plan_summary, skipped_notes
 from anchorflow.jobs.settings import SweepSettings
 from anchorflow.methods.choosing import choose_count
 from anchorflow.methods.options import MethodOptions
@@ -34,7 +34,8 @@ def run(settings: SweepSettings) -> Summary:
     check_places(settings.corpus, out)
     page, table = storage.join(out, PAGE), storage.join(out, TABLE)
     if settings.dry_run:
-        return plan_summary(settings.corpus, reading, settings, max(settings.topics), text)
+        learning = Learning(text, max(settings.topics), settings.only(MethodOptions))
+        return plan_summary(settings.corpus, reading, settings, learning)
     guard, scratch = Guard(out), storage.join(out, _SCRATCH)
     with guard.working(settings, lambda: storage.remove([scratch])):
         layout = plan_pieces(settings.corpus, reading, storage.join(scratch, "staged"))

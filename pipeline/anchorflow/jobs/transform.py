@@ -67,7 +67,7 @@ def run(settings: TransformSettings) -> Summary:
     planner = _Planner(settings, model, open_source(settings.corpus), reading, min_weight, sink.is_table)
     if settings.dry_run:
         known = [piece for part in planner.still_valid(sink.stock()) for piece in part.known]
-        return plan_summary(settings.corpus, reading, settings, len(model), len(model.words), known)
+        return plan_summary(settings.corpus, reading, settings, model, known)
     staging = storage.join(sink.guard.folder, STAGING)
     # Staged copies of the input are Parquet too, so they go when the job ends.
     with sink.guard.working(settings, clear_up=lambda: storage.remove([staging])):

@@ -11,12 +11,13 @@ from anchorflow.corpus.reading.pieces import Piece
 from anchorflow.corpus.tokenizing.cache import TokenCache
 from anchorflow.errors import InputError
 from anchorflow.jobs.catalog import Summary, quantity
-from anchorflow.jobs.dry_run import plan_summary, skipped_notes
+from anchorflow.jobs.dry_run import Learning, plan_summary, skipped_notes
 from anchorflow.jobs.erasure import Erasure
 from anchorflow.jobs.parts import stored_sample
 from anchorflow.jobs.pipeline import Plan, Request, build_version, make_plan, published_summary
 from anchorflow.jobs.report import show_report
 from anchorflow.jobs.settings import UpdateSettings
+from anchorflow.methods.options import MethodOptions
 from anchorflow.model.model import Model, load
 from anchorflow.model.updating import Findings, check_fit, held_or_grown, refitted
 from anchorflow.options import restored
@@ -38,8 +39,12 @@ _RECENT_ROWS, _RECENT_PIECES = 20_000, 16
 def run(settings: UpdateSettings) -> Summary:
     if settings.dry_run:
         current = load(settings.run)
-        known = [] if settings.refit or settings.rescore else pieces_of(current.run, _parts(current))
-        return plan_summary(*_input(current, settings), settings, len(current), len(current.words), known)
+        known = [] if settings.rescore else pieces_of(current.run, _parts(current))
+        source, reading = _input(current, settings)
+        if not settings.refit:
+            return plan_summary(source, reading, settings, current, known)
+        method = MethodOptions.applicable(current.record.settings)
+        return plan_summary(source, reading, settings, Learning(current.lexicon.options, len(current), method))
     folder = RunFolder.at(settings.run)
     if not storage.exists(folder.path(MARKER)):
         folder.published()

@@ -66,9 +66,12 @@ def choose_count(documents: Documents, matrix: ShardedMatrix, seed: int) -> Choi
 
 
 def count_by_size(documents: Documents) -> int:
+    return likely_count(documents.n_documents, int(np.count_nonzero(documents.document_frequency)))
+
+
+def likely_count(n_documents: int, n_words: int) -> int:
     """The cube root of the number of documents, held back where there are few words."""
-    n_words = np.count_nonzero(documents.document_frequency)
-    return max(1, round(min(documents.n_documents ** (1 / 3), max(n_words**0.5, n_words / _WORDS_PER_TOPIC))))
+    return max(1, round(min(n_documents ** (1 / 3), max(n_words**0.5, n_words / _WORDS_PER_TOPIC))))
 
 
 def find_cliff(values: Floats, steepness: float = 1, fewest: int = 2) -> int | None:

@@ -11,14 +11,18 @@ from anchorflow.methods.flat import Learned, estimate, fit_flat, require_support
 from anchorflow.methods.options import METHODS, MethodOptions
 from anchorflow.methods.rare import with_rare_themes
 from anchorflow.methods.refine import refine
-from anchorflow.methods.sample import MatrixDocuments, Sample, draw_sample
+from anchorflow.methods.sample import MatrixDocuments, Sample, draw_sample, sample_share
 from anchorflow.methods.seeding import Seeds, check_seeds
 from anchorflow.methods.topics import Topics
 from anchorflow.methods.tuning import TUNING
+from anchorflow.moments.planner import peak_bytes
 from anchorflow.runtime.progress import stage
 from anchorflow.runtime.sharded import Documents
 
-__all__ = ["Learned", "learn_from_sample", "learn_topics", "relearn_topics"]
+__all__ = ["Learned", "learn_from_sample", "learn_topics", "learning_bytes", "relearn_topics"]
+
+# From measured peaks. Sparse tables have about a cell for each entry of the sample, in several copies.
+_BYTES_PER_ENTRY, _BYTES_PER_SPARSE_CELL = 10, 36
 
 
 def learn_topics(
@@ -81,13 +85,28 @@ def relearn_topics(documents: Documents, start: Topics, options: MethodOptions) 
     return Learned(**vars(refined if options.refine else calibrated(refined, sample)), form=None)
 
 
+def learning_bytes(n_entries: int, n_words: int, n_topics: int, options: MethodOptions) -> int:
+    """About the most that learning holds at once, on all workers together."""
+    sampled = sample_share(n_entries, n_words, n_topics) * n_entries
+    if _is_refined(options) and _is_much_work(n_entries, n_words, n_topics):
+        tables = _BYTES_PER_SPARSE_CELL * min(sampled, n_words * n_topics)
+        return round(_BYTES_PER_ENTRY * sampled + tables)
+    return round(_BYTES_PER_ENTRY * sampled) + peak_bytes(n_words, n_topics)
+
+
 def _needs_branches(documents: Documents, n_topics: int, options: MethodOptions) -> bool:
     """Branches are joined by refinement, so a method's own estimate is always flat."""
-    is_refined = options.refine != 0 and (options.refine is not None or METHODS[options.method].order is not None)
-    return is_refined and _is_large(documents, n_topics)
+    return _is_refined(options) and _is_large(documents, n_topics)
+
+
+def _is_refined(options: MethodOptions) -> bool:
+    return options.refine != 0 and (options.refine is not None or METHODS[options.method].order is not None)
 
 
 def _is_large(documents: Documents, n_topics: int) -> bool:
     frequency = documents.document_frequency
-    work = n_topics * (int(frequency.sum()) + 20 * len(frequency))
-    return n_topics >= TUNING.fewest_tree_topics and work > TUNING.most_flat_work
+    return _is_much_work(int(frequency.sum()), len(frequency), n_topics)
+
+
+def _is_much_work(n_entries: int, n_words: int, n_topics: int) -> bool:
+    return n_topics >= TUNING.fewest_tree_topics and n_topics * (n_entries + 20 * n_words) > TUNING.most_flat_work

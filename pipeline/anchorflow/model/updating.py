@@ -252,8 +252,11 @@ def _regrouped(parent: Model, learned: Learned, ids: list[int], origins: Origins
     old, topics = parent.tree, learned.topics
     sizes = [size for size in _stated_levels(parent) or old.sizes[:-1] if size < len(ids)]
     is_kept = np.mean([topic_id in old for topic_id in ids]) >= _LEAST_KEPT_FOR_GROUPS
-    if not (sizes and is_kept and (tree := placed(old, topics, ids)).sizes[:-1] == sizes):
+    if not (old.parents and is_kept):
         tree = build_tree(topics, ids, next_id, sizes, learned.branches)
+    elif (tree := placed(old, topics, ids)).sizes[:-1] != sizes:
+        # A group has lost all its topics, so another is divided.
+        tree = build_tree(topics, ids, next_id, sizes, tree.owners(len(tree.levels) - 1))
     new_ids = dict(zip(ids, ids, strict=True))
     for level, groups in enumerate(tree.levels[:-1], 1):
         before = old.ids(level) if len(old.levels) == len(tree.levels) else []

@@ -28,20 +28,14 @@ _SLICE_OVERHEAD = 5e6
 _MOST_CHOSEN_ENTRIES = 30_000_000
 # A worker holds this many partial sums at the peak of a tree sum.
 _COPIES = FAN_IN + 4
-# A task that reads a piece holds its text, tokens and counts, a slice of topic mixes, and tables of topics x words.
-_BYTES_PER_TEXT_BYTE = 6
-_BYTES_PER_SLICE_CELL = 16
-_TABLES_PER_TASK = 4
 
 
-def peak_bytes(n_words: int, n_topics: int, n_tasks: int = 0, text_bytes: int = 0, slice_cells: int = 0) -> int:
-    """The most data that a worker holds in a fit: the eigen-solver's thin matrices, and `n_tasks` tasks on pieces.
+def peak_bytes(n_words: int, n_topics: int) -> int:
+    """The eigen-solver's thin matrices, which are the most that a flat fit holds besides its sample.
 
     Both `--dry-run` and the refusal of a fit that is too large take their figures from here.
     """
-    solver = _COPIES * 4 * n_words * _width(n_topics) if n_topics else 0
-    tables = _TABLES_PER_TASK * 4 * n_words * n_topics
-    return solver + n_tasks * (_BYTES_PER_TEXT_BYTE * text_bytes + _BYTES_PER_SLICE_CELL * slice_cells + tables)
+    return _COPIES * 4 * n_words * _width(n_topics)
 
 
 def plan_moments(
