@@ -10,7 +10,6 @@ from dataclasses import dataclass
 import numpy as np
 from dask.delayed import Delayed
 from scipy.sparse import csr_array
-from scipy.special import digamma
 
 from anchorflow.arrays import Floats, Integers
 from anchorflow.kernels.mixes import m_step
@@ -219,6 +218,8 @@ def _prior_evidence(counts: Floats, alpha: Floats) -> Floats:
 
     An expected count of 0.1 stands for one token in a tenth of the cases. Taken as it is, it would inflate alpha.
     """
+    from scipy.special import digamma
+
     counts = np.maximum(counts, 1e-9, dtype=np.float64)
     is_used = -np.expm1(-counts)
     each = is_used * (digamma(counts / is_used + alpha) - digamma(alpha))

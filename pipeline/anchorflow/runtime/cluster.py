@@ -1,5 +1,6 @@
 """The one place that chooses where a job's tasks run: threads in this process, or a cluster's workers."""
 
+import os
 import sys
 import threading
 from collections.abc import Callable, Iterator
@@ -84,8 +85,9 @@ class ProcessSetting:
 
 @cache
 def _thread_pools() -> ThreadpoolController:
-    # SciPy brings a BLAS of its own, and only libraries that are loaded can be limited.
-    import scipy.linalg  # noqa: F401
+    # SciPy brings an OpenBLAS of its own. Unless it is set to start with one thread, it must be loaded to be limited.
+    if os.environ.get("OPENBLAS_NUM_THREADS") != "1":
+        import scipy.linalg  # noqa: F401
 
     return ThreadpoolController()
 
