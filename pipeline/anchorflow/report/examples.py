@@ -17,7 +17,9 @@ from anchorflow.runtime.tasks import compute, shared, task
 
 # Spares take the place of candidates whose text turns out to be nearly the same. A large model can afford fewer.
 _KEPT, _KEPT_IN_LARGE_MODEL, _LARGE_MODEL = 6, 4, 300
-_ERAS = 4
+_ERAS, _WANTED_WITHOUT_DATES = 6, 4
+# Not every era's example is shown, so the last and the first come before those in between.
+_ERA_RANKS = np.array([1, 4, 2, 5, 3, 0])
 # An era is given an example only if that scores this much of the topic's best.
 _WORTH_AN_ERA = 0.4
 # A document of this many distinct words gets half marks: a very short one is pure in its topic, but shows little.
@@ -95,7 +97,7 @@ def shortlisted(found: Array, n_topics: int) -> Array:
     # The sorts are stable, so ties stay in order of score.
     by_cell, turns = np.lexsort((-priorities, cells)), np.empty(len(order), int)
     turns[by_cell] = ranks(cells[by_cell])
-    ranked = np.lexsort((-priorities, turns, is_poor, topics))
+    ranked = np.lexsort((_ERA_RANKS[cells % _ERAS], turns, is_poor, topics))
     count = _KEPT if n_topics <= _LARGE_MODEL else _KEPT_IN_LARGE_MODEL
     kept: Array = found[order[ranked[ranks(topics[ranked]) < count]]]
     return kept
@@ -114,7 +116,7 @@ def worth_fetching(shortlist: Array, quoted: set[str]) -> Array:
     keys, piece = np.unique(shortlist["piece"], return_inverse=True)
     topics, eras = shortlist["topic"], _eras(shortlist["day"])
     cells = topics * _ERAS + eras
-    wanted = np.minimum(np.bincount(cells), 1 if eras.any() else _ERAS)
+    wanted = np.minimum(np.bincount(cells), 1 if eras.any() else _WANTED_WITHOUT_DATES)
     is_taken = np.isin(keys, [key.encode() for key in quoted])
     while True:
         taken = is_taken[piece]
