@@ -9,7 +9,7 @@ from scipy.sparse import csr_array, vstack
 from anchorflow.arrays import Flags, Floats
 from anchorflow.errors import InputError
 from anchorflow.methods.choosing import Choice, choose_count, count_by_size
-from anchorflow.methods.embeddings.passes import Points, Rows, Sums, sums_of, whitening
+from anchorflow.methods.embeddings.passes import Points, Rows, best_topics, sums_of, whitening
 from anchorflow.methods.embeddings.starts import from_anchors, from_neighbours
 from anchorflow.methods.embeddings.view import Directions, VectorScorer, VectorView, as_mixes, centered, tfidf, unit
 from anchorflow.methods.learn import Learned
@@ -31,8 +31,6 @@ _WORD_WEIGHT = 1.5
 # More passes would undo what the neighbours found, since they pull the topics towards round clusters.
 _PASSES_AFTER_NEIGHBOURS = 1
 _PASSES_AFTER_ANCHORS = 8
-# Words get a say if that raises the information that a held-out vector's topic gives on its words by this share.
-_CLEAR_GAIN = 0.01
 _BACKGROUND_SHARE = 0.3
 _LEAST_WEIGHT = 1e-3
 _WEAK_SHARE = 0.06
@@ -69,8 +67,10 @@ def learn_with_vectors(documents: Documents, vectors: Side, n_topics: int, seed:
                 points.improved(starts[1], _PASSES_AFTER_ANCHORS, _WORD_WEIGHT, whiten=True),
             ]
         )
-        plain, steered = compute([_information(sums, points, held_out) for sums in rivals])
-        is_steered = steered > max((1 + _CLEAR_GAIN) * plain, 0)
+        plain, steered = compute(
+            [_information(*rival, points, held_out) for rival in zip(rivals, (0, _WORD_WEIGHT), strict=True)]
+        )
+        is_steered = steered > max(plain, 0)
         sums, word_weight = (rivals[1], _WORD_WEIGHT) if is_steered else (rivals[0], 0.0)
     with stage("Refining"):
         directions = persist(points.directions(sums, word_weight, whiten=True))
@@ -151,14 +151,22 @@ def _part(rows: Rows, held_out: bool) -> Rows:
     return rows.between(0, edge) if held_out else rows.between(edge, len(rows.points))
 
 
-def _information(sums: Delayed, points: Points, held_out: list[Delayed]) -> Delayed:
-    directions = points.directions(sums, 0, whiten=True)
-    return task(_word_gain, sums, replace(points, partitions=held_out).assigned(directions))
+def _information(sums: Delayed, word_weight: float, points: Points, held_out: list[Delayed]) -> Delayed:
+    training = points.sum(_word_shares, points.directions(sums, word_weight, whiten=True))
+    by_vector = replace(points, partitions=held_out).sum(_word_shares, points.directions(sums, 0, whiten=True))
+    return task(_word_gain, training, by_vector)
 
 
-def _word_gain(training: Sums, held_out: Sums) -> float:
+def _word_shares(rows: Rows, directions: Directions) -> csr_array:
+    """Topics x words. Every document counts as one, or a few long ones would decide between the starts."""
+    weights = best_topics(rows, directions)
+    weights.data /= rows.counts.sum(axis=1)
+    return csr_array(weights.T @ rows.counts)
+
+
+def _word_gain(counts: csr_array, held_out: csr_array) -> float:
     """How much likelier held-out words are under the topic of their document's vector than under word frequencies."""
-    counts, seen = training[2], held_out[2].tocoo()
+    seen = held_out.tocoo()
     if not seen.nnz:
         return 0.0
     frequencies = (counts.sum(axis=0) + 0.1) / (counts.sum() + 0.1 * counts.shape[1])

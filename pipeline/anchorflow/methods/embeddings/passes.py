@@ -72,9 +72,13 @@ def sums_of(rows: Rows, weights: csr_array) -> Sums:
     return by_topic.sum(axis=1), by_topic @ rows.points, by_topic @ rows.counts
 
 
-def _assign(rows: Rows, directions: Directions) -> Sums:
+def best_topics(rows: Rows, directions: Directions) -> csr_array:
     best = [directions.scores(chunk.points, chunk.weighted).argmax(axis=1) for chunk in rows.chunks()]
-    return sums_of(rows, one_hot(np.concatenate(best), directions.of_points.shape[1]))
+    return one_hot(np.concatenate(best), directions.of_points.shape[1])
+
+
+def _assign(rows: Rows, directions: Directions) -> Sums:
+    return sums_of(rows, best_topics(rows, directions))
 
 
 def whitening(sums: Sums, covariance: Floats) -> Floats:
