@@ -8,6 +8,7 @@ import anchorflow
 from anchorflow.cli import flags
 from anchorflow.jobs.catalog import JOBS
 from anchorflow.jobs.runner import settings_for
+from anchorflow.jobs.settings import FitSettings
 from anchorflow.runs.guard import Guard
 from tests.support.cli import invoke, summary_of
 from tests.support.runs import fit_daily
@@ -46,7 +47,7 @@ def test_every_job_has_help_for_every_flag(job):
 
 def test_flags_and_keywords_give_the_same_settings():
     typed = {"corpus": "c", "out": "o", "topics": "7", "text_column": ("a,b", "c"), "excerpts": False, "stem": None}
-    assert settings_for("fit", flags.given_values(typed)) == settings_for(
+    assert settings_for("fit", flags.given_values(typed, FitSettings)) == settings_for(
         "fit", {"corpus": "c", "out": "o", "topics": 7, "text_column": ["a", "b", "c"], "excerpts": False}
     )
 
@@ -94,7 +95,7 @@ def test_names_stay_text_in_the_table_in_json_and_in_a_notebook(fitted):
 
 
 def test_names_are_given_to_real_topics_and_taken_away(fitted):
-    assert "no topic 9" in invoke("name", fitted[1], 9, "Sport").stderr
+    assert "no topic or group 9" in invoke("name", fitted[1], 9, "Sport").stderr
     summary_of("name", fitted[1], 0, "Sport")
     summary_of("name", fitted[1], 0, "")
     assert anchorflow.load(fitted[1]).names == {1: MARKUP}

@@ -56,7 +56,7 @@ def word_frequencies(table: Table, shares: Floats) -> Floats:
 def pooled(table: Table, shares: Floats, owners: Integers) -> tuple[Table, Floats]:
     """The words and shares of groups of topics, given the number of each topic's group."""
     shares = np.maximum(shares, 1e-30)
-    totals = np.bincount(owners, shares)
+    totals = np.bincount(owners, shares).astype(np.float64)
     weights = (shares / totals[owners]).astype(table.dtype)
     if isinstance(table, np.ndarray):
         return np.where(owners == np.arange(len(totals))[:, None], weights, 0) @ table, totals
