@@ -39,6 +39,6 @@ def foretell(by_topic: Any, by_document: Any, lengths: Floats, totals: Floats, f
                 if round_ == _ROUNDS - 1:
                     loss += count * np.log(count / expected)
                     using += min(count, 1)
-            for other in range(len(totals)):
-                rates[other] = claims[other] / exposures[other]
+            for each in range(len(totals)):
+                rates[each] = claims[each] / exposures[each]
         out[row, 0], out[row, 1], out[row, 2] = loss, using, claims.max() / max(claims.sum(), 1e-9)

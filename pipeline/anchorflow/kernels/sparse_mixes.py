@@ -42,7 +42,7 @@ _ODD = np.uint64(0x9E3779B97F4A7C15)
 
 
 @inlined
-def _vote(words: Array, values: Floats, size: int, table: Any, length: float, tally: Floats) -> None:
+def _vote(words: Array, values: Floats, size: int, table: Any, length: Any, tally: Floats) -> None:
     """Share the tokens out among each word's leading topics, twice. The product of `tally`'s rows is then the votes."""
     leaders, leads, rarity = table[5], table[6], table[7]
     leader_lines, votes, pulls = leaders.view(np.float32), tally[0], tally[1]
@@ -72,11 +72,11 @@ def _vote(words: Array, values: Floats, size: int, table: Any, length: float, ta
 @inlined
 def _bin(bits: int) -> Any:
     """Eight bins to an octave, from 2^-20 upwards."""
-    return np.uint64(min(max((np.int64(bits) >> 20) - 107 * 8, 0), _BINS - 1))
+    return np.uint64(min(max(int(np.int64(bits) >> 20) - 107 * 8, 0), _BINS - 1))
 
 
 @inlined
-def _elect(tally: Floats, length: float, wanted: int, scratch: Any, active: Array, counts: Floats) -> int:
+def _elect(tally: Floats, length: Any, wanted: int, scratch: Any, active: Array, counts: Floats) -> int:
     """List about the `wanted` topics with the most votes, and their votes. Returns how many there are."""
     (bins, candidates), n_candidates = scratch, np.uint64(0)
     least, heights = spread(length * np.float32(_LEAST_VOTE)), tally.view(np.uint32)
@@ -124,9 +124,9 @@ def _gather(words: Array, size: int, table: Any, active: Array, n_active: int, s
     for entry in range(size):
         word = words[entry]
         is_long = np.uint64(indexed[word] >= 0)
-        place = last - n_long if is_long else n_short
-        rows[place, 0], rows[place, 1] = entry, starts[word]
-        rows[place, 2] = indexed[word] if is_long else starts[word + np.uint32(1)]
+        spot = last - n_long if is_long else n_short
+        rows[spot, 0], rows[spot, 1] = entry, starts[word]
+        rows[spot, 2] = indexed[word] if is_long else starts[word + np.uint32(1)]
         n_short, n_long = n_short + _ONE - is_long, n_long + is_long
         for at in range(0, MOST_ACTIVE, WIDTH):
             store(own, entry, at, spread(0))
@@ -155,8 +155,8 @@ def _gather(words: Array, size: int, table: Any, active: Array, n_active: int, s
             topic = np.uint64(active[slot])
             bits = index[row, topic >> _FIVE]
             up_to = bits << (np.uint64(63) - (topic & _LOW))
-            cell = first + (bits >> _HALF) + count_bits(up_to) - _ONE
-            places[entry, slot] = nowhere ^ ((nowhere ^ cell) & np.uint64(np.int64(up_to) >> 63))
+            found = first + (bits >> _HALF) + count_bits(up_to) - _ONE
+            places[entry, slot] = nowhere ^ ((nowhere ^ found) & np.uint64(np.int64(up_to) >> 63))
     for place in range(n_short, np.uint64(size)):
         entry = rows[place, 0]
         for slot in range(np.uint64(n_active)):
@@ -251,8 +251,8 @@ def _hand_out(
             store(state, 2, slot, quanta)
             bits |= reaching(quanta, spread(1)) << np.uint64(slot)
         while bits:
-            slot, place = lowest_bit(bits), np.uint64(at)
-            listed[place, 0], listed[place, 1], listed[place, 2] = word, active[slot], np.int32(state[2, slot])
+            taker, place = lowest_bit(bits), np.uint64(at)
+            listed[place, 0], listed[place, 1], listed[place, 2] = word, active[taker], np.int32(state[2, taker])
             bits &= bits - _ONE
             at += 1
     return at

@@ -19,9 +19,9 @@ def group_by_word(listed: Integers, starts: Integers, topics: Integers, quanta: 
     for word in range(1, len(starts)):
         starts[word] += starts[word - 1]
     for row in range(len(listed)):
-        word = np.uint32(listed[row, 0])
-        starts[word] -= 1
-        place = np.uint32(starts[word])
+        own = np.uint32(listed[row, 0])
+        starts[own] -= 1
+        place = np.uint32(starts[own])
         topics[place], quanta[place] = listed[row, 1], listed[row, 2]
 
 

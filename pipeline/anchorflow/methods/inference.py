@@ -144,9 +144,9 @@ class WordTopics(Scorer):
         return -float(values @ np.log(chances, dtype=np.float64)), float(values.sum(dtype=np.float64))
 
 
-def discounts(lengths: Floats, n_topics: int, most: float = TUNING.most_topic_discount) -> Floats:
+def discounts(lengths: Floats, n_topics: int) -> Floats:
     """How much of a small count to take for a token's own vote: more among many topics, and in a short document."""
-    among_topics = min((n_topics / TUNING.discount_topics) ** 2, most)
+    among_topics = min((n_topics / TUNING.discount_topics) ** 2, TUNING.most_topic_discount)
     discount: Floats = (among_topics + np.square(TUNING.discount_length / np.maximum(lengths, 3))).astype(np.float32)
     return discount
 

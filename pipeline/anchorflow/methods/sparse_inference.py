@@ -173,7 +173,7 @@ class SparseTopics(Scorer):
         wanted = -(-sizes // (TUNING.entries_per_active_topic * WIDTH)) * WIDTH
         wanted, discount = (
             wanted.clip(*TUNING.active_topics),
-            discounts(lengths, len(self), TUNING.most_sparse_discount),
+            discounts(lengths, len(self)),
         )
         priors = np.require(self.word_priors, requirements="W"), np.column_stack([self.alpha, self._scales]).astype("f")
         table, rule = self._writable, (iterations, TUNING.tolerance, TUNING.over_relaxation)
@@ -189,7 +189,8 @@ class SparseTopics(Scorer):
             if per_token and len(listed) - n_listed < spare:
                 listed = np.concatenate([listed[:n_listed], np.empty((n_listed // 2 + spare, 3), np.int32)])
             rows = slice(first, first + _CHUNK_ROWS)
-            chosen, counts = (np.zeros((len(sizes[rows]), MOST_ACTIVE), kind) for kind in (np.int32, np.float32))
+            chosen = np.zeros((len(sizes[rows]), MOST_ACTIVE), np.int32)
+            counts = np.zeros(chosen.shape, np.float32)
             edges = starts[first : first + _CHUNK_ROWS + 1]
             out = np.float32(per_token), salt, _noise(), listed[n_listed:], *outputs
             n_done, n_new = sparse_e_step(

@@ -153,13 +153,11 @@ class Tuning(BaseModel, frozen=True, extra="forbid"):
     """Within those bounds, it has one for this many entries."""
     sparse_iterations: int = 5
     """The most iterations on one document. Votes give it a good start, so it needs fewer than in a dense pass."""
-    most_sparse_discount: float = 4.5
-    """The cap on the discount of small counts, which is higher than among few topics."""
     sparse_minibatches: int = 3
     """A sparse pass updates the topics this many times."""
     sparse_learning_rate: float = 0.6
     """Each update moves the topics this much of the way to its own estimate."""
-    sparse_merge_rounds: int = 2
+    sparse_merge_rounds: int = 3
     """The branches' surplus is merged away in this many rounds, each after a pass."""
     chance_surprise: float = 10.0
     """Chance alone makes a topic about this surprising, in nats, in a document that uses it."""
@@ -169,11 +167,11 @@ class Tuning(BaseModel, frozen=True, extra="forbid"):
     """They stop sooner if the held-out loss falls by less than this."""
     quanta_per_entry: int = 4
     """A mean entry's tokens are handed out in this many whole parts, so that sums are sparse and exact."""
-    last_quanta_per_entry: int = 8
+    last_quanta_per_entry: int = 16
     """The last pass hands out finer parts, where the corpus is small enough to need them."""
     least_cell: float = 0.05
     """A cell is dropped when it holds under this share of a mean entry's tokens."""
-    floor_share: float = 0.01
+    floor_share: float = 0.02
     """Each topic gives a word at least this share of its frequency, so that a dropped cell can return."""
     scoring_floor_share: float = 0.01
     """The same floor, for documents that are scored."""
