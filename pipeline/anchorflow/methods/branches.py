@@ -44,11 +44,11 @@ def fit_branch(
     if n_topics <= max(len(seeds), 1):
         return _without_a_fit(counts, seeds)
     if METHODS[options.method].order == 3 and not (own.sum(axis=1) >= 3).any():
-        options = MethodOptions(refine=options.refine, seed=options.seed)
+        options = MethodOptions.applicable({"refine": options.refine, "seed": options.seed})
     own = own[np.argsort(row_hashes(own), kind="stable")]
     n_minibatches = own.nnz // max(TUNING.task_entries_per_word * len(words), TUNING.fewest_task_entries)
     with in_this_thread():
-        matrix = ShardedMatrix([shared(own)], *own.shape, own.nnz)
+        matrix = ShardedMatrix([shared(own)], own.shape[0], len(words), own.nnz)
         sample = Sample(matrix, int(np.clip(n_minibatches, 1, TUNING.most_minibatches)), float(own.data.sum()))
         own_seeds = [np.searchsorted(words, group).tolist() for group in seeds]
         topics = fit_flat(
@@ -100,5 +100,5 @@ def _without_a_fit(counts: csr_array, seeds: Seeds) -> Topics:
         topic /= 2
         np.add.at(topic, list(group), 0.5 / len(group))
     count = len(components)
-    anchors = np.array([group[0] for group in seeds] or [totals.argmax()])
+    anchors = np.array([group[0] for group in seeds] or [int(totals.argmax())])
     return Topics(csr_array(components.astype(np.float32)), np.full(count, 0.1), np.eye(count) / count, anchors)

@@ -123,9 +123,9 @@ class Usage:
 
         Also whether a topic is spread over many others, and does not mostly go with one.
         """
-        sums = (np.asarray(each.sum(axis=1), np.float64) for each in (self.by_document, self.by_topic))
+        lengths, totals = (np.asarray(each.sum(axis=1), np.float64) for each in (self.by_document, self.by_topic))
         out = np.zeros((count, 3))
-        foretell(csr_parts(self.by_topic), csr_parts(self.by_document), *sums, first, out)
+        foretell(csr_parts(self.by_topic), csr_parts(self.by_document), lengths, totals, first, out)
         # A topic that these few documents do not use may still be a true one.
         surprise = (np.maximum(out[:, 0], 0) + 2 * TUNING.chance_surprise) / (out[:, 1] + 1)
         return surprise, out[:, 2] < 0.5

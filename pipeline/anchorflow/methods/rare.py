@@ -87,7 +87,9 @@ def _strangest(parts: list[tuple[csr_array, Floats]]) -> tuple[csr_array, Floats
 def _themes(strange: tuple[csr_array, Floats], topics: Topics, most: int, seed: int) -> Floats:
     """Topics of half of these documents that explain some of the other half far better than the model does."""
     learning, testing = strange[0][::2], strange[0][1::2]
-    found = fit_branch(learning, len(topics) + most, MethodOptions(refine=TUNING.branch_passes, seed=seed))
+    found = fit_branch(
+        learning, len(topics) + most, MethodOptions.applicable({"refine": TUNING.branch_passes, "seed": seed})
+    )
     new = found.scorer()
     gains, main = _log_chances(testing, new) - _log_chances(testing, topics.scorer()), new.mixes(testing).argmax(axis=1)
     gains, tokens = (np.bincount(main, values, len(found)) for values in (gains, testing.sum(axis=1)))

@@ -127,7 +127,7 @@ class Passes:
         count, entry = len(self.minibatches), self.n_tokens / self.n_entries
         rate = TUNING.sparse_learning_rate if count > 1 else 1.0
         quantum = entry / TUNING.quanta_per_entry
-        rule, tallies = (1 - rate, rate * count, TUNING.least_cell * entry, n_noted / self.n_rows), []
+        rule, tallies = (1 - rate, rate * count, TUNING.least_cell * entry, n_noted / self.n_rows), list[Delayed]()
         for blocks in self.minibatches:
             runs, tally = self._update(table, blocks, Step(TUNING.sparse_iterations, quantum, number, *rule))
             table = self.joined(runs, task(_next_alpha, tally, self.most_alpha))

@@ -99,7 +99,7 @@ def _coarse_topics(
     n_tasks = max(int(common.document_frequency.sum()) // TUNING.fewest_task_entries, 1)
     n_partitions = min(n_tasks, _COARSE_PARTITIONS)
     sample = sample_of(common, 1, n_partitions, min(n_tasks // n_partitions, TUNING.sparse_minibatches))
-    plain = MethodOptions(refine=TUNING.coarse_passes, seed=options.seed, moments="factored")
+    plain = MethodOptions.applicable({"refine": TUNING.coarse_passes, "seed": options.seed, "moments": "factored"})
     with silenced():
         found = fit_flat(common, sample, min(n_branches, max(len(words) // 2, 1)), plain).topics
     start = shared(in_columns(found, words, len(frequency), sample.n_tokens))
