@@ -64,9 +64,10 @@ def spare_topics(topics: Topics) -> Integers:
     return np.argsort(-np.square(vectors[:, :n_spare]).sum(axis=1), kind="stable")[:n_spare]
 
 
-def _log_chances(block: csr_array, topics: Scorer) -> Floats:
+def log_chances(block: csr_array, topics: Scorer, mixes: Floats | csr_array | None = None) -> Floats:
     """Each row's log likelihood under its own mix."""
-    logs = block.data * np.log(topics.chances(block, topics.compact_mixes(block)) + np.float32(1e-12))
+    mixes = topics.compact_mixes(block) if mixes is None else mixes
+    logs = block.data * np.log(topics.chances(block, mixes) + np.float32(1e-12))
     sums: Floats = csr_array((logs, block.indices, block.indptr), block.shape).sum(axis=1)
     return sums
 
@@ -75,7 +76,7 @@ def strange_rows(block: csr_array, topics: Scorer) -> tuple[csr_array, Floats]:
     """The rows that the topics explain worst, and their log likelihood a token."""
     parts = [block[start : start + _SLICE_ROWS] for start in range(0, max(block.shape[0], 1), _SLICE_ROWS)]
     # One more token makes the shortest rows, which are strange by chance, seem less so.
-    return _strangest([(part, _log_chances(part, topics) / (part.sum(axis=1) + 1)) for part in parts])
+    return _strangest([(part, log_chances(part, topics) / (part.sum(axis=1) + 1)) for part in parts])
 
 
 def _strangest(parts: list[tuple[csr_array, Floats]]) -> tuple[csr_array, Floats]:
@@ -91,11 +92,11 @@ def _themes(strange: tuple[csr_array, Floats], topics: Topics, most: int, seed: 
         learning, len(topics) + most, MethodOptions.applicable({"refine": TUNING.branch_passes, "seed": seed})
     )
     new = found.scorer()
-    gains, main = _log_chances(testing, new) - _log_chances(testing, topics.scorer()), new.mixes(testing).argmax(axis=1)
-    gains, tokens = (np.bincount(main, values, len(found)) for values in (gains, testing.sum(axis=1)))
-    is_theme = gains > TUNING.rare_theme_gain * tokens
+    gains, main = log_chances(testing, new) - log_chances(testing, topics.scorer()), new.mixes(testing).argmax(axis=1)
+    totals, tokens = (np.bincount(main, values, len(found)) for values in (gains, testing.sum(axis=1)))
+    is_theme = totals > TUNING.rare_theme_gain * tokens
     is_theme &= np.bincount(main, minlength=len(found)) >= TUNING.fewest_theme_documents / 2
-    best = [topic for topic in np.argsort(-gains, kind="stable") if is_theme[topic]]
+    best = [topic for topic in np.argsort(-totals, kind="stable") if is_theme[topic]]
     # The fit has many topics for few documents, so one theme may have come in several parts.
     roots, kept = np.sqrt(found.components), list[int]()
     for topic in best:

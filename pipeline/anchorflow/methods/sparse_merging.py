@@ -16,6 +16,8 @@ from anchorflow.runtime.tasks import compute, shared, task
 
 _TOPICS_PER_TASK = 64
 _PARTNERS = 4
+# One topic in this many may be merged out of turn, which saves working out all costs again for the last few.
+_SLACK = 100
 # Cells under this share of their topic are many, and hardly change which topics are alike.
 _LEAST_SHARE = 5e-5
 
@@ -29,7 +31,8 @@ def merge_sparse(table: Table, passes: Passes, size: int, n_topics: int, n_pinne
     usage = task(Usage.of, table.usage)
     offers = [task(cheapest_partners, words, usage, sizes, at, n_pinned) for at in range(0, size, _TOPICS_PER_TASK)]
     owners, is_dropped = _choose_merges(np.concatenate(compute(offers)), size, size - n_topics)
-    survivors, places = np.unique(owners, return_inverse=True)
+    survivors = np.flatnonzero(owners == np.arange(size))
+    places = np.where(is_dropped, 0, np.searchsorted(survivors, owners))
     weights = (~is_dropped).astype(np.float32)
     joins = shared(csr_array((weights, places, np.arange(size + 1)), (size, len(survivors))))
     runs = [task(_merge_columns, run, joins) for run in table.runs]
@@ -77,15 +80,19 @@ def cheapest_partners(words: csr_array, usage: Usage, sizes: Floats, first: int,
 def _choose_merges(offers: Floats, size: int, n_merges: int) -> tuple[Integers, Flags]:
     """For each topic, the topic that takes it in or itself, and whether its tokens are dropped and not handed over.
 
-    A merge outdates the costs of both topics, so neither is merged away afterwards. The offers may run out.
+    A merge outdates the costs of both topics, so neither is merged away afterwards. Dearer offers do not take the
+    place of those that this blocks, which wait for the next call. So fewer merges may be made than were asked for.
     """
     owners, has_grown, is_dropped = np.arange(size), np.zeros(size, bool), np.zeros(size, bool)
+    best = np.sort(offers[:, 0].reshape(size, -1)[:, 0])
+    dearest = best[min(n_merges + size // _SLACK, np.count_nonzero(best < np.inf)) - 1]
     for cost, *pair, dropping in offers[np.argsort(offers[:, 0], kind="stable")].tolist():
-        if not n_merges or cost == np.inf:
+        if not n_merges or cost > dearest:
             break
         gone, kept = map(int, pair)
-        if owners[kept] == kept and owners[gone] == gone and not has_grown[gone]:
-            owners[gone], has_grown[kept], is_dropped[gone], n_merges = kept, True, dropping, n_merges - 1
+        if owners[gone] == gone and not has_grown[gone] and (dropping or owners[kept] == kept):
+            owners[gone], is_dropped[gone], n_merges = kept, dropping, n_merges - 1
+            has_grown[kept] |= not dropping
     return owners, is_dropped
 
 

@@ -119,6 +119,15 @@ class Passes:
         cut = exchanged([task(_cut_cells, part, self.word_edges) for part in parts], len(self.word_edges) - 1)
         return self.joined([task(_side_by_side, each) for each in cut], alpha, floor_share)
 
+    def extended(self, table: Table, parts: Sequence[Delayed], alpha: Delayed, floor_share: float) -> Table:
+        """The table's topics, followed by those of the parts."""
+        cut = exchanged([task(_cut_cells, part, self.word_edges) for part in parts], len(self.word_edges) - 1)
+        runs = [
+            task(_side_by_side, [(task(getattr, run, "cells"),), *new])
+            for run, new in zip(table.runs, cut, strict=True)
+        ]
+        return self.joined(runs, alpha, floor_share)
+
     def joined(self, runs: list[Delayed], alpha: Delayed, floor_share: float = TUNING.floor_share) -> Table:
         return Table(runs, task(join_table, runs, alpha, self.word_counts, floor_share))
 

@@ -14,6 +14,7 @@ from anchorflow.kernels.row_hashes import row_hashes
 from anchorflow.methods.branches import BranchStore, in_columns, stored_branch
 from anchorflow.methods.flat import Learned, fit_flat
 from anchorflow.methods.options import MethodOptions
+from anchorflow.methods.rare import log_chances
 from anchorflow.methods.sample import MatrixDocuments, exchanged, sample_of, sample_share
 from anchorflow.methods.seeding import Seeds
 from anchorflow.methods.sparse_inference import SparseTopics, WordRows, shares_of
@@ -45,7 +46,9 @@ def fit_tree(
         coarse = _coarse_topics(documents, passes, branch_count(n_topics, levels), options, seeds)
     with stage("Fitting branches"):
         table, branches, anchors = _fit_branches(documents, passes, coarse, n_topics, options, seeds, store)
-    del coarse
+        del coarse
+        if documents.n_documents >= TUNING.second_look_documents * n_topics:
+            table, branches, anchors = _second_look(passes, table, branches, anchors, n_topics, options, store)
     with stage("Joining branches"):
         # Surplus cannot be merged without a pass, so `--refine 1` gets two in all.
         n_rounds = TUNING.sparse_merge_rounds
@@ -140,7 +143,7 @@ def _fit_branches(
     parts = exchanged(matrix.map(split_among_branches, coarse, kept, passes.held_out_share), len(sizes))
 
     own = options.model_copy(update={"refine": TUNING.branch_passes})
-    seeded = [[list(seeds[at]) for at in np.flatnonzero(homes == branch)] for branch in range(len(sizes))]
+    seeded = [[list(seeds[at]) for at in np.flatnonzero(homes == branch).tolist()] for branch in range(len(sizes))]
     fits = persist(
         [task(fit_one_branch, *each, own, store) for each in zip(parts, sizes.tolist(), seeded, strict=True)]
     )
@@ -165,6 +168,58 @@ def _fit_branches(
     return table.persisted(), branches[order], np.concatenate(anchors)[order]
 
 
+def _second_look(
+    passes: Passes,
+    table: Table,
+    branches: Integers,
+    anchors: Integers,
+    n_topics: int,
+    options: MethodOptions,
+    store: BranchStore | None,
+) -> tuple[Table, Integers, Integers]:
+    """More topics, from each branch's worst explained documents. Small themes hide there, behind the large ones."""
+    fits = np.concatenate(compute([task(_row_fits, block, table.whole) for block in passes.held_out]))
+    if not len(fits):
+        return table, branches, anchors
+    cut, homes = float(np.quantile(fits, TUNING.second_look_share)), shared(branches)
+    splits = [task(split_strange_rows, block, table.whole, homes, cut) for each in passes.minibatches for block in each]
+    parts = persist(exchanged(splits, int(branches.max()) + 1))
+    tokens = np.array(compute([task(_count_tokens, part) for part in parts]))
+    chosen = np.flatnonzero(tokens)
+    if not len(chosen):
+        return table, branches, anchors
+    sizes = _topic_counts(tokens[chosen], math.ceil(TUNING.second_look_surplus * n_topics)).tolist()
+    own = options.model_copy(update={"refine": TUNING.branch_passes})
+    found = persist(
+        [task(fit_one_branch, parts[at], size, (), own, store) for at, size in zip(chosen, sizes, strict=True)]
+    )
+    new_anchors = compute([task(getattr, each, "anchors") for each in found])
+    branches = np.append(branches, np.repeat(chosen, [len(each) for each in new_anchors]))
+    cells = [task(_tokens, *each) for each in zip(found, tokens[chosen].tolist(), strict=True)]
+    alpha = shared(np.full(len(branches), passes.most_alpha / len(branches)))
+    table = passes.extended(table, cells, alpha, TUNING.start_floor_share)
+    return table.persisted(), branches, np.concatenate([anchors, *new_anchors])
+
+
+def _row_fits(block: csr_array, topics: SparseTopics, mixes: csr_array | None = None) -> Floats:
+    mixes = shares_of(topics.sparse_counts(block, TUNING.sparse_iterations)) if mixes is None else mixes
+    fits: Floats = log_chances(block, topics, mixes) / (block.sum(axis=1) + 1)
+    return fits
+
+
+def split_strange_rows(block: csr_array, topics: SparseTopics, branches: Integers, cut: float) -> list[csr_array]:
+    """For each branch, the rows that mostly belong to it and fit worse than `cut`."""
+    mixes = shares_of(topics.sparse_counts(block, TUNING.sparse_iterations))
+    rows = np.flatnonzero(_row_fits(block, topics, mixes) < cut)
+    members = csr_array((np.ones(len(branches)), branches, np.arange(len(branches) + 1)))
+    homes = (mixes[rows] @ members).toarray().argmax(axis=1)
+    return [block[rows[homes == branch]] for branch in range(members.shape[1])]
+
+
+def _count_tokens(groups: list[tuple[csr_array, ...]]) -> float:
+    return sum(float(part.data.sum(dtype=np.float64)) for group in groups for part in group)
+
+
 def _seed_homes(coarse: SparseTopics, seeds: Seeds) -> Integers:
     """For each group of seeds, the branch that holds most of its words."""
     return np.array([shares_of(coarse.cells[list(group)]).sum(axis=0).argmax() for group in seeds], int)
@@ -172,7 +227,8 @@ def _seed_homes(coarse: SparseTopics, seeds: Seeds) -> Integers:
 
 def _topic_counts(tokens: Floats, total: int) -> Integers:
     weights = tokens.astype(np.float64) ** TUNING.branch_size_power
-    return np.maximum(np.diff(np.rint(np.append(0, weights.cumsum()) * total / weights.sum())), 1).astype(int)
+    counts: Integers = np.diff(np.rint(np.append(0, weights.cumsum()) * total / weights.sum())).astype(int)
+    return counts.clip(1)
 
 
 def _at_least(documents: Documents, passes: Passes, share: float) -> ShardedMatrix:

@@ -137,6 +137,12 @@ class Tuning(BaseModel, frozen=True, extra="forbid"):
     """A branch draws this many entries from the corpus for each of its topics."""
     fewest_branch_entries: int = 500_000
     """It may draw this many however few topics it has."""
+    second_look_documents: int = 300
+    """With this many documents for each topic, the branches look again at those that they explain worst."""
+    second_look_share: float = 0.05
+    """That is this share of the sample."""
+    second_look_surplus: float = 0.25
+    """They find this many more topics there, for each that was asked for."""
     branch_passes: int = 6
     """A branch gets this many passes on its own."""
     branch_words_per_topic: int = 200
