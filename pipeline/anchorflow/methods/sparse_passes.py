@@ -131,7 +131,9 @@ class Passes:
     def joined(self, runs: list[Delayed], alpha: Delayed, floor_share: float = TUNING.floor_share) -> Table:
         return Table(runs, task(join_table, runs, alpha, self.word_counts, floor_share))
 
-    def online_pass(self, table: Table, number: int, n_noted: int = 0) -> Table:
+    def online_pass(
+        self, table: Table, number: int, n_noted: int = 0, floor_share: float = TUNING.floor_share
+    ) -> Table:
         """The topics after an update for each minibatch. The held-out documents stay out."""
         count, entry = len(self.minibatches), self.n_tokens / self.n_entries
         rate = TUNING.sparse_learning_rate if count > 1 else 1.0
@@ -139,7 +141,7 @@ class Passes:
         rule, tallies = (1 - rate, rate * count, TUNING.least_cell * entry, n_noted / self.n_rows), list[Delayed]()
         for blocks in self.minibatches:
             runs, tally = self._update(table, blocks, Step(TUNING.sparse_iterations, quantum, number, *rule))
-            table = self.joined(runs, task(_next_alpha, tally, self.most_alpha))
+            table = self.joined(runs, task(_next_alpha, tally, self.most_alpha), floor_share)
             runs, whole, tally = persist((table.runs, table.whole, tally))
             table, tallies = Table(runs, whole), [*tallies, tally]
         return replace(table, usage=task(_usage, tallies))

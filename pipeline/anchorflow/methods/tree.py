@@ -55,7 +55,8 @@ def fit_tree(
         n_rounds = n_rounds if options.refine is None else min(n_rounds, max(options.refine - 1, 1))
         losses = []
         for done, size in enumerate(np.linspace(len(branches), n_topics, n_rounds + 1).astype(int)[1:].tolist()):
-            table = passes.online_pass(table, done, TUNING.pair_documents_per_topic * len(branches))
+            floor_share = TUNING.start_floor_share if done < n_rounds - 1 else TUNING.floor_share
+            table = passes.online_pass(table, done, TUNING.pair_documents_per_topic * len(branches), floor_share)
             losses.append(passes.held_out_loss(table))
             while len(branches) > size:
                 table, survivors = merge_sparse(table, passes, len(branches), size, len(seeds))

@@ -182,7 +182,7 @@ class Tuning(BaseModel, frozen=True, extra="forbid"):
     scoring_floor_share: float = 0.01
     """The same floor, for documents that are scored."""
     start_floor_share: float = 0.2
-    """The floor is higher in the first pass, when topics still lack the words of other branches."""
+    """The floor is higher in the first passes, while topics still lack the words of other branches."""
     last_pass_entries_per_topic: int = 50_000
     """The last pass reads this much of the corpus, which may be more than the sample."""
     pair_documents_per_topic: int = 40
