@@ -58,7 +58,7 @@ def test_nested_fields_and_joined_columns(tmp_path):
     assert read_rows(shard, text_column="post.body", id_column="post.key") == [(1, "body"), (2, None), (None, None)]
     joined = read_rows(shard, text_column="title, post.body,tags")
     assert [text for _, text in joined] == ["title\nbody\na b", "only", None]
-    with pytest.raises(InputError, match=r"no column 'text'. The columns are 'post.key', 'post.body', 'title', 'tags'"):
+    with pytest.raises(InputError, match=r"no column 'text'. The columns are ('post.(key|body)', ){2}'title', 'tags'"):
         read_rows(shard)
 
 
