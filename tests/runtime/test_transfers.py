@@ -10,21 +10,33 @@ from anchorflow.runtime.transfers import Copies, TaskPool, at_once, waiting
 def test_waiting_tasks_lend_their_core_and_working_ones_do_not():
     together, working, most = threading.Barrier(8), [], []
 
-    def wait():
+    def wait_and_work():
         with waiting():
             together.wait(timeout=30)
-
-    def work():
         working.append(1)
         time.sleep(0.01)
         most.append(len(working))
         working.pop()
 
     with TaskPool(2) as pool:
-        for step in wait, work:
-            for future in [pool.submit(step) for _ in range(8)]:
-                future.result()
+        for future in [pool.submit(wait_and_work) for _ in range(8)]:
+            future.result()
     assert max(most) <= 2
+
+
+def test_a_task_that_waits_with_a_lock_gets_to_release_it(monkeypatch):
+    monkeypatch.setattr(transfers, "_SECONDS_TO_RESUME", 0.01)
+    lock = threading.Lock()
+
+    def wait():
+        assert lock.acquire(timeout=30)
+        with waiting():
+            time.sleep(0.02)
+        lock.release()
+
+    with TaskPool(1) as pool:
+        for future in [pool.submit(wait) for _ in range(3)]:
+            future.result()
 
 
 def test_nothing_is_still_running_when_a_failure_is_raised():

@@ -17,6 +17,7 @@ WAITING_TASKS = 16
 """The tasks that may wait for a store while others have the cores."""
 MOST_COPIED_BYTES = 8 * 2**30
 
+_SECONDS_TO_RESUME = 5.0
 _REQUEST_THREAD = "anchorflow-request"
 _this_thread = threading.local()
 store_in_use = threading.Event()
@@ -28,38 +29,48 @@ class TaskPool(ThreadPoolExecutor):
 
     def __init__(self, cores: int) -> None:
         super().__init__(cores + WAITING_TASKS, thread_name_prefix="anchorflow")
-        self._cores, self._busy, self._changed = cores, 0, threading.Condition()
+        self._free, self._resuming, self._changed = cores, 0, threading.Condition()
 
     def submit(self, function: Callable[..., R], /, *arguments: Any, **keywords: Any) -> Future[R]:
         return super().submit(self._run, lambda: function(*arguments, **keywords))
 
-    def count(self, change: int) -> None:
+    def release_core(self) -> None:
         with self._changed:
-            self._busy += change
-            self._changed.notify()
+            self._free += 1
+            self._changed.notify_all()
+
+    def resume(self) -> None:
+        """A task that has begun goes before a new one, so that few hold memory at once."""
+        with self._changed:
+            self._resuming += 1
+            # It does not wait for ever, since it may hold a lock that the running tasks need.
+            self._changed.wait_for(lambda: self._free > 0, _SECONDS_TO_RESUME)
+            self._resuming -= 1
+            self._free -= 1
+            self._changed.notify_all()
 
     def _run(self, call: Callable[[], R]) -> R:
         with self._changed:
-            self._changed.wait_for(lambda: self._busy < self._cores)
-            self._busy += 1
+            self._changed.wait_for(lambda: self._free > self._resuming)
+            self._free -= 1
         _this_thread.pool = self
         try:
             return call()
         finally:
-            self.count(-1)
+            self.release_core()
 
 
 @contextmanager
 def waiting() -> Iterator[None]:
-    """Lend the calling task's core. It goes on at once afterwards, since it may hold a lock that others need."""
+    """Lend the calling task's core for the block."""
     pool = vars(_this_thread).pop("pool", None)
     if pool:
-        pool.count(-1)
+        pool.release_core()
     try:
         yield
     finally:
         if pool:
-            pool.count(+1)
+            pool.resume()
             _this_thread.pool = pool
 
 
