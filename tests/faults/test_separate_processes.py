@@ -76,7 +76,7 @@ def middle_task(graph):
 
 def test_a_worker_killed_in_each_stage_changes_nothing(s3, client, unbroken, tmp_path, monkeypatch):
     client.register_plugin(dying_plugin(tmp_path))
-    hit, persist = [], Workers.persist
+    hit, persist = [], Workers.hold
 
     def with_a_death(workers, graph, keys):
         if stage_name() not in hit and (victim := middle_task(graph)):
@@ -84,7 +84,7 @@ def test_a_worker_killed_in_each_stage_changes_nothing(s3, client, unbroken, tmp
             (tmp_path / str(victim)).touch()
         return persist(workers, graph, keys)
 
-    monkeypatch.setattr(Workers, "persist", with_a_death)
+    monkeypatch.setattr(Workers, "hold", with_a_death)
     lake = Lake(s3.bucket()).prepare("fit")
     stages = lake.do("fit", cluster=client.scheduler.address).seconds
     assert lake.published() == unbroken["fit"]
