@@ -79,7 +79,7 @@ def test_a_worker_killed_in_each_stage_changes_nothing(s3, client, unbroken, tmp
     hit, persist = [], Workers.hold
 
     def with_a_death(workers, graph, keys):
-        if stage_name() not in hit and (victim := middle_task(graph)):
+        if stage_name() not in hit and (victim := middle_task(graph.__dask_graph__())):
             hit.append(stage_name())
             (tmp_path / str(victim)).touch()
         return persist(workers, graph, keys)
@@ -91,7 +91,7 @@ def test_a_worker_killed_in_each_stage_changes_nothing(s3, client, unbroken, tmp
     assert {"Tokenizing", "Choosing words", "Refining", "Scoring"} <= stages.keys() <= set(hit)
 
     lake.add_days(FIRST_DAYS)
-    for job, stage in ("transform", "Scoring"), ("update", "Refining"):
+    for job, stage in ("transform", "Scoring"), ("update", "Scoring"):
         hit.remove(stage)
         lake.do(job, cluster=client.scheduler.address)
         assert lake.result(job) == unbroken[job]
