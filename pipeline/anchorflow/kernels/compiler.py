@@ -12,6 +12,7 @@ from typing import Any, ParamSpec, TypeVar, cast
 import numba
 from numba.core.caching import CompileResultCacheImpl, FunctionCache
 from numba.core.registry import cpu_target
+from numba.core.runtime import rtsys
 from numba.core.sigutils import normalize_signature
 from numba.extending import intrinsic, register_jitable
 
@@ -25,6 +26,8 @@ _FAST_MATH = {"reassoc", "contract", "arcp", "nsz"}
 def kernel(function: Callable[P, R]) -> Callable[P, R]:
     """Compile on first use, release the GIL, and keep the machine code on disk where a folder is writable."""
     compiled = numba.njit(function, nogil=True, fastmath=_FAST_MATH, error_model="numpy", no_cfunc_wrapper=True)
+    # This hook would import every package that extends Numba. Compiling still does, and loading needs none of them.
+    compiled._compilation_chain_init_hook = lambda: None
     with suppress(RuntimeError, OSError):
         compiled._cache = _Cache(function)
     return cast(Callable[P, R], compiled)
@@ -60,7 +63,9 @@ class _Cache(FunctionCache):  # type: ignore[misc]
 
     def load_overload(self, signature: Any, context: Any) -> Any:
         try:
-            found = super().load_overload(signature, context)
+            # Numba would first import its whole compiler, though finished code needs only the allocator.
+            rtsys.initialize(context)
+            found = self._load_overload(signature, context)
         except Exception:
             with suppress(OSError):
                 self.flush()
