@@ -11,7 +11,10 @@ from anchorflow.methods.options import MethodOptions
 from anchorflow.methods.topics import Topics
 from anchorflow.methods.tree import fit_tree
 from anchorflow.methods.tuning import TUNING
+from anchorflow.runtime.cluster import open_cluster
+from anchorflow.runtime.options import ClusterOptions
 from anchorflow.synthetic import plant_tree
+from tests.support.clusters import two_workers
 from tests.support.corpora import match_topics
 from tests.support.documents import documents_of
 
@@ -104,3 +107,13 @@ def test_a_branch_too_small_for_its_topics_gives_fewer():
 def test_too_few_words_for_the_topics_are_refused():
     with pytest.raises(InputError, match="support only"):
         fit_tree(documents_of(COUNTS[:, np.unique(PLANTED.lists[0, :12])]), 60, MethodOptions())
+
+
+def test_two_worker_processes_give_the_bits_of_one_thread():
+    # With so many documents for each topic, the branches also take their second look.
+    assert COUNTS.shape[0] >= 20 * TUNING.second_look_documents
+    with open_cluster(ClusterOptions(workers=1)):
+        alone = fit_tree(documents_of(COUNTS, 2), 20, MethodOptions(refine=2))
+    with two_workers() as client, open_cluster(ClusterOptions(cluster=client.scheduler.address)):
+        together = fit_tree(documents_of(COUNTS, 2), 20, MethodOptions(refine=2))
+    assert same_bits(alone.topics, together.topics)

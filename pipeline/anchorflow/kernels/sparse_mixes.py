@@ -231,7 +231,7 @@ def _draw(words: Array, size: int, own: Floats, state: Floats, n_active: int, ac
         offset, best, highest = _noise_place(seed, words[entry]), np.uint64(0), np.float32(0)
         for slot in range(np.uint64(n_active)):
             height = own[entry, slot] * state[1, slot] * noise[1, np.uint64(offset) + slot]
-            best, highest = (slot, height) if height > highest else (best, highest)
+            best, highest = (np.uint64(slot), height) if height > highest else (best, highest)
         drawn[at + entry] = active[best]
 
 

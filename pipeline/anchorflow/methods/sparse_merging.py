@@ -85,7 +85,7 @@ def _choose_merges(offers: Floats, size: int, n_merges: int) -> tuple[Integers, 
     """
     owners, has_grown, is_dropped = np.arange(size), np.zeros(size, bool), np.zeros(size, bool)
     best = np.sort(offers[:, 0].reshape(size, -1)[:, 0])
-    dearest = best[min(n_merges + size // _SLACK, np.count_nonzero(best < np.inf)) - 1]
+    dearest = best[min(n_merges + size // _SLACK, int(np.count_nonzero(best < np.inf))) - 1]
     for cost, *pair, dropping in offers[np.argsort(offers[:, 0], kind="stable")].tolist():
         if not n_merges or cost > dearest:
             break
