@@ -9,16 +9,17 @@ import pytest
 import anchorflow
 from anchorflow.errors import InputError, RunError
 from anchorflow.jobs import pipeline
+from anchorflow.runs.records import FORMAT
 from tests.support.cli import invoke, summary_of
 from tests.support.runs import add_shard, daily_corpus, rows_in
 
-STORED = Path(__file__).parents[1] / "data" / "format-1"
+DATA = Path(__file__).parents[1] / "data"
 
 
-@pytest.fixture
-def stored(tmp_path):
-    """Runs that the first release wrote. They are never made again: later code must read them as they are."""
-    return Path(shutil.copytree(STORED, tmp_path / "stored"))
+@pytest.fixture(params=range(1, FORMAT + 1))
+def stored(request, tmp_path):
+    """Runs of each format. They are never made again: later code must read them as they are."""
+    return Path(shutil.copytree(DATA / f"format-{request.param}", tmp_path / "stored"))
 
 
 def test_a_stored_run_shows_scores_and_exports(stored, tmp_path):
@@ -42,10 +43,11 @@ def test_a_stored_run_shows_scores_and_exports(stored, tmp_path):
 def test_a_stored_run_rolls_back_and_updates(stored):
     run = stored / "topics"
     summary_of("rollback", run)
-    # The run has lost its cache and its corpus has moved, so nothing shows that the documents are the same.
-    facts = summary_of("update", run, "--corpus", stored / "corpus", "--force")
+    facts = summary_of("update", run, "--corpus", stored / "corpus")
     assert (facts["version"], facts["added"], facts["retired"]) == (3, [], [])
-    assert "Kitchen" in anchorflow.load(run).names.values()
+    model = anchorflow.load(run)
+    assert "Kitchen" in model.names.values()
+    assert (model.record.format, model.documents()["tokens"].to_pylist()[:2]) == (FORMAT, [8, 8])
 
 
 def test_a_stored_noisy_or_run_diagnoses(stored, tmp_path):
