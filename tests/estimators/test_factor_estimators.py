@@ -118,7 +118,7 @@ def test_an_open_client_does_the_work_and_gives_the_same_bits():
     ):
         found = [clone(model).fit_transform(array).compute() for model in models]
     np.testing.assert_array_equal(found, expected)
-    assert {"step_rows", "expect"} <= {str(task["key"]).split("-")[0] for task in stream.data}
+    assert {"step_rows", "e_step"} <= {str(task["key"]).split("-")[0] for task in stream.data}
 
 
 def test_nmf_in_a_pipeline():

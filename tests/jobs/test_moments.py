@@ -6,8 +6,8 @@ import pytest
 import sparse
 
 from anchorflow.errors import InputError
-from anchorflow.moments import stored
 from anchorflow.moments.export import open_moments
+from anchorflow.runtime import memory
 from tests.support.cli import invoke, summary_of
 from tests.support.corpora import write_texts
 from tests.support.moments import count_matrix, enumerated
@@ -100,7 +100,7 @@ def test_a_pair_in_every_document_has_a_normalized_pmi_of_one(command):
 def test_a_refused_job_leaves_the_earlier_export_whole(command, flags, message, monkeypatch):
     summary_of(*command)
     before = dense(command[-1])
-    monkeypatch.setattr(stored, "cluster_bytes", lambda: 100)
+    monkeypatch.setattr(memory, "machine_bytes", lambda: 100)
     result = invoke(*command, *flags)
     assert result.exit_code == 2
     assert message in result.stderr

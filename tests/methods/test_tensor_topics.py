@@ -58,7 +58,8 @@ def test_anchors_recover_planted_topics_from_the_stored_form():
 def test_the_concentration_is_estimated_unless_given():
     model, moments = planted(concentration=3.0)
     assert_recovered(tensor_topics(moments, 5, MethodOptions()), model)
-    assert tensor_topics(moments, 5, MethodOptions(concentration=0.5)).alpha.sum() == pytest.approx(0.5)
+    given = MethodOptions(method="tensor", concentration=0.5)
+    assert tensor_topics(moments, 5, given).alpha.sum() == pytest.approx(0.5)
 
 
 @both_methods

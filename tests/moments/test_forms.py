@@ -12,6 +12,7 @@ from anchorflow.moments.interface import WordTotals
 from anchorflow.moments.planner import cheaper_form, peak_bytes, plan_moments
 from anchorflow.moments.spectrum import leading_spectrum
 from anchorflow.moments.stored import Counting, count_cooccurrence, row_chunks
+from anchorflow.runtime import memory
 from anchorflow.runtime.cluster import open_cluster
 from anchorflow.runtime.options import ClusterOptions
 from anchorflow.runtime.sharded import ShardedMatrix
@@ -119,8 +120,8 @@ def test_the_memory_estimate_bounds_the_measured_peak_of_the_solver():
 
 
 def test_what_will_not_fit_is_refused_with_figures(monkeypatch):
-    monkeypatch.setattr(stored, "cluster_bytes", lambda: 2**20)
     moments = plan_moments(in_blocks(np.ones((3, 200))), "presence", "stored", 3, 4)
+    monkeypatch.setattr(memory, "machine_bytes", lambda: 2**20)
     with pytest.raises(InputError, match=r"1,353,400 .* 200 x 200 x 200 words .* 15.49 MiB .* 1.00 MiB .* factored"):
         moments.third(shared(np.ones((200, 4), np.float32)))
     monkeypatch.setattr(planner, "worker_bytes", lambda: 2**30)

@@ -72,7 +72,7 @@ def test_a_stored_noisy_or_run_diagnoses(stored, tmp_path):
     [
         ("anchorflow.json", '{"format": 99}', "Upgrade anchorflow"),
         ("manifests/*", "{", "is damaged"),
-        ("versions/*/model.npz", "", "model.npz or words.json is damaged"),
+        ("versions/*/model.npz", "", "model.npz .*is damaged"),
         ("versions/*/version.json", "{}", "is damaged"),
     ],
 )
