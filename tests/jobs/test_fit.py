@@ -171,10 +171,10 @@ def test_a_dry_run_plans_and_writes_nothing(fitted, tmp_path):
 @pytest.mark.skipif(sys.platform != "linux", reason="It reads the peak from /proc.")
 def test_a_dry_run_gives_the_measured_peak(tmp_path):
     """The model's part of the peak is so large here that the libraries' alone would fail."""
-    planted = plant_tree(50_000, 10, 170)
+    planted = plant_tree(40_000, 10, 130)
     texts = [" ".join(row) for row in np.array(planted.words)[planted.tokens(4000, 150)[0]].tolist()]
     write_shard(tmp_path / "corpus.parquet", text=texts)
-    settings = {"corpus": str(tmp_path / "corpus.parquet"), "out": str(tmp_path / "run"), "topics": 170}
+    settings = {"corpus": str(tmp_path / "corpus.parquet"), "out": str(tmp_path / "run"), "topics": 130}
     settings |= {"refine": 1, "min_df": 1, "workers": 1}
     planned = anchorflow.run_job("fit", dry_run=True, **settings).facts["memory_bytes"]
     job = f"anchorflow.run_job('fit', overwrite=True, **{settings})"

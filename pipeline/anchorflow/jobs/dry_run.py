@@ -24,7 +24,7 @@ from anchorflow.runtime.options import ClusterOptions
 from anchorflow.runtime.scratch import temporary_folder
 
 # These come from measured peaks. A task holds a piece's text, tokens and counts, and a slice of topic mixes.
-LIBRARY_BYTES = 280 * 2**20
+LIBRARY_BYTES = 255 * 2**20
 _BYTES_PER_TEXT_BYTE = 4
 _BYTES_PER_SLICE_CELL = 8
 _MODEL_COPIES = 4
