@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from scipy.sparse import csr_array
+from scipy.sparse import csr_array, eye_array, random_array
 from sklearn.metrics import normalized_mutual_info_score
 
 from anchorflow.errors import InputError
@@ -8,6 +8,7 @@ from anchorflow.methods import branches, learn, sparse_passes, tree
 from anchorflow.methods.branches import fit_branch
 from anchorflow.methods.inference import completion_loss
 from anchorflow.methods.options import MethodOptions
+from anchorflow.methods.sparse_inference import SparseTopics, WordRows
 from anchorflow.methods.topics import Topics
 from anchorflow.methods.tree import fit_tree
 from anchorflow.methods.tuning import TUNING
@@ -117,3 +118,11 @@ def test_two_worker_processes_give_the_bits_of_one_thread():
     with two_workers() as client, open_cluster(ClusterOptions(cluster=client.scheduler.address)):
         together = fit_tree(documents_of(COUNTS, 2), 20, MethodOptions(refine=2))
     assert same_bits(alone.topics, together.topics)
+
+
+def test_a_topic_that_gets_no_token_in_the_last_pass_leaves_the_others_as_they_are():
+    before = (random_array((60, 3), density=0.5, rng=0) * 100).astype(np.float32).tocsr()
+    after = csr_array(before.toarray() * np.float32([1, 0, 1]))
+    earlier = SparseTopics.joined([WordRows.of(before)], np.ones(3), np.ones(60), 0.01)
+    topics = tree._finished_topics([WordRows.of(after)], earlier, eye_array(3).tocsr() / 3, np.full(3, -1), 0)
+    np.testing.assert_allclose(topics.components, before.toarray().T / before.sum(axis=0)[:, None], atol=1e-6)

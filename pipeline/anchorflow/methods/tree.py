@@ -311,7 +311,8 @@ def _finished_topics(
     cells = vstack([run.cells for run in runs], "csr")
     totals, counts = cells.sum(axis=1), cells.T.tocsr()
     if (is_empty := np.diff(counts.indptr) == 0).any():
-        counts = counts + diags_array(is_empty.astype(np.float32)) @ before.cells.T.tocsr()
+        # The matrices below share these indices, and SciPy sorts unsorted ones in place for only one of them.
+        counts = (counts + diags_array(is_empty.astype(np.float32)) @ before.cells.T.tocsr()).sorted_indices()
     held = counts[np.arange(len(anchors)), anchors.clip(0)]
     drifted = (anchors >= 0) & (held < totals[anchors] / 2) & (np.arange(len(anchors)) >= n_pinned)
     own = csr_array(
