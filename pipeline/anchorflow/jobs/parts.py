@@ -9,8 +9,9 @@ from typing import NamedTuple
 
 import numpy as np
 from dask.delayed import Delayed
+from scipy.sparse import csr_array
 
-from anchorflow.arrays import Flags, Integers
+from anchorflow.arrays import Flags, Floats, Integers
 from anchorflow.corpus.counted import CountedCorpus
 from anchorflow.corpus.reading.pieces import Piece
 from anchorflow.corpus.tokenizing.cache import TokenCache
@@ -18,7 +19,7 @@ from anchorflow.jobs.settings import RowOptions
 from anchorflow.model.model import Model
 from anchorflow.model.scoring import Scored, Scorer
 from anchorflow.options import restored
-from anchorflow.report.aggregates import Aggregates, Aggregator, ReportContext, merge_aggregates
+from anchorflow.report.aggregates import Aggregates, Aggregator, ReportContext, aggregate_piece, merge_aggregates
 from anchorflow.runs.folder import SUMS, TOKENS, RunFolder
 from anchorflow.runs.records import Part, sealed, unsealed
 from anchorflow.runs.redelivery import repeated_rows, write_index
@@ -126,7 +127,7 @@ def _score_piece(scoring: _Scoring, piece: Piece, repeats: Integers, stored: Par
     writer, aggregator, used = RowWriter(), Aggregator(piece, scoring.context), np.zeros(n_words, bool)
     for scored in scoring.scorer.slices(block):
         writer.add(scored.rows)
-        _add(aggregator, scored, repeats)
+        aggregator.add(*_to_sum(scored, repeats))
         used[scored.counts.indices] = True
     aggregates, checksum, file = aggregator.result(), writer.save(run.path(part.rows)), io.BytesIO()
     packed = np.frombuffer(aggregates.to_bytes(), np.uint8)
@@ -137,15 +138,13 @@ def _score_piece(scoring: _Scoring, piece: Piece, repeats: Integers, stored: Par
 
 
 def _aggregate_piece(scoring: _Scoring, piece: Piece, repeats: Integers) -> Aggregates:
-    aggregator = Aggregator(piece, scoring.context)
-    for scored in scoring.scorer.slices(scoring.cache.block(piece)):
-        _add(aggregator, scored, repeats)
-    return aggregator.result()
+    slices = scoring.scorer.slices(scoring.cache.block(piece))
+    return aggregate_piece(piece, (_to_sum(scored, repeats) for scored in slices), scoring.context)
 
 
-def _add(aggregator: Aggregator, scored: Scored, repeats: Integers) -> None:
-    is_repeat = np.isin(scored.first_row + np.arange(len(scored.rows)), repeats)
-    aggregator.add(scored.counts, scored.mixes, scored.weak, is_repeat)
+def _to_sum(scored: Scored, repeats: Integers) -> tuple[csr_array, Floats | csr_array, Flags, Flags]:
+    """The arguments of `Aggregator.add`."""
+    return scored.counts, scored.mixes, scored.weak, np.isin(scored.first_row + np.arange(len(scored.rows)), repeats)
 
 
 def _read_sums(run: RunFolder, part: Part) -> dict[str, Integers]:
