@@ -2,6 +2,7 @@
 
 python benchmarks/checks/embeddings.py CORPUS
 python benchmarks/checks/embeddings.py plant FOLDER ROWS [TOPICS]     writes such a corpus, for timing
+python benchmarks/checks/embeddings.py peer evoc|umap FOLDER ROWS     times a peer; needs evoc or umap-learn
 """
 
 import json
@@ -13,9 +14,8 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
+from sklearn.cluster import HDBSCAN
 from sklearn.metrics import normalized_mutual_info_score
-
-import anchorflow
 
 WIDTH, SHARD_ROWS = 384, 50_000
 
@@ -30,6 +30,8 @@ def by_words(model, table):
 
 
 def measure(corpus):
+    import anchorflow
+
     table = pq.read_table(corpus)
     n_topics, results = len(table["label"].unique()), {"corpus": Path(corpus).name, "rows": len(table)}
     for name, settings in ("words", {}), ("vectors", {"embedding_column": "embedding"}):
@@ -62,5 +64,38 @@ def plant(folder, n_rows, n_topics=200):
         pq.write_table(pa.table(columns | {"embedding": embedding}), Path(folder, f"part-{first:09}.parquet"))
 
 
+def evoc_topics(vectors, n_topics):
+    from evoc import EVoC
+
+    layers = EVoC(random_state=0).fit(vectors).cluster_layers_
+    return layers[np.argmin([abs(layer.max() + 1 - n_topics) for layer in layers])]
+
+
+def umap_topics(vectors, _):
+    from umap import UMAP
+
+    points = UMAP(n_neighbors=15, n_components=5, metric="cosine", min_dist=0, random_state=0).fit_transform(vectors)
+    return HDBSCAN(min_cluster_size=10, copy=False).fit_predict(points)
+
+
+def time_peer(name, folder, n_rows):
+    """The clock leaves out reading, and the compiling that a small first run does."""
+    table = pq.read_table(folder, columns=["embedding", "label"])[: int(n_rows)]
+    vectors = table["embedding"].combine_chunks().flatten().to_numpy().reshape(len(table), -1)
+    vectors = vectors / np.linalg.norm(vectors, axis=1, keepdims=True)
+    cluster, n_topics = {"evoc": evoc_topics, "umap": umap_topics}[name], len(table["label"].unique())
+    cluster(vectors[:5000].copy(), n_topics)
+    wall, cpu = time.perf_counter(), time.process_time()
+    topics = cluster(vectors, n_topics)
+    seconds = {"seconds": round(time.perf_counter() - wall, 1), "cpu_seconds": round(time.process_time() - cpu, 1)}
+    print(json.dumps({"peer": name, "rows": len(table), **seconds, "nmi": nmi(table, topics)}))
+
+
 if __name__ == "__main__":
-    plant(sys.argv[2], *map(int, sys.argv[3:])) if sys.argv[1] == "plant" else measure(sys.argv[1])
+    first, *rest = sys.argv[1:]
+    if first == "plant":
+        plant(rest[0], *map(int, rest[1:]))
+    elif first == "peer":
+        time_peer(*rest)
+    else:
+        measure(first)

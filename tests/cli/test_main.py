@@ -37,6 +37,7 @@ def test_commands_import_only_what_they_need(fitted, tmp_path):
     fitting = imported_by("fit", corpus, "--topics", 4, "--out", tmp_path)
     assert "numba" in fitting
     assert not fitting & {"pandas", "distributed", "dask.array", "sparse", "sklearn", "duckdb", "pyarrow.dataset"}
+    assert not [name for name in fitting if "embeddings" in name or name == "anchorflow.corpus.vectors"]
 
 
 @pytest.mark.parametrize("job", JOBS)

@@ -15,7 +15,6 @@ import numpy as np
 from anchorflow.arrays import Floats, Integers
 from anchorflow.corpus.options import ReadOptions
 from anchorflow.errors import InputError, RunError
-from anchorflow.methods.embeddings.view import VectorScorer, VectorView, checked_vectors
 from anchorflow.methods.fitted import KINDS, Fitted
 from anchorflow.methods.topics import Topics
 from anchorflow.model.labels import default_labels
@@ -37,6 +36,7 @@ if TYPE_CHECKING:
     import pyarrow as pa
 
     from anchorflow.corpus.vocabulary.lexicon import Lexicon
+    from anchorflow.methods.embeddings.view import VectorView
 
 ARRAYS_FILE = "model.npz"
 WORDS_FILE = "words.json"
@@ -64,7 +64,7 @@ class Model:
     """For each name that no person gave, the language model that wrote it."""
     stored: Fitted | None = None
     """With the dropped topics, if there are any."""
-    vectors: VectorView | None = None
+    vectors: "VectorView | None" = None
     """For a run that was fitted with embeddings. It has the rows of `whole`."""
 
     @property
@@ -209,9 +209,10 @@ class Model:
         if view is None:
             mixes = self.whole.fitted.inference()(counts)
         else:
-            if vectors is None and view.is_scored and (name := self.record.settings["embed"]):
-                from anchorflow.corpus.vectors import embed_texts
+            from anchorflow.corpus.vectors import embed_texts
+            from anchorflow.methods.embeddings.view import VectorScorer, checked_vectors
 
+            if vectors is None and view.is_scored and (name := self.record.settings["embed"]):
                 vectors = embed_texts(name, column.to_pylist())
             given = None if vectors is None else checked_vectors(vectors, counts.shape[0], view.width)
             mixes = VectorScorer(view, self.whole.components).score(counts, given)[0]
@@ -252,7 +253,11 @@ class Model:
             words = json.loads(saved_words)
         except (BadZipFile, EOFError, KeyError, ValueError):
             raise run.damaged(f"{folder}/{ARRAYS_FILE}", f"or {WORDS_FILE} is damaged") from None
-        lexicon, view = run.read(record, LEXICON_FILE), VectorView.from_arrays(arrays)
+        lexicon, view = run.read(record, LEXICON_FILE), None
+        if "vectors_center" in arrays:
+            from anchorflow.methods.embeddings.view import VectorView
+
+            view = VectorView.from_arrays(arrays)
         return cls(run, record, fitted, words, lexicon, names, tokenizer, vectors=view).hiding_dropped()
 
     def hiding_dropped(self) -> "Model":

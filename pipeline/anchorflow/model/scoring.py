@@ -13,7 +13,6 @@ from anchorflow.arrays import Flags, Floats, Integers
 from anchorflow.corpus.options import ReadOptions
 from anchorflow.corpus.tokenizing.blocks import TokenBlock
 from anchorflow.corpus.vocabulary.lexicon import Lexicon
-from anchorflow.methods.embeddings.view import VectorScorer, VectorView
 from anchorflow.methods.fitted import Fitted
 from anchorflow.methods.inference import Scorer as TopicScorer
 from anchorflow.methods.topics import Topics
@@ -24,6 +23,7 @@ from anchorflow.runs.rows import Status, document_rows, main_topics
 
 if TYPE_CHECKING:
     from anchorflow.corpus.vectors import Vectors
+    from anchorflow.methods.embeddings.view import VectorScorer, VectorView
 
 # This many numbers of vectors are held at once.
 _SLICE_VALUES = 4_000_000
@@ -51,7 +51,7 @@ class Scorer:
     trust: Trust | None
     shown_rows: Integers | None = None
     """If topics were dropped, the others' rows in `fitted`. Mixes come out with those columns alone."""
-    view: VectorView | None = None
+    view: "VectorView | None" = None
     vectors: "Vectors | None" = None
 
     @classmethod
@@ -125,8 +125,10 @@ class Scorer:
         return mixes, row_fits(counts, self._layout.chances(counts, mixes), unknown, trust.n_words)
 
     @cached_property
-    def _with_vectors(self) -> VectorScorer:
-        return VectorScorer(cast(VectorView, self.view), self.fitted.components)
+    def _with_vectors(self) -> "VectorScorer":
+        from anchorflow.methods.embeddings.view import VectorScorer
+
+        return VectorScorer(cast("VectorView", self.view), self.fitted.components)
 
     @cached_property
     def _layout(self) -> TopicScorer:

@@ -6,7 +6,7 @@ An id means one thing for good. So drift is measured from a topic's origin, whic
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, cast
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 from scipy.sparse import csr_array, diags_array, vstack
@@ -15,7 +15,6 @@ from anchorflow.arrays import Floats, Integers
 from anchorflow.corpus.counted import CountedCorpus
 from anchorflow.corpus.vocabulary.lexicon import Lexicon
 from anchorflow.errors import InputError
-from anchorflow.methods.embeddings.view import VectorView
 from anchorflow.methods.fitted import Fitted
 from anchorflow.methods.inference import completion_loss
 from anchorflow.methods.learn import Learned, learn_topics, relearn_topics
@@ -32,6 +31,9 @@ from anchorflow.runs.records import FORMAT, Changes, Trust, Unexplained
 from anchorflow.runs.versions import FinishedBranches
 from anchorflow.runtime.progress import stage
 from anchorflow.runtime.tasks import compute, shared, task
+
+if TYPE_CHECKING:
+    from anchorflow.methods.embeddings.view import VectorView
 
 # A topic or group that is further than this Hellinger distance from its origin is another one.
 RETIRING_DRIFT = 0.3
@@ -69,7 +71,7 @@ class Findings:
     """The `parents` of their tree."""
     dropped: Sequence[int] = ()
     """The topics to drop, besides those that the parent had dropped."""
-    vectors: VectorView | None = None
+    vectors: "VectorView | None" = None
     """Like `trust`. Otherwise the parent's view is carried over, if it has one."""
 
 

@@ -47,9 +47,7 @@ class VectorView:
         return {_PREFIX + field.name: np.asarray(getattr(self, field.name)) for field in fields(self)}
 
     @classmethod
-    def from_arrays(cls, arrays: Mapping[str, Array]) -> "VectorView | None":
-        if _PREFIX + "center" not in arrays:
-            return None
+    def from_arrays(cls, arrays: Mapping[str, Array]) -> "VectorView":
         stored = {field.name: arrays[_PREFIX + field.name] for field in fields(cls)}
         values: dict[str, Any] = {name: array if array.ndim else array.item() for name, array in stored.items()}
         return cls(**values)
