@@ -17,21 +17,32 @@ _STRETCH = 64
 
 @kernel
 def expand_chunks(
-    chunks: Integers, lengths: Integers, spelling_offsets: Integers, spellings: Integers, tokens: Integers
+    chunks: Integers,
+    lengths: Integers,
+    sole_words: Integers,
+    spelling_offsets: Integers,
+    spellings: Integers,
+    tokens: Integers,
+    offsets: Integers,
 ) -> None:
-    """Replace each chunk by the words that it spells. `lengths` turns from chunks a document into words."""
-    read = filled = 0
+    """Replace each chunk by the words that it spells, from `offsets[0]` on. Document i has `lengths[i]` chunks.
+
+    `sole_words` has the word of a chunk that spells just one, and else -1. Words past the end of `tokens` are counted
+    in `offsets`, but all go to its last place.
+    """
+    read, filled, last = 0, offsets[0], len(tokens) - 1
     for document in range(len(lengths)):
-        before = filled
         for _ in range(lengths[document]):
             chunk = np.uint32(chunks[np.uint64(read)])
             read += 1
-            place, end = spelling_offsets[chunk], spelling_offsets[chunk + np.uint32(1)]
-            while place < end:
-                tokens[np.uint64(filled)] = spellings[np.uint64(place)]
-                place += 1
+            if sole_words[chunk] >= 0:
+                tokens[np.uint64(min(filled, last))] = sole_words[chunk]
                 filled += 1
-        lengths[document] = filled - before
+                continue
+            for place in range(spelling_offsets[chunk], spelling_offsets[chunk + np.uint32(1)]):
+                tokens[np.uint64(min(filled, last))] = spellings[np.uint64(place)]
+                filled += 1
+        offsets[document + 1] = filled
 
 
 @kernel

@@ -10,9 +10,16 @@ from anchorflow.arrays import Integers
 from anchorflow.kernels.compiler import inlined, instruction, kernel
 
 _ODD = np.uint64(0x9E3779B97F4A7C15)
-_LOOK_AHEAD = 48
 _HALF = np.uint64(32)
 _LOW_BYTES = np.array([2 ** (8 * count) - 1 for count in range(9)], np.uint64)
+_LOW_HALF = _LOW_BYTES[4]
+
+# The slots of this many words are fetched together, before any is needed.
+WORDS_AT_ONCE = 128
+# A key is 96 bits: up to this many bytes and their number, or else the hash of a longer word and this mark.
+_LONGEST_IN_KEY, _LONG = 11, np.uint64(0xFF000000)
+# By a word's length, the masks of its first eight bytes and of the rest. A branch on the length is hard to predict.
+_KEY_MASKS = np.array([_LOW_BYTES[[min(count, 8), max(count - 8, 0)]] for count in range(_LONGEST_IN_KEY + 1)])
 
 
 @instruction
@@ -33,16 +40,16 @@ def _prefetch(typing_context: Any, array: Any, index: Any) -> Any:
 
 
 @inlined
-def _load(data: Integers, start: int, length: int) -> np.uint64:
-    """The first eight bytes of a span as one number, padded with zeros."""
+def _eight_bytes(data: Integers, start: int) -> np.uint64:
+    """As one number, with zeros for any that lie past the end of the array."""
     value = np.uint64(0)
     if start + 8 <= len(data):
         # With unsigned indices and a fixed count, this compiles to a single load.
         for place in range(8):
             value |= np.uint64(data[np.uint64(start) + np.uint64(place)]) << np.uint64(8 * place)
-        return np.uint64(value & _LOW_BYTES[np.uint64(min(length, 8))])
-    for place in range(min(length, 8)):
-        value |= np.uint64(data[start + place]) << np.uint64(8 * place)
+        return value
+    for place in range(len(data) - 1, start - 1, -1):
+        value = value << np.uint64(8) | np.uint64(data[np.uint64(place)])
     return value
 
 
@@ -54,18 +61,21 @@ def _mix(value: np.uint64) -> np.uint64:
     return value ^ (value >> _HALF)
 
 
+@inlined
+def _hash(data: Integers, start: int, end: int) -> np.uint64:
+    value = _mix(np.uint64(end - start + 1) * _ODD ^ _eight_bytes(data, start) & _LOW_BYTES[min(end - start, 8)])
+    # Always a second round, even of nothing: that is cheaper than a branch on the length.
+    while True:
+        start = min(start + 8, end)
+        value = _mix(value ^ _eight_bytes(data, start) & _LOW_BYTES[min(end - start, 8)])
+        if end - start <= 8:
+            return value
+
+
 @kernel
 def hash_spans(data: Integers, starts: Integers, ends: Integers, hashes: Integers) -> None:
     for span in range(len(starts)):
-        start, end = starts[span], ends[span]
-        value = _mix(np.uint64(end - start + 1) * _ODD ^ _load(data, start, end - start))
-        # Always a second round, even of nothing: that is cheaper than a branch on the length.
-        while True:
-            start = min(start + 8, end)
-            value = _mix(value ^ _load(data, start, end - start))
-            if end - start <= 8:
-                break
-        hashes[span] = value
+        hashes[span] = _hash(data, starts[span], ends[span])
 
 
 @kernel
@@ -73,49 +83,66 @@ def intern_spans(
     data: Integers,
     starts: Integers,
     ends: Integers,
-    hashes: Integers,
     slots: Integers,
     store: Integers,
     offsets: Integers,
     n_words: int,
     insert: bool,
     ids: Integers,
-) -> int:
-    """Give each span its word's id, and return the new number of words. A new word is inserted, or else gets -1.
+) -> tuple[int, int]:
+    """Give each span its word's id. A new word is inserted, or else gets -1. Return the spans done and the words.
 
-    Word i is `store[offsets[i]:offsets[i + 1]]`. `slots` has a power of two of int64 rows: a hash, the first eight
-    bytes, then the length and id + 1 in one number, which is 0 in a free slot. The caller leaves room for every span
-    to be new.
+    Word i is `store[offsets[i]:offsets[i + 1]]`. `slots` has a power of two of uint64 pairs: a key, with id + 1 in the
+    spare high bits, or zeros. `store` has room for every span, and the loop stops early when `offsets` may run out.
     """
     mask = np.uint64(len(slots) - 1)
-    for span in range(len(starts)):
-        start, length, value = starts[span], ends[span] - starts[span], np.int64(hashes[span])
-        slot, head = np.uint64(value) & mask, np.int64(_load(data, start, length))
-        coming = (hashes[np.uint64(min(span + _LOOK_AHEAD, len(starts) - 1))] & mask) * np.uint64(3)
-        _prefetch(slots, coming)
-        _prefetch(slots, coming + np.uint64(2))
-        while True:
-            entry = slots[slot, 2]
-            word = (entry & 0xFFFFFFFF) - 1
-            if entry == 0:
-                break
-            if slots[slot, 0] == value and slots[slot, 1] == head and entry >> 32 == length:
-                # Each round of the hash is one to one, so if all else is equal, the last eight bytes are too.
-                same = 8
-                while length - same > 8 and _load(data, start + same, 8) == _load(store, offsets[word] + same, 8):
-                    same += 8
-                if length - same <= 8:
+    keys = np.empty((WORDS_AT_ONCE, 3), np.uint64)
+    for first in range(0, len(starts), WORDS_AT_ONCE):
+        if insert and n_words + WORDS_AT_ONCE >= len(offsets):
+            return first, n_words
+        count = min(WORDS_AT_ONCE, len(starts) - first)
+        for each in range(count):
+            start, end = starts[np.uint64(first + each)], ends[np.uint64(first + each)]
+            length = np.uint64(end - start)
+            if length > _LONGEST_IN_KEY:
+                head, tail = _hash(data, start, end), _LONG
+            else:
+                head = _eight_bytes(data, start) & _KEY_MASKS[length, 0]
+                tail = _eight_bytes(data, start + 8) & _KEY_MASKS[length, 1] | np.uint64(end - start + 1 << 24)
+            slot = (head ^ head >> _HALF ^ tail * _ODD) * _ODD >> _HALF & mask
+            keys[each, 0], keys[each, 1], keys[each, 2] = head, tail, slot
+            _prefetch(slots, slot + slot)
+        for each in range(count):
+            span, head, tail, slot = np.uint64(first + each), keys[each, 0], keys[each, 1], keys[each, 2]
+            while True:
+                word = int(np.int64(slots[slot, 1] >> _HALF)) - 1
+                if (slots[slot, 0] ^ head) | (slots[slot, 1] & _LOW_HALF ^ tail) == 0:
+                    if tail != _LONG or _are_equal(data, starts[span], ends[span], store, offsets, word):
+                        break
+                elif word < 0:
                     break
-            slot = (slot + np.uint64(1)) & mask
-        if word < 0 and insert:
-            word, stored = n_words, offsets[n_words]
-            n_words += 1
-            for place in range(length):
-                store[np.uint64(stored + place)] = data[np.uint64(start + place)]
-            offsets[n_words] = stored + length
-            slots[slot, 0], slots[slot, 1], slots[slot, 2] = value, head, length << 32 | n_words
-        ids[span] = word
-    return n_words
+                slot = (slot + np.uint64(1)) & mask
+            if word < 0 and insert:
+                word, stored = n_words, offsets[n_words]
+                n_words += 1
+                for place in range(starts[span], ends[span]):
+                    store[np.uint64(stored)] = data[np.uint64(place)]
+                    stored += 1
+                offsets[n_words] = stored
+                slots[slot, 0], slots[slot, 1] = head, np.uint64(n_words) << _HALF | tail
+            ids[span] = word
+    return len(starts), n_words
+
+
+@inlined
+def _are_equal(data: Integers, start: int, end: int, store: Integers, offsets: Integers, word: int) -> bool:
+    """For words with one hash. Each of its rounds is one to one, so if all else is equal, the last bytes are too."""
+    stored = offsets[word]
+    is_equal: bool = offsets[word + 1] - stored == end - start
+    while is_equal and end - start > 8:
+        is_equal = _eight_bytes(data, start) == _eight_bytes(store, stored)
+        start, stored = start + 8, stored + 8
+    return is_equal
 
 
 @kernel

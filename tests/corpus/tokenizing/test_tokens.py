@@ -2,6 +2,7 @@ import base64
 import binascii
 import os
 import random
+import re
 import subprocess
 import sys
 import unicodedata
@@ -12,13 +13,16 @@ import pyarrow as pa
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from icu4py.breakers import WordBreaker
 
 from anchorflow.corpus import limits
 from anchorflow.corpus.text_options import TextOptions
-from anchorflow.corpus.tokenizing import tokens, words
-from anchorflow.corpus.tokenizing.spelling import is_word
+from anchorflow.corpus.tokenizing import tokens, unspaced
+from anchorflow.corpus.tokenizing.characters import codes_of, text_of
+from anchorflow.corpus.tokenizing.spelling import is_word, normalize, split_simple, split_words, unify
 from anchorflow.corpus.tokenizing.words import Words, WordTable
 from anchorflow.errors import InputError
+from anchorflow.kernels.interning import _mix
 from tests.support.texts import as_lists, as_tokens
 from tests.support.tokenizer_fuzz import noise
 
@@ -149,10 +153,49 @@ def test_the_table_numbers_words_as_a_dict_does(strings):
     assert table.find(Words.of(["absent"])).tolist() == [-1]
 
 
-def test_long_words_with_one_hash_stay_apart(monkeypatch):
-    monkeypatch.setattr(words, "_hashes", lambda data, starts, ends: np.zeros(len(starts), np.uint64))
-    strings = ["aaaaaaaa_same_ending", "bbbbbbbb_same_ending", "aaaaaaaa_Same_ending", "aaaaaaaa_same_ending"]
-    assert WordTable().add(Words.of(strings)).tolist() == [0, 1, 2, 0]
+def test_long_words_with_one_hash_stay_apart():
+    # The second half of a word can undo any change that another first half makes to the hash.
+    seed = np.uint64(17 * 0x9E3779B97F4A7C15 % 2**64)
+    halves = np.array([[first, _mix(seed ^ np.uint64(first))] for first in (1, 2, 1)], np.uint64)
+    words = Words(halves.view(np.uint8).ravel(), np.arange(0, 49, 16))
+    assert len(set(words.hashes)) == 1
+    assert WordTable().add(words).tolist() == [0, 1, 0]
+
+
+def test_the_table_grows_in_the_middle_of_a_call():
+    strings = [f"{number % 3000}" * (number % 5) for number in range(10_000)]
+    table, numbers = WordTable(), {}
+    assert table.add(Words.of(strings)).tolist() == [numbers.setdefault(string, len(numbers)) for string in strings]
+    assert table.words.to_list() == list(numbers)
+
+
+def test_the_table_of_characters_agrees_with_the_rules():
+    blocks = [(0x21, 0x7E), (0xA0, 0x6FF), (0x300, 0x36F), (0x900, 0x11FF), (0x1E00, 0x27BF), (0x3000, 0x30FF)]
+    blocks += [(0xAC00, 0xAC40), (0xF900, 0xFFFF), (0x1D400, 0x1D7FF), (0x1F1E6, 0x1FAFF), (0xE0000, 0xE01EF)]
+    draw = random.Random(0)
+    pairs = (draw.sample(blocks, 2) for _ in range(20_000))
+    lines = ["".join(chr(draw.randint(*draw.choice(pair))) for _ in range(4)) + "\n" for pair in pairs]
+    lines += ["aΣ\n", "a\U0001d6ba\n", "l’eau\n", "x\u0315\u0316\n", "co₂\n"]
+    is_simple, words, line_of = split_simple("".join(lines))
+    assert 0.3 < is_simple.mean() < 0.9
+    simple = np.flatnonzero(is_simple)
+    by_rule, places = split_words(unify(normalize("".join(lines[line] for line in simple))), keep_terms=False)
+    assert words.to_list() == by_rule.to_list()
+    assert line_of.tolist() == simple[places].tolist()
+
+
+@pytest.mark.parametrize("has_dictionary", [True, False])
+def test_unspaced_text_is_broken_as_icu_breaks_it(has_dictionary, monkeypatch):
+    assert unspaced._dictionary() is not None
+    if not has_dictionary:
+        monkeypatch.setattr(unspaced, "_dictionary", lambda: None)
+    draw = random.Random(0)
+    prose = "中华人民共和国的大学生在研究生命科学和经济发展问题上不约而同地一心一意" * 2
+    alphabets = [range(0x3400, 0xA000), [*map(ord, prose)], [*map(ord, "東京大学でのコンピューター々𠮷ประเทศไทย")]]
+    runs = ["".join(map(chr, draw.choices(each, k=draw.randrange(1, 30)))) for each in alphabets for _ in range(500)]
+    runs = [re.sub("[\u4dc0-\u4dff]", "一", run) for run in runs] + [prose[start:] for start in range(len(prose))]
+    spaced = text_of(unspaced.space_out(codes_of(f" {'x'.join(runs)} ")))
+    assert spaced.split() == " x ".join(" ".join(WordBreaker(run, "und")) for run in runs).split()
 
 
 def test_limits_are_refused(monkeypatch):

@@ -81,7 +81,8 @@ class TokenCache:
 
     def store(self, piece: Piece) -> pa.Buffer:
         data = encode(tokenize_piece(piece, self.reading, self.options))
-        storage.write_bytes(storage.join(self.url, *self.files(piece.key)), memoryview(data), keep=True)
+        url = storage.join(self.url, *self.files(piece.key))
+        storage.write_bytes(url, memoryview(data), keep=True, durable=False)
         return data
 
     def _fetch(self, key: str) -> pa.Buffer:

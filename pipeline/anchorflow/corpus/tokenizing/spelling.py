@@ -6,21 +6,18 @@ These run once for each distinct chunk of a block, on all of them at once, one t
 import html
 import re
 import unicodedata
-from functools import cache, partial
+from functools import partial
 
 import numpy as np
 import regex
 
-from anchorflow.arrays import Integers
+from anchorflow.arrays import Flags, Integers
+from anchorflow.corpus.tokenizing.characters import CharacterTable, classes, codes_of
+from anchorflow.corpus.tokenizing.unspaced import HAN, UNSPACED, space_out
 from anchorflow.corpus.tokenizing.words import Words
-from anchorflow.kernels.tokenizer import DIGIT, FLAG_HALF, LETTER, MARK, PADDING, PICTURE, find_words
+from anchorflow.kernels.spelling import DIGIT, FLAG_HALF, LETTER, MARK, PADDING, PICTURE, find_words
 
 LONGEST_WORD = 100
-
-HAN = "\u3005\u3007\u3400-\u4dbf\u4e00-\u9fff\uf900-\ufaff\U00020000-\U000323af"
-_KANA = "\u3041-\u309a\u309d-\u309f\u30a1-\u30fa\u30fc-\u30ff"
-_THAI_LAO_MYANMAR_KHMER = "\u0e01-\u0eff\u1000-\u109f\u1780-\u17ff"
-UNSPACED = HAN + _KANA + _THAI_LAO_MYANMAR_KHMER
 
 # While words are found, control characters stand for the dots and ampersands of terms, and count as letters.
 _HIDDEN_MARKS = str.maketrans(".&", "\x01\x02")
@@ -34,9 +31,8 @@ _PATTERNS = {
     FLAG_HALF: r"\p{Regional_Indicator}",
 }
 EMOJI = f"{_PATTERNS[FLAG_HALF]}|{_PATTERNS[PICTURE]}"
-
-# Past this come only tags, variation selectors and private use.
-_LAST_CLASSIFIED = 0x33FFF
+_KINDS = classes(_PATTERNS)
+_PADDING = codes_of(" " * PADDING)
 
 _ENTITY = re.compile(r"&(?:amp;){0,3}(#?\w{1,31};)", re.ASCII)
 # Ligatures, Arabic presentation forms, full- and half-width forms, and mathematical letters.
@@ -83,7 +79,11 @@ _TERM = re.compile(
 _SUBSCRIPTS = {chr(0x2080 + digit): str(digit) for digit in range(10)}
 # Unicode has two ways to write the vowel am of Thai and Lao, and NFC joins neither.
 _VOWEL_AM = re.compile("\u0e4d([\u0e48-\u0e4b]?)\u0e32|\u0ecd([\u0ec8-\u0ecb]?)\u0eb2")
-_UNSPACED_RUN = re.compile(f"([{UNSPACED}]+)")
+# What becomes of these depends on their neighbours or on the version: they may compose, or start an entity, an elision
+# or a vowel am, or they are subscripts.
+_DEPENDENT = regex.compile(r"[\p{NFC_QC=Maybe}&'\u0e4d\u0ecd\u2080-\u2089]")
+_COMBINING = classes({1: r"\P{ccc=0}"})
+_UNSPACED_RUN = regex.compile(f"[{UNSPACED}]+")
 _WORTH_ALONE = regex.compile(rf"[{HAN}\p{{Hangul}}]$|{EMOJI}", regex.V1)
 _HAN_CHARACTER = regex.compile(f"[{HAN}]")
 _LETTER = regex.compile(r"\p{L}")
@@ -134,36 +134,44 @@ def split_words(lines: str, keep_terms: bool) -> tuple[Words, Integers]:
     """The words and numbers of normalized text, and the line of each. Terms are such as r&d, u.s., .net and pm2.5."""
     if keep_terms:
         lines = _TERM.sub(_hide_marks, lines)
-    padding = " " * PADDING
-    text = padding + _space_out(_ENDING.sub("", _ELISION.sub(" ", lines))) + padding
-    codes = np.frombuffer(text.encode("utf-32-le", "replace"), np.uint32)
-    starts, ends, line_of = np.empty((3, len(codes)), np.int64)
-    count = find_words(codes, _character_kinds().take(codes, mode="clip"), starts, ends, line_of)
-    data = np.frombuffer(text.encode(errors="replace").translate(_SHOWN_MARKS), np.uint8)
-    first_bytes = np.flatnonzero(data & 0xC0 != 0x80)
-    return Words.from_spans(data, first_bytes[starts[:count]], first_bytes[ends[:count]]), line_of[:count]
+    return _find_words(codes_of(_ENDING.sub("", _ELISION.sub(" ", lines))))
 
 
-@cache
-def _character_kinds() -> Integers:
-    every_character = np.arange(_LAST_CLASSIFIED + 1, dtype="<u4").tobytes().decode("utf-32-le", "surrogatepass")
-    table = np.zeros(len(every_character), np.uint8)
-    for kind, pattern in _PATTERNS.items():
-        for run in regex.finditer(f"{pattern}+", every_character, regex.V1):
-            table[run.start() : run.end()] = kind
-    return table
+def split_simple(lines: str) -> tuple[Flags, Words, Integers]:
+    """Which lines a table can normalize one character at a time; the words of those lines; and the line of each word.
+
+    The lines are raw, and hold no address. Most text is this simple, and is spared a pass for each rule.
+    """
+    codes = codes_of(lines)
+    forms = _FORMS[codes].view(np.uint32)
+    is_combining = _COMBINING[forms].view(bool)
+    is_dependent = forms == 0
+    # NFC may put two marks in another order.
+    is_dependent[1:] |= is_combining[1:] & is_combining[:-1]
+    line_ends = np.flatnonzero(codes == ord("\n"))
+    is_simple = np.ones(len(line_ends), bool)
+    is_simple[np.searchsorted(line_ends, np.flatnonzero(is_dependent))] = False
+    words, line_of = _find_words(forms[np.repeat(is_simple, np.diff(line_ends, prepend=-1))])
+    return is_simple, words, np.flatnonzero(is_simple)[line_of]
 
 
-def _space_out(text: str) -> str:
-    """Put spaces between the words of scripts that are written without, by ICU's dictionaries."""
-    parts = [text] if text.isascii() else _UNSPACED_RUN.split(text)
-    if len(parts) == 1:
-        return text
-    from icu4py.breakers import WordBreaker
+def _normal_forms(characters: str) -> Integers:
+    """The one character that `normalize` makes of each, or 0 if a rule of any version needs more than that."""
+    forms = normalize("\0".join(characters)).split("\0")
+    # At the end of a word, a capital sigma takes another small form.
+    forms = ["" if form == "σ" != raw else form for raw, form in zip(characters, forms, strict=True)]
+    return np.array([ord(form) if len(form) == 1 and not _DEPENDENT.match(form) else 0 for form in forms])
 
-    spaced = " ".join(WordBreaker("\n".join(parts[1::2]), "und"))
-    parts[1::2] = spaced.split("\n")
-    return " ".join(parts)
+
+_FORMS = CharacterTable(_normal_forms, np.int32)
+
+
+def _find_words(codes: Integers) -> tuple[Words, Integers]:
+    codes = space_out(np.concatenate([_PADDING, codes, _PADDING]))
+    data, (offsets, line_of) = np.empty(4 * len(codes), np.uint8), np.empty((2, len(codes)), np.int64)
+    count = find_words(codes, _KINDS[codes], data, offsets, line_of)
+    shown = data[: offsets[count]].tobytes().translate(_SHOWN_MARKS)
+    return Words(np.frombuffer(shown, np.uint8), offsets[: count + 1].copy()), line_of[:count]
 
 
 def is_word(token: str) -> bool:

@@ -1,7 +1,7 @@
 """From Arrow text to word ids. A document's tokens depend on nothing but its own text."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from itertools import pairwise, product
+from itertools import filterfalse, pairwise, product
 from string import ascii_letters, digits
 
 import dask.bag
@@ -18,7 +18,7 @@ from anchorflow.corpus.text_options import BuiltIn, TextOptions, read_words
 from anchorflow.corpus.tokenizing.blocks import TokenBlock, Tokens
 from anchorflow.corpus.tokenizing.korean import split_stems
 from anchorflow.corpus.tokenizing.repair import repaired
-from anchorflow.corpus.tokenizing.spelling import normalize, remove_addresses, split_words, unify
+from anchorflow.corpus.tokenizing.spelling import normalize, remove_addresses, split_simple, split_words, unify
 from anchorflow.corpus.tokenizing.words import Words, WordTable, frozen, offsets_of
 from anchorflow.errors import InputError
 from anchorflow.kernels.counting import expand_chunks
@@ -33,6 +33,7 @@ _SLICE_BYTES = 1 << 19
 # Usual for prose. A table that starts near its final size is not built again and again.
 _BYTES_PER_NEW_WORD = 128
 _MOST_EXPECTED_WORDS = 250_000
+_WORDS_PER_CHUNK = 1.25
 
 _LETTER, _IN_NUMBERS, _IN_ADDRESSES, _OTHER, _BEYOND_ASCII = 1, 2, 4, 8, 16
 _KINDS = {
@@ -156,7 +157,10 @@ def _number_tokens(words: Words, lengths: Integers, is_absent: Flags, table: Wor
 def _listed_spellings(options: TextOptions) -> frozenset[str]:
     """The words of a given vocabulary that the rules would cut up or drop."""
     listed = () if options.vocabulary is None else read_words(options.vocabulary)
-    lines = normalize("\n".join(word for word in listed if not (word.isascii() and word.isalnum())))
+    unusual = [*filterfalse(str.isascii, listed), *filterfalse(str.isalnum, listed)]
+    if not unusual:
+        return frozenset()
+    lines = normalize("\n".join(unusual))
     found, _ = split_words(remove_addresses(lines), options.built_in.version > 1)
     return frozenset(lines.splitlines()).difference(found.to_list())
 
@@ -169,11 +173,19 @@ def _spell_out(chunks: Words, ids: Sequence[Integers], lengths: Sequence[Integer
     spellings = np.concatenate([table.add(words) for _, words in groups])[np.argsort(owners, kind="stable")]
     n_spelled = np.bincount(owners, minlength=len(chunks)).astype(np.int32)
     spelling_offsets = offsets_of(n_spelled).astype(np.int32)
-    bounds = offsets_of(np.array([n_spelled.take(part).sum() for part in ids]))
-    tokens = np.empty(bounds[-1], np.int32)
-    for part, part_lengths, start in zip(ids, lengths, bounds, strict=False):
-        expand_chunks(part, part_lengths, spelling_offsets, spellings, tokens[start:])
-    return Tokens(table.words, tokens, offsets_of(np.concatenate(lengths)))
+    sole_words = np.full(len(chunks), -1, np.int32)
+    sole_words[n_spelled == 1] = spellings[spelling_offsets[:-1][n_spelled == 1]]
+    offsets = np.zeros(sum(map(len, lengths)) + 1, np.int64)
+    # Room for prose. Where chunks hold many words, the first round only measures what the second needs.
+    room = int(_WORDS_PER_CHUNK * sum(map(len, ids)))
+    while True:
+        tokens, row = np.empty(room + 1, np.int32), 0
+        for part, part_lengths in zip(ids, lengths, strict=True):
+            expand_chunks(part, part_lengths, sole_words, spelling_offsets, spellings, tokens, offsets[row:])
+            row += len(part_lengths)
+        if offsets[-1] <= room:
+            return Tokens(table.words, tokens[: offsets[-1]], offsets)
+        room = offsets[-1]
 
 
 def _spell(chunks: Words, listed: frozenset[str], built_in: BuiltIn) -> Iterator[tuple[Integers, Words]]:
@@ -188,9 +200,16 @@ def _spell(chunks: Words, listed: frozenset[str], built_in: BuiltIn) -> Iterator
     plain = chunks.take(is_plain)
     yield np.flatnonzero(is_plain), Words(np.frombuffer(plain.data.tobytes().lower(), np.uint8), plain.offsets)
     is_suspect = (kinds & _IN_ADDRESSES > 0) & (kinds & _LETTER > 0)
+    is_left = ~is_plain
+    if not listed and len(owners := np.flatnonzero(is_left & ~is_suspect)):
+        is_simple, words, line_of = split_simple(chunks.take(owners).to_lines())
+        is_left[owners[is_simple]] = False
+        yield _stemmed(owners[line_of], words, built_in)
     # Each group is spared the rules that only another needs.
     for may_be_address, beyond_ascii in product((False, True), (0, _BEYOND_ASCII)):
-        owners = np.flatnonzero(~is_plain & (is_suspect == may_be_address) & (kinds & _BEYOND_ASCII == beyond_ascii))
+        owners = np.flatnonzero(is_left & (is_suspect == may_be_address) & (kinds & _BEYOND_ASCII == beyond_ascii))
+        if not len(owners):
+            continue
         lines = normalize(chunks.take(owners).to_lines())
         if listed:
             each = lines.split("\n")[:-1]
@@ -201,7 +220,11 @@ def _spell(chunks: Words, listed: frozenset[str], built_in: BuiltIn) -> Iterator
         lines = unify(lines) if is_new else lines
         # A term has a dot or an ampersand, as addresses do.
         words, line_of = split_words(remove_addresses(lines) if may_be_address else lines, is_new and may_be_address)
-        if built_in.korean:
-            words, origins = split_stems(words)
-            line_of = line_of[origins]
-        yield owners[line_of], words
+        yield _stemmed(owners[line_of], words, built_in)
+
+
+def _stemmed(owners: Integers, words: Words, built_in: BuiltIn) -> tuple[Integers, Words]:
+    if not built_in.korean:
+        return owners, words
+    stems, origins = split_stems(words)
+    return owners[origins], stems

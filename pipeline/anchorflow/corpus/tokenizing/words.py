@@ -9,9 +9,7 @@ import pyarrow as pa
 
 from anchorflow.arrays import Array, Flags, Integers
 from anchorflow.corpus.buffers import arrow_offsets
-from anchorflow.kernels.interning import copy_spans, hash_spans, intern_spans
-
-_SPANS_AT_ONCE = 1 << 15
+from anchorflow.kernels.interning import WORDS_AT_ONCE, copy_spans, hash_spans, intern_spans
 
 
 def frozen(array: Array) -> Array:
@@ -66,7 +64,9 @@ class Words:
 
     @cached_property
     def hashes(self) -> Integers:
-        return _hashes(self.data, self.offsets[:-1], self.offsets[1:])
+        hashes = np.empty(len(self), np.uint64)
+        hash_spans(frozen(self.data), frozen(self.offsets[:-1]), frozen(self.offsets[1:]), hashes)
+        return hashes
 
     def take(self, chosen: Array) -> "Words":
         """The words at these indices, or under this mask."""
@@ -93,12 +93,6 @@ class Words:
         return flags
 
 
-def _hashes(data: Integers, starts: Integers, ends: Integers) -> Integers:
-    hashes = np.empty(len(starts), np.uint64)
-    hash_spans(frozen(data), frozen(starts), frozen(ends), hashes)
-    return hashes
-
-
 class WordTable:
     """Numbers distinct words in order of first appearance. Words are equal only if their bytes are."""
 
@@ -121,11 +115,14 @@ class WordTable:
 
     def add_spans(self, data: Integers, starts: Integers, ends: Integers) -> Integers:
         """The id of each `data[start:end]`. The spans are in order and do not overlap."""
-        ids = np.empty(len(starts), np.int32)
-        for first in range(0, len(starts), _SPANS_AT_ONCE):
-            part = slice(first, first + _SPANS_AT_ONCE)
-            self._reserve(len(ids[part]), int(ends[part][-1] - starts[first]))
-            self._n_words = self._intern(data, starts[part], ends[part], True, ids[part])
+        ids, used = np.empty(len(starts), np.int32), self.words.data
+        if len(ids) and (n_bytes := len(used) + ends[-1] - starts[0]) > len(self._store):
+            self._store = np.empty(2 * n_bytes, np.uint8)
+            self._store[: len(used)] = used
+        done = self._intern(data, starts, ends, True, ids)
+        while done < len(ids):
+            self._allocate(2 * self._n_words)
+            done += self._intern(data, starts[done:], ends[done:], True, ids[done:])
         return ids
 
     def find(self, words: Words) -> Integers:
@@ -135,27 +132,19 @@ class WordTable:
         return ids
 
     def _intern(self, data: Integers, starts: Integers, ends: Integers, insert: bool, ids: Integers) -> int:
-        spans = frozen(data), frozen(starts), frozen(ends), _hashes(data, starts, ends)
-        return intern_spans(*spans, self._slots, self._store, self._offsets, self._n_words, insert, ids)
-
-    def _reserve(self, n_words: int, n_bytes: int) -> None:
-        used = self.words.data
-        if len(used) + n_bytes > len(self._store):
-            self._store = np.empty(2 * (len(used) + n_bytes), np.uint8)
-            self._store[: len(used)] = used
-        if self._n_words + n_words >= len(self._offsets):
-            self._allocate(2 * self._n_words + n_words)
+        """The number of spans that were done before the table was full."""
+        spans, table = (frozen(data), frozen(starts), frozen(ends)), (self._slots, self._store, self._offsets)
+        done, self._n_words = intern_spans(*spans, *table, self._n_words, insert, ids)
+        return done
 
     def _allocate(self, n_words: int) -> None:
         """Make room for this many words in slots that are at most half full."""
         held = self.words
-        capacity = 1 << n_words.bit_length()
-        self._slots = np.zeros((2 * capacity, 3), np.int64)
+        capacity = 1 << (n_words + WORDS_AT_ONCE).bit_length()
+        self._slots = np.zeros((2 * capacity, 2), np.uint64)
         self._offsets = np.zeros(capacity + 1, np.int64)
         self._n_words = 0
-        self._n_words = self._intern(
-            held.data, held.offsets[:-1], held.offsets[1:], True, np.empty(len(held), np.int32)
-        )
+        self._intern(held.data, held.offsets[:-1], held.offsets[1:], True, np.empty(len(held), np.int32))
 
 
 class WordMap:
