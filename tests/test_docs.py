@@ -1,11 +1,9 @@
 """The manual's examples run, and its links lead somewhere."""
 
-import os
 import re
 import shlex
 import shutil
 import subprocess
-import sys
 from pathlib import Path
 
 import pandas as pd
@@ -20,14 +18,12 @@ EXAMPLE = re.compile(r"(?<!<!-- not run -->\n)^```(python|sh)\n(.*?)^```$", re.M
 
 
 def run_shell(script):
-    # A process for each command would spend most of the suite's time on imports.
-    commands = [shlex.split(line, comments=True) for line in script.replace("\\\n", " ").splitlines()]
-    if all(words[0] == "anchorflow" and not {"|", ">", "&&"} & set(words) for words in commands if words):
-        for words in filter(None, commands):
-            command.main(words[1:], standalone_mode=False)
-    else:
-        path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
-        subprocess.run(["bash", "-euo", "pipefail", "-c", script], check=True, env={**os.environ, "PATH": path})
+    # A process for each command would spend most of the suite's time on imports, so bash gets only the other lines.
+    for part in re.split(r"^(anchorflow .*)$", script, flags=re.MULTILINE):
+        if part.startswith("anchorflow "):
+            command.main(shlex.split(part, comments=True)[1:], standalone_mode=False)
+        elif part.strip():
+            subprocess.run(["bash", "-euo", "pipefail", "-c", part], check=True)
 
 
 @pytest.mark.parametrize("page", [page for page in PAGES if EXAMPLE.search(page.read_text())], ids=lambda p: p.name)
