@@ -50,6 +50,8 @@ def quoted(request, tmp_path):
 def test_no_version_keeps_a_removed_row_and_rollback_brings_nothing_back(quoted):
     run, delete = quoted
     delete()
+    (run / "cache/scratch").mkdir()
+    (run / "cache/scratch/left-by-a-killed-job").write_text(SECRET)
     anchorflow.run_job("update", run=run)
     assert not holders(run)
     model = anchorflow.load(run)

@@ -28,7 +28,7 @@ def read_csv(path):
 
 
 def cells_of(path):
-    return CalamineWorkbook.from_path(path).get_sheet_by_name("rows").to_python()
+    return CalamineWorkbook.from_path(path).get_sheet_by_name("rows", load_merged_cells=False).to_python()
 
 
 def test_every_format_holds_the_same_topics(fitted, tmp_path):
@@ -116,7 +116,6 @@ def test_a_level_is_exported_as_the_topics_are(fitted, tmp_path):
     assert "no level 3" in invoke("export", fitted[1], "--level", 3, "--out", tmp_path / "none.csv").stderr
 
 
-@pytest.mark.filterwarnings("ignore:The default load_merged_cells")
 def test_a_workbook_holds_text_as_text_and_numbers_as_numbers(fitted, tmp_path):
     texts = ["=1+1", "+1", "007", "1e5", "2024-01-02", "http://example.org", "<r>a&b</r>", "a\x01b", "_x0041_"]
     others = [[2**60, 3], [float("nan"), 0.5], [date(1850, 1, 2), date(2024, 1, 2)]]

@@ -123,6 +123,13 @@ def test_balance_and_left_out_topics_and_a_budget_of_tokens(run, rows, tmp_path)
     assert dict(chosen.groupby("topic").tokens.sum() / 20_000) == pytest.approx(dict(rest / rest.sum()), abs=0.01)
 
 
+def test_a_file_that_was_put_beside_a_sample_is_not_deleted(run, tmp_path):
+    select(run, tmp_path, rows=5)
+    (tmp_path / "mine.parquet").touch()
+    with pytest.raises(InputError, match=r"mine\.parquet"):
+        select(run, tmp_path, rows=5)
+
+
 def test_someone_elses_folder_is_left_alone(run, tmp_path):
     (tmp_path / "mine.parquet").touch()
     with pytest.raises(InputError, match="did not write"):

@@ -216,6 +216,21 @@ def test_a_topic_whose_documents_are_gone_is_retired_with_its_name(fitted):
     assert {topic["name"] for topic in summary_of("topics", run)} == {None}
 
 
+def test_a_theme_in_other_words_keeps_its_name_or_stays_dropped_under_a_new_id(fitted):
+    corpus, run = fitted
+    named, dropped = ids_of_planted(anchorflow.load(run))[:2]
+    summary_of("name", run, named, "Weather")
+    summary_of("edit", run, "--drop", dropped)
+    rare = np.kron(np.eye(4, 2), np.full(50, 0.3 / 50))
+    components = np.hstack([PLANTED.components * (1 - rare.sum(axis=1, keepdims=True)), rare])
+    words = [*PLANTED.words, *(f"new{word}" for word in PLANTED.words[:100])]
+    shutil.rmtree(corpus)
+    add_shard(corpus, 1, replace(PLANTED, components=components, words=words), rows=1000)
+    heirs, model = update(run, force=True, refit=True)["heirs"], anchorflow.load(run)
+    assert [(each["id"], each["name"]) for each in model.topics() if each["name"]] == [(heirs[str(named)], "Weather")]
+    assert list(model.record.dropped) == [heirs[str(dropped)]]
+
+
 def test_vanished_documents_need_force_but_compacted_ones_do_not(fitted):
     corpus, run = fitted
     compacted = rows_in(corpus).drop_columns("day")

@@ -13,7 +13,7 @@ from werkzeug.wrappers import Response
 
 from anchorflow.errors import InputError, RunError
 from anchorflow.runs.guard import Guard
-from anchorflow.runtime import storage
+from anchorflow.runtime import storage, transfers
 from anchorflow.runtime.reach import check_workers_reach
 from anchorflow.runtime.secrets import redact
 from tests.support.s3 import Traffic, failure
@@ -251,7 +251,7 @@ def test_many_files_take_one_request_each_and_travel_together(s3):
     files = {f"{bucket}/{number}": b"%d" % number for number in range(20)}
     with s3.hooked(traffic):
         storage.write_many(files)
-        assert storage.read_many(files) == list(files.values())
+        assert transfers.at_once(storage.read_bytes, files) == list(files.values())
         storage.remove_files(files)
     assert [method for method, _ in traffic.requests] == ["PUT"] * 20 + ["GET"] * 20 + ["POST"]
     assert traffic.most_at_once > 12

@@ -10,10 +10,10 @@ from rich.table import Table
 from rich.text import Text
 
 from anchorflow.jobs.catalog import Summary
+from anchorflow.runtime.secrets import CONTROLS
 
 # A pipe or a log has no edge to wrap at.
 _UNWRAPPED = 10_000
-_CONTROL_CODES = dict.fromkeys([*range(0x20), *range(0x7F, 0xA0)], " ")
 
 
 def print_json(summary: Summary) -> None:
@@ -28,7 +28,7 @@ def print_summary(summary: Summary) -> None:
         click.echo("\n".join(line.rstrip() for line in table.get().split("\n")), nl=False)
     stages = ", ".join(f"{name} {seconds:.1f} s" for name, seconds in summary.seconds.items())
     if lines := [line for line in (summary.message, *summary.notes, stages) if line]:
-        click.echo("\n" * bool(summary.rows) + "\n".join(line.translate(_CONTROL_CODES) for line in lines))
+        click.echo("\n" * bool(summary.rows) + "\n".join(CONTROLS.sub(" ", line) for line in lines))
 
 
 def _table(rows: list[dict[str, Any]]) -> Table:
@@ -40,7 +40,7 @@ def _table(rows: list[dict[str, Any]]) -> Table:
         is_number = any(type(row.get(name)) in (int, float) for row in rows)
         table.add_column(Text(name), justify="right" if is_number else "left", overflow="fold")
     for row in rows:
-        table.add_row(*(Text(_cell(name, row.get(name)).translate(_CONTROL_CODES)) for name in names))
+        table.add_row(*(Text(CONTROLS.sub(" ", _cell(name, row.get(name)))) for name in names))
     return table
 
 

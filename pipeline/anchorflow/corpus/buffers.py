@@ -1,4 +1,4 @@
-"""Numbers between NumPy and Arrow. PyArrow's own ways import pandas, which takes longer than a small job."""
+"""Values between Python, NumPy and Arrow. PyArrow's own ways import pandas, which takes longer than a small job."""
 
 import numpy as np
 import pyarrow as pa
@@ -15,6 +15,14 @@ def to_numpy(values: pa.Array) -> Array:
     """For an array of numbers that has no nulls and is not a slice."""
     dtype = np.dtype(np.float32 if pa.types.is_float32(values.type) else str(values.type))
     return np.frombuffer(values.buffers()[1] or b"", dtype, len(values))
+
+
+def constant(text: str | None, wanted: pa.DataType, count: int) -> pa.Array:
+    if text is None:
+        return pa.nulls(count, wanted)
+    letters = text.encode()
+    offsets = pa.py_buffer(np.array([0, len(letters)], np.int32))
+    return pa.repeat(pa.StringArray.from_buffers(1, offsets, pa.py_buffer(letters)).cast(wanted)[0], count)
 
 
 def arrow_offsets(array: pa.Array) -> Integers:

@@ -4,6 +4,7 @@ import json
 import re
 import unicodedata
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -206,13 +207,12 @@ def as_text(values: pa.Array, name: str, encoding: str) -> pa.LargeStringArray:
         raise InputError(f"Column {name!r} holds objects. Name the field with the text in --text-column: {fields}.")
     if not is_text(values.type):
         raise InputError(f"Column {name!r} holds {values.type}, not text. Choose another with --text-column.")
-    if is_binary(values.type) and encoding != "utf-8":
-        return pa.array([None if raw is None else raw.decode(encoding) for raw in values.to_pylist()], TEXT)
-    try:
+    stored = values.cast(pa.large_binary())
+    if encoding == "utf-8" or not is_binary(values.type):
         # Parquet's reader takes a string column on trust; a cast from bytes checks it.
-        return values.cast(pa.large_binary()).cast(TEXT)
-    except pa.ArrowInvalid:
-        raise UnicodeError(f"column {name!r} is not UTF-8") from None
+        with suppress(pa.ArrowInvalid):
+            return stored.cast(TEXT)
+    return pa.array([None if raw is None else raw.decode(encoding) for raw in stored.to_pylist()], TEXT)
 
 
 def as_tokens(values: pa.Array, name: str, encoding: str) -> pa.LargeListArray:

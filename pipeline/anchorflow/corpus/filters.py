@@ -20,11 +20,12 @@ _STRINGS = (pa.string(), pa.large_string())
 _KEYWORDS = {"and", "or", "not", "in", "is", "null"}
 _TOKEN = re.compile(r"""'(?:[^']|'')*'|"(?:[^"]|"")*"|`[^`]*`|[=!<>]+|[^\s'"`=!<>(),]+|\S""")
 _NUMBER = re.compile(r"[-+]?\d+(\.\d+)?")
+_TYPED = re.compile(r"[0-9]+(\.[0-9]+)?|true|false", re.IGNORECASE)
 
 
 @cache
 def parse_filter(text: str) -> Any:
-    """sqlglot's tree. Names and values are all strings in it, until a column gives a value its type."""
+    """sqlglot's tree. Names and most values are strings in it, until a column gives a value its type."""
     import sqlglot
 
     try:
@@ -44,9 +45,10 @@ def _with_words_quoted(text: str) -> str:
     quoted = []
     for before, token, after in zip([" ", *tokens], tokens, [*tokens[1:], " "], strict=False):
         is_operand = before[0] in "=!<>," or after[0] in "=!<>," or before + after == "()"
+        is_typed_value = _TYPED.fullmatch(token) and (before[0] in "=!<>," or after in ",)")
         if token[0] in '"`' and len(token) > 1:
             token = token[1:-1].replace('""', '"')
-        elif token[0] in "'\"`=!<>()," or (token.lower() in _KEYWORDS and not is_operand):
+        elif token[0] in "'\"`=!<>()," or (token.lower() in _KEYWORDS and not is_operand) or is_typed_value:
             quoted.append(token)
             continue
         quoted.append("'" + token.replace("'", "''") + "'")
@@ -59,9 +61,20 @@ def _tests(node: Any) -> list[tuple[str, list[str]]]:
         return [test for child in node.iter_expressions() for test in _tests(child)]
     operands = [child for child in node.iter_expressions() if (node.key, child.key) != ("is", "null")]
     is_known = len(operands) == 1 if node.key == "is" else len(operands) > 1
-    if node.key not in ("is", "in", "eq", "neq", *_ORDERINGS) or not is_known or not all(x.is_string for x in operands):
+    is_plain = all(operand.is_string or is_typed(operand) for operand in operands)
+    if node.key not in ("is", "in", "eq", "neq", *_ORDERINGS) or not is_known or not is_plain:
         raise ValueError(node.key)
-    return [(node.this.name, [operand.name for operand in operands if operand is not node.this])]
+    return [(node.this.name, compared_values(node))]
+
+
+def compared_values(node: Any) -> list[str]:
+    operands = (each for each in node.iter_expressions() if each is not node.this and each.key != "null")
+    return [str(each.this) for each in operands]
+
+
+def is_typed(operand: Any) -> bool:
+    """Whether a value is a number, true or false, and was written without quotes."""
+    return operand.key in ("literal", "boolean") and not operand.is_string
 
 
 def filter_columns(row_filter: str) -> list[str]:
@@ -139,29 +152,38 @@ def _expression(
         if for_statistics and pa.types.is_floating(stored) and (negated or node.key not in _ORDERINGS):
             return pc.scalar(True)
         try:
-            return _comparison(node.key, negated, pc.field(*columns[name]), stored, values)
+            return _comparison(node, negated, pc.field(*columns[name]), stored)
         except (pa.ArrowInvalid, pa.ArrowNotImplementedError) as error:
             raise _misfit(f"{name!r} ({stored}) with {', '.join(values)}", error) from None
 
     return build(tree, False)
 
 
-def _comparison(
-    kind: str, negated: bool, field: pc.Expression, stored: pa.DataType, values: list[str]
-) -> pc.Expression:
+def _comparison(node: Any, negated: bool, field: pc.Expression, stored: pa.DataType) -> pc.Expression:
     """As in SQL, a null meets no condition but `is null`."""
+    kind, values = node.key, compared_values(node)
     if kind == "is":
         return field.is_valid() if negated else field.is_null()
     if pa.types.is_null(stored):
         return pc.scalar(False)
     if kind not in _ORDERINGS:
         found = field.isin(in_type(values, stored))
+        if stored in _STRINGS and (typed := [str(each.this) for each in filter(is_typed, node.iter_expressions())]):
+            found |= pc.match_substring_regex(field, f"^({'|'.join(map(_spellings, typed))})$", ignore_case=True)
         return field.is_valid() & ~found if negated else found
     # Delimited files and partition folders hold numbers as text, which would put 999 after 2020.
     if stored in _STRINGS and _NUMBER.fullmatch(values[0]):
         field, stored = field.cast(pa.float64()), pa.float64()
     holds = _ORDERINGS[kind](field, in_type(values, stored)[0])
     return ~holds if negated else holds
+
+
+def _spellings(value: str) -> str:
+    """A pattern of the ways in which text holds a number or a truth value: 5 is also 05 and 5.0."""
+    whole, _, fraction = value.partition(".")
+    if not whole.isdigit():
+        return value
+    return rf"0*{int(whole)}" + (rf"\.{digits}0*" if (digits := fraction.rstrip("0")) else r"(\.0*)?")
 
 
 def in_type(values: list[str], wanted: pa.DataType) -> pa.Array:

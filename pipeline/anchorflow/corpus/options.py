@@ -50,7 +50,7 @@ class ReadOptions(Options):
     )
     filter: str | None = Field(None, description="Read only some rows, such as: lang = 'en' and year >= 2020")
     input_format: FormatName | None = Field(None, description="The files' format, where their names do not show it.")
-    encoding: str = Field("utf-8", description="The encoding of text files and binary columns, such as cp1252.")
+    encoding: str = Field("utf-8", description="The encoding of text that is not in UTF-8, such as cp1252.")
     skip_bad_shards: bool = Field(False, description="Leave out and record unreadable shards instead of failing.")
     items: bool = Field(False, description="Read rows as records of items: lists, separated items or 0/1 columns.")
     item_separator: str | None = Field(

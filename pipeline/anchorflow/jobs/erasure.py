@@ -15,9 +15,9 @@ from anchorflow.corpus.reading.pieces import Piece
 from anchorflow.corpus.tokenizing.cache import TokenCache
 from anchorflow.corpus.tokenizing.words import Words
 from anchorflow.corpus.vocabulary.lexicon import Lexicon
-from anchorflow.model.model import LEXICON_FILE, WORDS_FILE, Model, word_files
+from anchorflow.model.model import Model, word_files
 from anchorflow.report.page import EXAMPLES_FILE
-from anchorflow.runs.folder import REPORT_FILE, TOKENS, DamagedFileError
+from anchorflow.runs.folder import LEXICON_FILE, REPORT_FILE, SCRATCH, TOKENS, WORDS_FILE, DamagedFileError
 from anchorflow.runs.records import Manifest, Part
 from anchorflow.runs.versions import pieces_of, shards_in
 from anchorflow.runtime import storage
@@ -57,6 +57,8 @@ class Erasure:
         if quoting:
             run.guard.check()
             storage.remove_files(map(run.path, quoting))
+        # A killed `evaluate` may have left a copy of the corpus. A running one goes back to the shards.
+        storage.remove([run.path(SCRATCH)])
         for folder in stale:
             try:
                 self._of_version(folder)

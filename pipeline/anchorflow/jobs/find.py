@@ -199,9 +199,6 @@ def _best(hits: Array, count: int) -> Array:
 def _openings(piece: Piece, reading: ReadOptions, rows: Array) -> dict[int, tuple[Any, str]]:
     """Each row's id, as JSON can hold it, and its excerpt."""
     return {
-        row: (
-            document if isinstance(document, int | str | None) else str(document),
-            excerpt(text if isinstance(text, str) else " ".join(filter(None, text or ()))),
-        )
+        row: (document if isinstance(document, int | str | None) else str(document), excerpt(text))
         for row, document, text in pick_rows(piece, reading, rows.tolist())
     }

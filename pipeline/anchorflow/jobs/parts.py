@@ -22,7 +22,7 @@ from anchorflow.options import restored
 from anchorflow.report.aggregates import Aggregates, Aggregator, ReportContext, aggregate_piece, merge_aggregates
 from anchorflow.runs.folder import SUMS, TOKENS, RunFolder
 from anchorflow.runs.records import Part, sealed, unsealed
-from anchorflow.runs.redelivery import repeated_rows, write_index
+from anchorflow.runs.redelivery import read_index, repeated_rows, write_index
 from anchorflow.runs.rows import RowWriter, part_path
 from anchorflow.runs.vanished import content_sample
 from anchorflow.runtime import storage
@@ -65,14 +65,15 @@ def score_pieces(
     # If rows are gone, a row that repeated one of them may now be the first.
     kept = {part.key: part for part in standing if standing_total or not part.n_repeated}
     pending = [piece for piece in pieces if piece.key not in kept]
-    earlier: dict[str | None, list[Piece]] = defaultdict(list)
+    by_file: dict[str | None, list[Piece]] = defaultdict(list)
     for piece in pieces:
         if piece.key in kept:
-            earlier[kept[piece.key].index].append(piece)
+            by_file[kept[piece.key].index].append(piece)
+    earlier = read_index(run, cache, by_file)
 
     no_rows = shared(np.empty(0, np.int64))
     may_repeat = pending and (corpus.n_repeated_ids or len(corpus.pieces) < len(pieces) or kept)
-    repeats = repeated_rows(run, cache, pending, earlier) if may_repeat else [no_rows] * len(pending)
+    repeats = repeated_rows(cache, pending, earlier) if may_repeat else [no_rows] * len(pending)
     finished = {f"{folder}/{SUMS}/{name}" for name in storage.list_names(run.path(folder, SUMS))}
     each: list[Delayed] = []
     for piece, rows in zip(pending, repeats, strict=True):
@@ -93,7 +94,7 @@ def aggregate_again(model: Model, pieces: Sequence[Piece], context: ReportContex
     """The sums of a version's rows by other columns. No rows are written."""
     cache = TokenCache(model.run.path(TOKENS), model.reading, model.lexicon.options)
     scoring = shared(_Scoring(model.run, "", cache, Scorer.of(model, model.lexicon, min_weight=1), context))
-    repeats = repeated_rows(model.run, cache, pieces, {})
+    repeats = repeated_rows(cache, pieces)
     each = [task(_aggregate_piece, scoring, piece, rows) for piece, rows in zip(pieces, repeats, strict=True)]
     aggregates: Aggregates = compute(tree_reduce(merge_aggregates, each))
     return aggregates

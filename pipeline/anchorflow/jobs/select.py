@@ -31,7 +31,7 @@ from anchorflow.runs.guard import Guard
 from anchorflow.runs.kept import kept_columns, kept_schema, kept_types
 from anchorflow.runs.places import check_outside, check_places
 from anchorflow.runs.records import Part
-from anchorflow.runs.rows import numbers, read_rows
+from anchorflow.runs.rows import PART_NAME, numbers, read_rows
 from anchorflow.runs.versions import readable_again
 from anchorflow.runtime import storage
 from anchorflow.runtime.progress import stage
@@ -91,9 +91,8 @@ def run(settings: SelectSettings) -> Summary:
             schema = kept_schema(compute([task(_column_types, piece, model.reading) for piece in pieces]))
         with stage("Writing"):
             storage.write_bytes(storage.join(out, _MARKER), b"{}")
-            storage.remove_files(
-                storage.join(out, name) for name in storage.list_names(out) if name.endswith(".parquet")
-            )
+            earlier = filter(PART_NAME.fullmatch, storage.list_names(out))
+            storage.remove_files(storage.join(out, name) for name in earlier)
             writing = shared((guard, model.run, model.reading, schema))
             each_piece = zip(pieces, parts, candidates, strict=True)
             taken = compute(tree_sum([task(_write, *each, cuts, writing) for each in each_piece]))
@@ -132,7 +131,9 @@ def _check_out(model: Model, out: str) -> None:
     check_places(None, out)
     check_outside(model.record.corpus, out, is_folder=True)
     names = [name for name in storage.list_names(out) if not name.startswith(".")]
-    if names and _MARKER not in names:
+    if _MARKER in names:
+        names = [name for name in names if name.endswith(".parquet") and not PART_NAME.fullmatch(name)]
+    if names:
         raise InputError(f"{redact(out)} holds {names[0]}, which select did not write. Choose another --out.")
 
 

@@ -20,7 +20,6 @@ from anchorflow.runtime.options import ClusterOptions
 
 MOST_NAME_LENGTH = 200
 
-_TOKENIZER = "Python only: the function that the run was fitted with, if it had one."
 _CORPUS = "A file, folder, glob or fsspec URL; from Python, also a list or a frame."
 
 
@@ -156,7 +155,9 @@ class KeepOptions(Options):
 
 
 class TokenizerSettings(JobSettings, ClusterOptions):
-    tokenizer: Callable[[str], Iterable[str]] | None = Field(None, description=_TOKENIZER)
+    tokenizer: Callable[[str], Iterable[str]] | None = Field(
+        None, description="Python only: the function that the run was fitted with, if it had one."
+    )
 
 
 class ReadingJobSettings(PlannedSettings, TokenizerSettings):
@@ -224,11 +225,7 @@ class UpdateSettings(ReadingJobSettings, RunSettings):
         return self
 
 
-class _SearchSettings(ClusterOptions, VersionSettings):
-    tokenizer: Callable[[str], Iterable[str]] | None = Field(None, description=_TOKENIZER)
-
-
-class FindSettings(_SearchSettings):
+class FindSettings(TokenizerSettings, VersionSettings):
     topic: int | None = Field(None, description="The id of a topic or group: find its most typical documents.")
     text: str | None = Field(None, description="Find the documents nearest to these words.")
     like: str | None = Field(None, description="The id of a document: find those nearest to it.")
@@ -243,7 +240,7 @@ class FindSettings(_SearchSettings):
         return self
 
 
-class SelectSettings(_SearchSettings):
+class SelectSettings(TokenizerSettings, VersionSettings):
     out: str = Field(min_length=1, description="The folder of Parquet files to write. An earlier sample is replaced.")
     rows: int | None = Field(None, ge=1, description="The budget, in rows.")
     tokens: int | None = Field(None, ge=1, description="The budget, in tokens as the `tokens` column counts them.")
@@ -253,8 +250,8 @@ class SelectSettings(_SearchSettings):
 
     @field_validator("without", mode="before")
     @classmethod
-    def _listed(cls, given: Any) -> Any:
-        return str(given).split(",") if isinstance(given, str | int) else given
+    def _ids(cls, given: Any) -> Any:
+        return _listed(given) if isinstance(given, str | int) else given
 
     @model_validator(mode="after")
     def _one_budget(self) -> Self:

@@ -18,7 +18,7 @@ from anchorflow.report.excerpts import excerpt, masked
 from anchorflow.report.page import EXAMPLES_FILE
 from anchorflow.runs.folder import DamagedFileError
 from anchorflow.runtime.progress import note, stage
-from anchorflow.runtime.secrets import redact
+from anchorflow.runtime.secrets import CONTROLS, redact
 
 try:
     import openai
@@ -39,8 +39,6 @@ _TASK = (
     "five words, in the language of its words, that covers it and tells it from its siblings. Reply with nothing else."
 )
 _REFUSALS = (openai.AuthenticationError, openai.PermissionDeniedError, openai.NotFoundError)
-# Controls, lone surrogates, and the marks that turn the direction of the text around them.
-_UNSHOWN = re.compile("[\x00-\x1f\x7f-\x9f\ud800-\udfff\u202a-\u202e\u2066-\u2069]")
 
 
 class Suggester:
@@ -137,7 +135,7 @@ def name_in(reply: bytes) -> str | None:
     except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
         return None
     lines = text.strip().splitlines()
-    if len(lines) != 1 or len(lines[0]) > _MOST_NAME_LENGTH or _UNSHOWN.search(lines[0]):
+    if len(lines) != 1 or len(lines[0]) > _MOST_NAME_LENGTH or CONTROLS.search(lines[0]):
         return None
     name = re.sub(r"^\W*name\W*:", "", lines[0], flags=re.IGNORECASE).lstrip("# ").strip(" *`\"'“”").rstrip(" *`\"'”.")
     return unicodedata.normalize("NFC", " ".join(name.split())) if any(map(str.isalnum, name)) else None

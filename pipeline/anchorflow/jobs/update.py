@@ -116,6 +116,8 @@ class _Update:
         current, next_id = self.current.whole, self.request.manifest.next_topic_id
         if self.settings.refit:
             findings = refitted(current, corpus, next_id)
+            heirs = findings.changes.heirs
+            findings = replace(findings, dropped=[heirs[node] for node in self.current.record.dropped if node in heirs])
         else:
             n_rows = sum(piece.n_rows for piece in plan.layout.pieces)
             findings = held_or_grown(current, corpus, n_rows, next_id, self.settings.grow)

@@ -15,7 +15,7 @@ from anchorflow.methods.options import MethodOptions
 from anchorflow.methods.sample import Sample, rows_between
 from anchorflow.methods.topics import Topics
 from anchorflow.model.metrics import TOP_WORDS, diversity, npmi, pair_counts
-from anchorflow.model.words import Table, likeliest_words
+from anchorflow.model.words import Table, cosines, likeliest_words
 from anchorflow.runtime.sharded import Documents, ShardedMatrix
 from anchorflow.runtime.tasks import compute, shared
 
@@ -63,9 +63,8 @@ def try_count(documents: Documents, halves: tuple[Sample, Sample], n_topics: int
 
 def stability(first: Table, second: Table) -> float:
     """The mean cosine between two models' topics, matched one to one as well as can be."""
-    products, lengths = first @ second.T, [np.sqrt((table * table).sum(axis=1)) for table in (first, second)]
-    cosines = (products if isinstance(products, np.ndarray) else products.toarray()) / np.outer(*lengths)
-    return min(1.0, float(cosines[linear_sum_assignment(cosines, maximize=True)].mean()))
+    alike = cosines(first, second)
+    return min(1.0, float(alike[linear_sum_assignment(alike, maximize=True)].mean()))
 
 
 def _rows(partition: csr_array, start: float, stop: float) -> csr_array:

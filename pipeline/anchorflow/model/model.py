@@ -29,7 +29,7 @@ from anchorflow.model.words import (
     word_frequencies,
 )
 from anchorflow.options import restored
-from anchorflow.runs.folder import RunFolder
+from anchorflow.runs.folder import ARRAYS_FILE, LEXICON_FILE, WORDS_FILE, RunFolder
 from anchorflow.runs.records import Version
 
 if TYPE_CHECKING:
@@ -37,10 +37,6 @@ if TYPE_CHECKING:
 
     from anchorflow.corpus.vocabulary.lexicon import Lexicon
     from anchorflow.methods.embeddings.view import VectorView
-
-ARRAYS_FILE = "model.npz"
-WORDS_FILE = "words.json"
-LEXICON_FILE = "lexicon.bin"
 
 # Format 1 stored no tree. Each such version gets one, with ids that no topic and no other version has.
 _FIRST_DERIVED_ID, _DERIVED_IDS = 1_000_000, 1000
@@ -202,7 +198,9 @@ class Model:
 
         A run that was fitted with embeddings also takes the texts' `vectors`, as texts x width.
         """
-        column, view = _text_column(texts), self.vectors
+        from anchorflow.corpus.reading.sources import text_column
+
+        column, view = text_column(texts, self.reading), self.vectors
         counts = self.lexicon.count_texts(column)
         if view is None and vectors is not None:
             raise InputError("This model was fitted without embeddings. Leave out the vectors.")
@@ -295,17 +293,6 @@ def load(run: str | os.PathLike[str], version: int | None = None, tokenizer: Tok
 
 def word_files(words: list[str], saved_lexicon: bytes) -> dict[str, bytes]:
     return {LEXICON_FILE: saved_lexicon, WORDS_FILE: json.dumps(words, ensure_ascii=False).encode()}
-
-
-def _text_column(texts: Iterable[Any]) -> "pa.Array":
-    import pyarrow as pa
-
-    if isinstance(texts, str) or hasattr(texts, "columns"):
-        raise InputError(f"transform takes a list or a column of texts, and got a {type(texts).__name__}.")
-    try:
-        return texts if isinstance(texts, pa.Array | pa.ChunkedArray) else pa.array(texts, from_pandas=True)
-    except (pa.ArrowInvalid, pa.ArrowTypeError) as error:
-        raise InputError(f"transform takes strings, or lists of tokens, all of one kind: {error}") from None
 
 
 def _topics_html(title: str, topics: list[dict[str, Any]]) -> str:

@@ -1,17 +1,13 @@
-"""Carry topics and their ids to the next version: held still, grown by new themes, or learnt again.
-
-An id means one thing for good. So drift is measured from a topic's origin, which is its words when it got its id.
-"""
+"""Carry topics and their ids to the next version: held still, grown by new themes, or learnt again."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 from scipy.sparse import csr_array, diags_array, vstack
 
-from anchorflow.arrays import Floats, Integers
 from anchorflow.corpus.counted import CountedCorpus
 from anchorflow.corpus.vocabulary.lexicon import Lexicon
 from anchorflow.errors import InputError
@@ -35,11 +31,9 @@ from anchorflow.runtime.tasks import compute, shared, task
 if TYPE_CHECKING:
     from anchorflow.methods.embeddings.view import VectorView
 
-# A topic or group that is further than this Hellinger distance from its origin is another one.
-RETIRING_DRIFT = 0.3
 
 _SHOWN_WORDS = 10
-# If this share of the topics keep their ids in a refit, they keep their groups too.
+# If this share of the topics live on in a refit, they keep their groups too.
 _LEAST_KEPT_FOR_GROUPS = 0.75
 _LEAST_THEME_PROBABILITY = 1e-4
 _TESTED_ENTRIES = 100_000
@@ -145,20 +139,16 @@ def refitted(parent: Model, corpus: CountedCorpus, next_id: int) -> Findings:
         learned = _learn_again(parent, corpus, in_vocabulary(cast(Topics, parent.fitted), parent.words, words))
     origins = Origins.of(parent)
     origins = origins._replace(table=origins.table @ moved)
-    first_words = origins.rows(old_ids)
-    apart = distances(first_words, learned.topics.table)
-    ids, drift = carry_ids(old_ids, apart, next_id)
-
-    row_of = {topic_id: row for row, topic_id in enumerate(old_ids)}
-    order = np.argsort(ids)
-    tree = _regrouped(parent, learned, ids.tolist(), origins, max(next_id, int(ids.max()) + 1))
-    retired = [topic_id for topic_id in old_ids if topic_id not in drift]
+    ids, drift, heirs, successors = origins.succession(old_ids, learned.topics.table, next_id)
+    tree, group_heirs = _regrouped(parent, learned, ids, heirs, origins, max(next_id, max(ids) + 1))
+    first_words, order = origins.rows(old_ids), np.argsort(ids)
     changes = Changes(
         drift=drift,
-        added=sorted(set(ids.tolist()) - set(old_ids)),
-        retired=retired,
-        earlier_words={topic_id: _likeliest(first_words[[row]], words) for topic_id, row in row_of.items()},
-        successors={topic_id: int(ids[apart[row_of[topic_id]].argmin()]) for topic_id in retired},
+        added=sorted(set(ids) - set(old_ids)),
+        retired=list(successors),
+        earlier_words={topic_id: _likeliest(first_words[[row]], words) for row, topic_id in enumerate(old_ids)},
+        successors=successors,
+        heirs=heirs | group_heirs,
     )
     facts = learning_facts(learned, parent.record.settings["method"]) | {
         "topics_were": "refitted",
@@ -168,13 +158,9 @@ def refitted(parent: Model, corpus: CountedCorpus, next_id: int) -> Findings:
         "recent_perplexity": None,
         "refit_advised": False,
     }
-    notes = [f"New topic ids: {_listed(changes.added)}."] * bool(changes.added)
-    notes += [f"Retired, because no topic is close to what they first were: {_listed(retired)}."] * bool(retired)
-    if gone := sorted(group for group in set(parent.tree.parents.values()) if group not in tree):
-        notes.append(f"Groups that are no longer the same, and so lose their ids and names: {_listed(gone)}.")
-    files = Origins.present(learned.topics, tree).overridden_by(origins).files()
-    topics = learned.topics.take(order)
-    findings = Findings(topics, ids[order].tolist(), facts, notes, {}, changes, files=files, groups=tree.parents)
+    files = Origins.present(learned.topics, tree).overridden_by(origins, changes.heirs).files()
+    topics, notes = learned.topics.take(order), _refit_notes(changes, parent.tree, tree)
+    findings = Findings(topics, sorted(ids), facts, notes, {}, changes, files=files, groups=tree.parents)
     return replace(findings, trust=learn_trust(corpus, topics), vectors=view and view.take(order))
 
 
@@ -207,28 +193,17 @@ def in_vocabulary(topics: Topics, old_words: Sequence[str], new_words: Sequence[
     return replace(topics, table=table if topics.is_sparse else table.toarray(), anchors=anchors)
 
 
-def distances(old: Floats | csr_array, new: Floats | csr_array) -> Floats:
-    """Old x new: the Hellinger distance between word distributions, 0 when equal and 1 with no word in common."""
-    overlap = old**0.5 @ (new**0.5).T
-    apart: Floats = np.sqrt(np.clip(1 - (overlap if isinstance(overlap, np.ndarray) else overlap.toarray()), 0, 1))
-    return apart
-
-
-def carry_ids(old_ids: Sequence[int], apart: Floats, next_id: int) -> tuple[Integers, dict[int, float]]:
-    """Ids for the new topics, and the drift of each id that lives on.
-
-    The closest pairs are matched first, so an id follows its theme even if the refit moved that to another row.
-    A new topic close to no free old one gets an id that was never used.
-    """
-    ids = np.full(apart.shape[1], -1)
-    drift: dict[int, float] = {}
-    close = np.argwhere(apart < RETIRING_DRIFT)
-    for old, new in close[np.argsort(apart[tuple(close.T)], kind="stable")]:
-        if ids[new] < 0 and old_ids[old] not in drift:
-            ids[new] = old_ids[old]
-            drift[old_ids[old]] = round(float(apart[old, new]), 4)
-    ids[ids < 0] = next_id + np.arange(np.count_nonzero(ids < 0))
-    return ids, dict(sorted(drift.items()))
+def _refit_notes(changes: Changes, old: Tree, tree: Tree) -> list[str]:
+    heirs = changes.heirs
+    listed: dict[str, Sequence[object]] = {
+        "New topics": [node for node in changes.added if node not in heirs.values()],
+        "The same themes in other words, so under new ids, with their names": [f"{a} is {b}" for a, b in heirs.items()],
+        "Retired, because no topic is close to what they first were": [n for n in changes.retired if n not in heirs],
+        "Groups that are no longer the same, and so lose their ids and names": sorted(
+            {group for group in old.parents.values() if group not in tree and group not in heirs}
+        ),
+    }
+    return [f"{what}: {_listed(nodes)}." for what, nodes in listed.items() if nodes]
 
 
 def _learn_again(parent: Model, corpus: CountedCorpus, start: Topics) -> Learned:
@@ -249,24 +224,26 @@ def _stated_levels(model: Model) -> list[int]:
     return sizes[:-1] if isinstance(sizes, list) else []
 
 
-def _regrouped(parent: Model, learned: Learned, ids: list[int], origins: Origins, next_id: int) -> Tree:
-    """The tree of a refit. A group takes the id of an old one of its level if it is close to that one's origin."""
+def _regrouped(
+    parent: Model, learned: Learned, ids: list[int], heirs: dict[int, int], origins: Origins, next_id: int
+) -> tuple[Tree, dict[int, int]]:
+    """The tree of a refit, and the heirs of groups. Groups keep their ids as topics do, each within its level."""
     old, topics = parent.tree, learned.topics
     sizes = [size for size in _stated_levels(parent) or old.sizes[:-1] if size < len(ids)]
-    is_kept = np.mean([topic_id in old for topic_id in ids]) >= _LEAST_KEPT_FOR_GROUPS
-    if not (old.parents and is_kept):
+    parents = {heirs.get(node, node): group for node, group in old.parents.items()}
+    if np.mean([topic_id in parents for topic_id in ids]) < _LEAST_KEPT_FOR_GROUPS:
         tree = build_tree(topics, ids, next_id, sizes, learned.branches)
-    elif (tree := placed(old, topics, ids)).sizes[:-1] != sizes:
+    elif (tree := placed(Tree(ids, parents), topics, ids)).sizes[:-1] != sizes:
         # A group has lost all its topics, so another is divided.
         tree = build_tree(topics, ids, next_id, sizes, tree.owners(len(tree.levels) - 1))
-    new_ids = dict(zip(ids, ids, strict=True))
+    new_ids, group_heirs = dict(zip(ids, ids, strict=True)), dict[int, int]()
     for level, groups in enumerate(tree.levels[:-1], 1):
         before = old.ids(level) if len(old.levels) == len(tree.levels) else []
-        apart = distances(origins.rows(before), pooled(topics.table, topics.shares, tree.owners(level))[0])
-        carried, kept = carry_ids(before, apart, next_id)
-        new_ids |= zip(groups, carried.tolist(), strict=True)
-        next_id += len(groups) - len(kept)
-    return Tree(ids, {new_ids[node]: new_ids[group] for node, group in tree.parents.items()})
+        found = origins.succession(before, pooled(topics.table, topics.shares, tree.owners(level))[0], next_id)
+        new_ids |= zip(groups, found.ids, strict=True)
+        group_heirs |= found.heirs
+        next_id += len(groups) - len(found.drift)
+    return Tree(ids, {new_ids[node]: new_ids[group] for node, group in tree.parents.items()}), group_heirs
 
 
 def _moving(old_words: Sequence[str], new_words: Sequence[str]) -> csr_array:
@@ -341,5 +318,5 @@ def _refit_advice(growth: float, unseen_share: float) -> list[str]:
     return []
 
 
-def _listed(ids: Sequence[int]) -> str:
+def _listed(ids: Iterable[object]) -> str:
     return ", ".join(map(str, ids))

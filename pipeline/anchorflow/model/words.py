@@ -53,6 +53,18 @@ def word_frequencies(table: Table, shares: Floats) -> Floats:
     return frequencies
 
 
+def products(first: Table, second: Table) -> Floats:
+    """Rows of the first x rows of the second, dense."""
+    found = first @ second.T
+    return found if isinstance(found, np.ndarray) else found.toarray()
+
+
+def cosines(first: Table, second: Table) -> Floats:
+    lengths = [np.sqrt((table * table).sum(axis=1)) for table in (first, second)]
+    found: Floats = products(first, second) / np.maximum(np.outer(*lengths), 1e-30)
+    return found
+
+
 def pooled(table: Table, shares: Floats, owners: Integers) -> tuple[Table, Floats]:
     """The words and shares of groups of topics, given the number of each topic's group."""
     shares = np.maximum(shares, 1e-30)

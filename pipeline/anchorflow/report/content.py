@@ -16,7 +16,7 @@ from anchorflow.report.aggregates import Aggregates, all_levels
 from anchorflow.report.dates import fitting_unit, period_label, period_starts
 from anchorflow.report.examples import Example, best_distinct
 from anchorflow.report.excerpts import clipped
-from anchorflow.report.prevalence import WeightSums, prevalence
+from anchorflow.report.prevalence import NEW_PART, WeightSums, chance_bar, prevalence, solid_periods
 from anchorflow.report.relations import Similarity, flags
 
 # These budgets keep a page of 1,000 topics under 5 MB. Each is shared among the nodes.
@@ -70,6 +70,7 @@ def page_content(model: Model, aggregates: Aggregates, examples: Sequence[Exampl
         "slider": {"steps": _SLIDER_STEPS, "start": round((1 - DEFAULT_RELEVANCE) * _SLIDER_STEPS)},
         **vocabulary,
         "nodes": nodes,
+        "chance_bars": {size: chance_bar(size) for size in model.tree.sizes},
         "changes": _changes(model),
         "trends": _trends(aggregates, members),
         "groups": _groups(aggregates, members),
@@ -156,6 +157,8 @@ def _trends(aggregates: Aggregates, members: csr_array) -> dict[str, Any] | None
         "unit": unit,
         "labels": [period_label(start, unit) for start in sums.keys.tolist()],
         "days": sums.keys.astype(int).tolist(),
+        "solid": solid_periods(sums.documents).tolist(),
+        "new_part": NEW_PART,
         "covered": int(sums.documents.sum()),
         **_estimates(sums, members),
     }

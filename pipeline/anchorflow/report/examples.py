@@ -167,8 +167,7 @@ def fetch_examples(
 def _quotes(piece: Piece, reading: ReadOptions, words_by_row: dict[int, Sequence[str]]) -> dict[tuple[str, int], Any]:
     quotes = {}
     for row, document, text in pick_rows(piece, reading, words_by_row):
-        whole = text if isinstance(text, str) else (", " if reading.items else " ").join(filter(None, text or ()))
-        line = masked_line(whole, _SEARCHED_LENGTH)
+        line = masked_line(text, _SEARCHED_LENGTH)
         opening = clipped(line, EXCERPT_LENGTH)
         quotes[piece.key, row] = _shown_id(str(document)), opening, _passages(line, opening, words_by_row[row])
     return quotes

@@ -7,6 +7,7 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pyarrow as pa
@@ -19,6 +20,9 @@ from anchorflow.report.content import page_content
 from anchorflow.report.examples import Example, examples_json, fetch_examples, read_examples
 from anchorflow.report.options import ReportOptions
 from anchorflow.runs.folder import LEVELS_FILE, PREVALENCE_FILE, REPORT_FILE
+
+if TYPE_CHECKING:
+    from jinja2 import Environment
 
 AGGREGATES_FILE = "digest.bin"
 EXAMPLES_FILE = "examples.json"
@@ -108,15 +112,17 @@ def _parquet(table: pa.Table) -> bytes:
     return file.getvalue()
 
 
-def render_report(
-    model: Model, aggregates: Aggregates, examples: Sequence[Example], options: ReportOptions, provenance: Provenance
-) -> str:
+def templates() -> "Environment":
     # Workers import this package too, and never render.
     from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
-    environment = Environment(
-        loader=FileSystemLoader(_ASSETS), autoescape=True, undefined=StrictUndefined, trim_blocks=True
-    )
+    return Environment(loader=FileSystemLoader(_ASSETS), autoescape=True, undefined=StrictUndefined, trim_blocks=True)
+
+
+def render_report(
+    model: Model, aggregates: Aggregates, examples: Sequence[Example], options: ReportOptions, provenance: Provenance
+) -> str:
+    environment = templates()
     environment.policies["json.dumps_kwargs"] = {"separators": (",", ":"), "ensure_ascii": False, "allow_nan": False}
     environment.filters.update(
         number="{:,}".format, percent=lambda share: f"{share:.1%}" if share >= 0.01 else f"{100 * share:.2g}%"

@@ -12,6 +12,9 @@ from anchorflow.arrays import Array, Floats, Integers
 # The first moment costs every entry of a document a pass over all topics, so larger models do without it.
 MOST_TOPICS_SOLVED = 256
 
+NEW_PART = 0.1
+"""A topic is new if it had less than this part of its later prevalence."""
+
 NORMAL_QUANTILE = 1.959964
 # How much a cell's spread leans on the other cells', in units of summed variance. Tiny cells then get an honest
 # interval even when none of their documents is about the topic, and large cells speak for themselves.
@@ -170,6 +173,17 @@ def prevalence(sums: WeightSums, members: csr_array) -> Prevalence:
         + NORMAL_QUANTILE**2 * noise / (documents * np.maximum(documents - 1, 1))
     )
     return Prevalence(mean, np.clip(centre - margin, 0, mean), np.clip(centre + margin, mean, 1))
+
+
+def chance_bar(n_compared: int) -> float:
+    """How many 95% margins a difference must exceed. Among many topics, some would pass one margin by chance."""
+    return float(np.sqrt(1 + 2 * np.log(n_compared) / NORMAL_QUANTILE**2))
+
+
+def solid_periods(documents: Integers) -> Integers:
+    """The periods that do not have far fewer documents than the usual one, as a stray date or a new month has."""
+    usual = np.sort(documents)[len(documents) // 2]
+    return np.flatnonzero(documents >= max(usual / 10, min(usual / 2, 100)))
 
 
 def _nearest_nonnegative(means: Floats) -> Floats:

@@ -1,14 +1,13 @@
 """A sweep as one HTML file: a chart for each measure and a table, with no script."""
 
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
-from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
 from anchorflow.arrays import Floats
 from anchorflow.model.comparison import Trial
+from anchorflow.report.page import templates
 
 _LEFT, _RIGHT, _TOP, _BOTTOM = 62, 345, 12, 162
 _LABEL_ROOM = 22
@@ -30,16 +29,18 @@ MEASURES = (
 
 
 def render_sweep(trials: Sequence[Trial], verdict: str, corpus: str = "") -> str:
-    loader = FileSystemLoader(Path(__file__).with_name("assets"))
-    environment = Environment(loader=loader, autoescape=True, undefined=StrictUndefined, trim_blocks=True)
     counts = [trial.topics for trial in trials]
     across = _scaled(np.log(counts), _LEFT, _RIGHT)
-    return environment.get_template("sweep.html").render(
-        verdict=verdict,
-        corpus=corpus,
-        counts=counts,
-        labels=_spaced(across, counts),
-        charts=[_chart(measure, trials, across) for measure in MEASURES],
+    return (
+        templates()
+        .get_template("sweep.html")
+        .render(
+            verdict=verdict,
+            corpus=corpus,
+            counts=counts,
+            labels=_spaced(across, counts),
+            charts=[_chart(measure, trials, across) for measure in MEASURES],
+        )
     )
 
 

@@ -24,6 +24,10 @@ STAGED = f"{CACHE}/staged"
 SCRATCH = f"{CACHE}/scratch"
 SHOWN_MARKER = f"{CACHE}/shown"
 VERSION_FILE = "version.json"
+ARRAYS_FILE = "model.npz"
+WORDS_FILE = "words.json"
+LEXICON_FILE = "lexicon.bin"
+ORIGINS_FILE = "origins.npz"
 PARTS_FILE = "parts.json"
 REPORT_FILE = "report.html"
 PREVALENCE_FILE = "prevalence.parquet"
@@ -34,7 +38,7 @@ SUMS = "digests"
 INDEX = "index"
 
 _REMAKE = "`anchorflow update --rescore` makes it again, as does a new fit with --overwrite."
-_MODEL_FILES = (VERSION_FILE, "model.npz", "words.json", "lexicon.bin", "origins.npz")
+_MODEL_FILES = (VERSION_FILE, ARRAYS_FILE, WORDS_FILE, LEXICON_FILE, ORIGINS_FILE)
 
 AnyRecord = TypeVar("AnyRecord", bound=Record)
 
@@ -163,7 +167,7 @@ class RunFolder:
                 storage.remove([self.path(MARKER)])
 
         with self.guard.working(cluster, clear_up):
-            # Scratch folders are left alone, since `evaluate` is no writer of the run.
+            # An `evaluate` may be writing in its scratch folder, since it takes no lock.
             storage.remove_partial_files(self.url, (MANIFESTS, VERSIONS, TOKENS, STAGED))
             if is_new := not storage.exists(self.path(MARKER)):
                 storage.write_bytes(self.path(MARKER), Marker(format=FORMAT).to_bytes())

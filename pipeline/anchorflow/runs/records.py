@@ -74,9 +74,9 @@ class Manifest(Record):
     suggested_by: dict[int, str] = {}
     """For each name that no person gave, the language model that wrote it."""
     next_topic_id: int = 0
+    """Groups take their ids from here too."""
     last_version: int = 0
     """The highest number that a version has had, so that none is used twice."""
-    """Groups take their ids from here too."""
     retain: int = DEFAULT_RETAIN
 
     @property
@@ -107,6 +107,8 @@ class Changes(Record):
     """After a refit, the first words of each topic that there was before."""
     successors: dict[int, int] = {}
     """For each retired id, the topic that is now nearest to it."""
+    heirs: dict[int, int] = {}
+    """For each retired topic or group whose theme lives on in other words, the new id that takes its name."""
 
 
 class Trust(Record):

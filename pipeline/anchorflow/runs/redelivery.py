@@ -7,6 +7,7 @@ import io
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from typing import NamedTuple
 
 import numpy as np
 from dask.delayed import Delayed
@@ -23,11 +24,20 @@ from anchorflow.runtime.tasks import shared, task
 # An index file is written again each night until it has this many rows, which are 16 MB.
 _ROWS_IN_A_FILE = 2_000_000
 
-Indexed = Mapping[str | None, Sequence[Piece]]
-"""Pieces by the index file that has their hashes."""
+
+class Indexed(NamedTuple):
+    """The earlier pieces that one index file has, and the task that reads their hashes."""
+
+    path: str | None
+    pieces: Sequence[Piece]
+    hashes: Delayed
 
 
-def repeated_rows(run: RunFolder, cache: TokenCache, pieces: Sequence[Piece], earlier: Indexed) -> list[Delayed]:
+def read_index(run: RunFolder, cache: TokenCache, by_file: Mapping[str | None, Sequence[Piece]]) -> list[Indexed]:
+    return [Indexed(path, pieces, task(_indexed, run, path, cache, pieces)) for path, pieces in by_file.items()]
+
+
+def repeated_rows(cache: TokenCache, pieces: Sequence[Piece], earlier: Sequence[Indexed] = ()) -> list[Delayed]:
     """For each of the pieces, the rows that repeat a row before them, or one of the earlier pieces."""
     partitions = [shared([CachedPiece(cache, piece)]) for piece in pieces]
     repeats = find_repeats(_hashed_rows, partitions, sum(piece.n_rows for piece in pieces))
@@ -35,22 +45,21 @@ def repeated_rows(run: RunFolder, cache: TokenCache, pieces: Sequence[Piece], ea
         return repeats
     own = [task(_row_hashes, shared(cache), piece) for piece in pieces]
     wanted = task(_joined, own)
-    found = [task(_among, wanted, task(_indexed, run, path, cache, group)) for path, group in earlier.items()]
-    known = task(_joined, found)
+    known = task(_joined, [task(_among, wanted, file.hashes) for file in earlier])
     return [task(_with_known, rows, hashes, known) for rows, hashes in zip(repeats, own, strict=True)]
 
 
 def write_index(
-    run: RunFolder, folder: str, cache: TokenCache, pieces: Sequence[Piece], earlier: Indexed
+    run: RunFolder, folder: str, cache: TokenCache, pieces: Sequence[Piece], earlier: Sequence[Indexed]
 ) -> tuple[dict[str, str], list[Delayed]]:
     """Each piece's index file by its key, and the tasks that write the files that are new."""
     paths: dict[str, str] = {}
     groups = [(task(_hashes_by_key, shared(cache), piece), [piece]) for piece in pieces]
-    for path, group in earlier.items():
+    for path, group, hashes in earlier:
         if path and sum(piece.n_rows for piece in group) >= _ROWS_IN_A_FILE:
             paths |= {piece.key: path for piece in group}
         else:
-            groups.insert(0, (task(_indexed, run, path, cache, group), list(group)))
+            groups.insert(0, (hashes, list(group)))
     files: dict[str, list[Delayed]] = defaultdict(list)
     number = n_rows = 0
     for hashes, group in groups:

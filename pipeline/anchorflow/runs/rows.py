@@ -1,5 +1,6 @@
 """Document rows: from mixes to Arrow, and to and from Parquet. Columns are built from buffers, never row by row."""
 
+import re
 from contextlib import suppress
 from enum import IntEnum
 from typing import TYPE_CHECKING
@@ -28,6 +29,8 @@ ROW_FIELDS = [
 ]
 """The columns after `id`, whose type is the input's."""
 COLUMNS = ("id", *(field.name for field in ROW_FIELDS))
+PART_NAME = re.compile(r"(.*/)?part-[-A-Za-z0-9]*-[0-9a-f]{8}-\d{5,}\.parquet")
+"""The paths that `part_path` gives to pieces."""
 
 
 class Status(IntEnum):

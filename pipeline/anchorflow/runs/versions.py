@@ -60,10 +60,15 @@ def with_version(manifest: Manifest, record: Version) -> Manifest:
             "current": record.number,
             "last_version": record.number,
             "versions": retained([*manifest.versions, entry], manifest.retain, [record.number, record.parent]),
-            "names": {**record.given_names, **manifest.names},
+            "names": record.given_names | _inherited(manifest.names, record),
+            "suggested_by": _inherited(manifest.suggested_by, record),
             "next_topic_id": next_id,
         }
     )
+
+
+def _inherited(by_id: dict[int, str], record: Version) -> dict[int, str]:
+    return {heir: by_id[node] for node, heir in record.changes.heirs.items() if node in by_id} | by_id
 
 
 def retained(entries: Sequence[Entry], count: int, first: Sequence[int | None]) -> list[Entry]:

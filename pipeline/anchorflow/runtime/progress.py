@@ -82,9 +82,9 @@ def recording() -> Iterator[dict[str, float]]:
         yield times
 
 
-def silenced(silent: bool = True) -> AbstractContextManager[None]:
+def silenced() -> AbstractContextManager[None]:
     """Print nothing inside the block. Stages are still timed."""
-    return setting(_silent, silent)
+    return setting(_silent, True)
 
 
 @contextmanager

@@ -15,7 +15,8 @@ _LOGINS = [
 _QUERY = re.compile(r"(https?://[^\s?]*|://[^\s?]*(?=\?[\w.%-]+=))\?[^\s'\"]*")
 # In these URLs the part before "@" names a container, not a user.
 _CONTAINER_SCHEMES = ("abfs", "abfss", "az", "wasb", "wasbs")
-_CONTROLS = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069]")
+# Control codes, line breaks, lone surrogates, and the marks that turn the direction of the text around them.
+CONTROLS = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\u2029\ud800-\udfff\u202a-\u202e\u2066-\u2069]")
 
 
 def redact(text: str) -> str:
@@ -31,7 +32,7 @@ def printable(text: str) -> str:
     >>> print(printable("a\x1b[2J\nb"))
     a\x1b[2J\nb
     """
-    return _CONTROLS.sub(lambda control: ascii(control[0])[1:-1], redact(text))
+    return CONTROLS.sub(lambda control: ascii(control[0])[1:-1], redact(text))
 
 
 def _without_login(login: re.Match[str]) -> str:

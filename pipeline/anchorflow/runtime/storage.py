@@ -173,10 +173,6 @@ def read_bytes(url: str, keep: bool = False) -> bytes:
     return bytes(on_store(url, lambda store, path: store.cat_file(path)))
 
 
-def read_many(urls: Iterable[str]) -> list[bytes]:
-    return at_once(read_bytes, urls)
-
-
 @retried
 def read_buffer(url: str, keep: bool = False) -> "pa.Buffer":
     """Like `read_bytes`, but a local file is mapped into memory."""

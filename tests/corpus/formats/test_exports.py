@@ -86,8 +86,8 @@ def test_tables_from_r(tmp_path, separator, corner):
 
 
 def test_na_is_a_value_among_ids_and_where_a_filter_asks_for_it(tmp_path):
-    file = saved(tmp_path / "a.csv", "id,text,region\nNA,one,NA\nEU,two,EU\nXX,three,\n")
-    assert read_rows(file, filter="region in (NA, EU)") == [("NA", "one"), ("EU", "two")]
+    file = saved(tmp_path / "a.csv", "id,text,region\nNA,one,NA\nEU,two,Europe\nXX,three,\n")
+    assert read_rows(file, filter="region in (NA, Europe)") == [("NA", "one"), ("EU", "two")]
     assert read_rows(file, filter="region is null") == [("NA", "one"), ("XX", "three")]
 
 
@@ -189,3 +189,23 @@ def test_mail_is_its_subject_and_own_words(tmp_path, kept_as):
     sent = datetime.datetime(2024, 1, 1, 9, tzinfo=datetime.UTC)
     rows = [(text.split(), *rest) for _, text, *rest in read_rows(tmp_path, ["from", "date"])]
     assert rows == [(["Café", "hours", "größe"], "a@example.org", sent)] * len(MAIL)
+
+
+def test_na_among_codes_of_places_is_one_of_them(tmp_path):
+    file = saved(tmp_path / "a.csv", "text,country,age\none,NA,NA\ntwo,DE,31\nthree,,40\n")
+    assert [row[2:] for row in read_rows(file, ["country", "age"])] == [("NA", None), ("DE", "31"), (None, "40")]
+
+
+@pytest.mark.parametrize(
+    ("row_filter", "texts"),
+    [
+        ("stars != 5", "bc"),
+        ("stars in (4.50, 5)", "ab"),
+        ("spam != true", "b"),
+        ("month in (1, 10)", "ab"),
+        ("month in ('1', '10')", "b"),
+    ],
+)
+def test_a_bare_number_or_truth_value_matches_however_the_file_writes_it(tmp_path, row_filter, texts):
+    file = saved(tmp_path / "a.csv", "text,stars,spam,month\na,5.0,True,01\nb,4.5,FALSE,10\nc,50,TRUE,11\nd,,,\n")
+    assert "".join(text for _, text in read_rows(file, filter=row_filter)) == texts

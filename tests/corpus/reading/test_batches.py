@@ -73,8 +73,7 @@ def test_bytes_that_are_not_utf8_are_an_error(tmp_path, stored):
     shard = write_shard(tmp_path / "a.parquet", id=[1], text=pa.array(["café".encode("cp1252")]).view(stored))
     with pytest.raises(InputError, match=r"a\.parquet: .*--encoding"):
         read_rows(shard)
-    if stored == pa.binary():
-        assert read_rows(shard, encoding="cp1252") == [(1, "café")]
+    assert read_rows(shard, encoding="cp1252") == [(1, "café")]
 
 
 def test_wrong_columns_and_oversized_documents_are_refused(tmp_path, monkeypatch):
@@ -159,3 +158,10 @@ def test_a_filter_leaves_other_partitions_and_other_text_unread(tmp_path):
     assert pq.read_metadata(unread).row_group(0).column(0).dictionary_page_offset == 4
     unread.write_bytes(b"PAR1" + b"\xff" * 20 + unread.read_bytes()[24:])
     assert read_rows(tmp_path, filter="year > 2020 and lang = en") == [("year=2021/a.parquet:1", "kept")]
+
+
+def test_an_item_separator_that_is_not_used_gets_a_note(tmp_path, capsys):
+    read_rows(write_shard(tmp_path / "a.parquet", text=["a;b"]), items=True, item_separator=";")
+    assert "--item-separator" not in capsys.readouterr().err
+    read_rows(write_shard(tmp_path / "b.parquet", text=[["a;b"]]), items=True, item_separator=";")
+    assert "--item-separator" in capsys.readouterr().err

@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 from anchorflow.corpus.columns import column_values, find_column
 from anchorflow.corpus.options import ReadOptions
 from anchorflow.corpus.reading.pieces import plan_pieces
+from anchorflow.corpus.reading.sources import text_column
 from anchorflow.errors import InputError
 from tests.support.corpora import write_shard
 from tests.support.rows import read_rows, rows_of
@@ -118,3 +119,16 @@ def test_lists_in_a_dask_frame_stay_lists():
     arrays = dask.dataframe.from_pandas(pd.DataFrame({"text": [np.array(["a", "b"])]}), npartitions=1)
     with pytest.raises(InputError, match="convert-string"):
         read_rows(arrays)
+
+
+@pytest.mark.parametrize(
+    ("given", "options", "read"),
+    [
+        (["E11.9, cough", None], {"items": True}, [["E11.9", "cough"], []]),
+        ([["The bus was late.", "We walked."]], {}, ["The bus was late.\nWe walked."]),
+        ([["new york", "bus"]], {}, [["new york", "bus"]]),
+        (["cut \ud83d"], {}, ["cut \ufffd"]),
+    ],
+)
+def test_what_a_model_is_given_in_python_is_read_as_its_corpus_was(given, options, read):
+    assert text_column(given, ReadOptions(**options)).to_pylist() == read

@@ -199,7 +199,7 @@ def test_a_source_gives_partition_values_and_leaves_out_deleted_rows(tmp_path, r
     kept = [row for row in range(100 if row_filter else 0, 1000) if row not in deleted]
     assert layout.snapshot == "7"
     assert rows_of(pieces, options, ["city", "vector"]) == [(n, *texts(1, n), "a/b", [n, 0.5]) for n in kept]
-    assert list(pick_rows(pieces[0], options, [1], ["vector"])) == [(1, kept[1], *texts(1, kept[1]), [kept[1], 0.5])]
+    assert list(pick_rows(pieces[0], options, [1])) == [(1, kept[1], *texts(1, kept[1]))]
     assert plan_pieces(Snapshot(file, [1]), options, str(tmp_path), pieces).pieces[0].key != pieces[0].key
 
 

@@ -31,6 +31,8 @@ SMALL_FILE_BYTES = 4 * 2**20
 _FIRST_FAULT = """SELECT line_byte_position, error_type, csv_line FROM reject_errors
     WHERE scan_id = (SELECT max(scan_id) FROM reject_scans) AND trim(csv_line, $blank) != '' ORDER BY line LIMIT 1"""
 _MARKS = {b'"', b'\\"', b'"NA"'}
+# Beside these, NA is Namibia or North America.
+_PLACE_CODE = "^([A-Z]{2}|EMEA|APAC|APJ|LATAM)$"
 _LAST_ROW = '\x1e"\x1e'
 _QUOTED_WORDS = re.compile(r'"[^"]*"( "[^"]*")+\n')
 _CAUSES = {"TOO MANY COLUMNS": "has too many cells", "MISSING COLUMNS": "has too few cells"}
@@ -74,7 +76,7 @@ def read_delimited(shard: Shard, options: ReadOptions) -> Iterator[pa.RecordBatc
             "allow_quoted_nulls": above[-1].rstrip().endswith(f'{header.separator}""'),
         }
         batches = _parsed(connection, copy, path, layout, quotings, len(above) - n_blanked)
-        cells = (batch.columns if quotes_na else _without_na(batch.columns, header.names, options) for batch in batches)
+        cells = (batch.columns for batch in batches) if quotes_na else _without_na(batches, header.names, options)
         yield from table_rows(cells, header.names, options)
 
 
@@ -113,16 +115,21 @@ def _parsed(
         raise InputError(f"The row at line {line:,} {cause}: {row.strip()!r:.100}. {_FIX}")
 
 
-def _without_na(columns: list[pa.Array], names: list[str], options: ReadOptions) -> list[pa.Array]:
-    """R's NA is missing, except as a text, as an id, and in a column where the filter asks for it."""
+def _without_na(batches: Iterator[pa.RecordBatch], names: list[str], options: ReadOptions) -> Iterator[list[pa.Array]]:
+    """R's NA is missing, except as a text, as an id, among other codes of places, and where the filter asks for it."""
     as_typed = wanted_names(options) | set(map(folded, columns_compared_with("NA", options.filter)))
 
-    def cleared(column: pa.Array) -> pa.Array:
-        return pc.replace_substring_regex(column, "^NA$", "") if pc.starts_with(column, "NA").true_count else column
+    def cleared(column: pa.Array, name: str) -> pa.Array:
+        if name in as_typed or not pc.starts_with(column, "NA").true_count:
+            return column
+        without = pc.replace_substring_regex(column, "^NA$", "")
+        is_code = pc.match_substring_regex(without.filter(pc.binary_length(without).cast(pa.bool_())), _PLACE_CODE)
+        if is_code.true_count and not is_code.false_count:
+            as_typed.add(name)
+        return column if name in as_typed else without
 
-    return [
-        column if folded(name) in as_typed else cleared(column) for column, name in zip(columns, names, strict=True)
-    ]
+    for batch in batches:
+        yield list(map(cleared, batch.columns, map(folded, names)))
 
 
 def _write_copy(chunks: Iterator[bytes], copy: IO[bytes]) -> set[bytes]:

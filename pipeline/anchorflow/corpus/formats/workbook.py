@@ -55,7 +55,7 @@ def _visible_sheets(shard: Shard) -> Iterator[tuple[str, list[list[Any]]]]:
         book = calamine.CalamineWorkbook.from_filelike(content)
         for sheet in book.sheets_metadata:
             if sheet.typ == calamine.SheetTypeEnum.WorkSheet and sheet.visible == calamine.SheetVisibleEnum.Visible:
-                yield sheet.name, book.get_sheet_by_name(sheet.name).to_python()
+                yield sheet.name, book.get_sheet_by_name(sheet.name, load_merged_cells=False).to_python()
     except calamine.CalamineError as error:
         raise InputError(f"The workbook does not open ({error}). Save it again, without a password.") from None
 

@@ -16,6 +16,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from anchorflow.arrays import Integers
+from anchorflow.corpus.buffers import constant
 from anchorflow.corpus.columns import ColumnPath, folded
 from anchorflow.corpus.shards import Shard, fingerprint_of
 from anchorflow.errors import InputError
@@ -144,15 +145,6 @@ def _find(field: pa.Field, stored: Sequence[pa.Field]) -> int | None:
     # Spark does not tell names apart by letter case.
     wanted_names = {name.lower() for name in json.loads(names)}
     return next((place for place, each in enumerate(stored) if each.name.lower() in wanted_names), None)
-
-
-def constant(text: str | None, wanted: pa.DataType, count: int) -> pa.Array:
-    if text is None:
-        return pa.nulls(count, wanted)
-    # Made from buffers because `pa.scalar` imports pandas.
-    letters = text.encode()
-    offsets = pa.py_buffer(bytes(4) + len(letters).to_bytes(4, "little"))
-    return pa.repeat(pa.StringArray.from_buffers(1, offsets, pa.py_buffer(letters)).cast(wanted)[0], count)
 
 
 def _conformed(values: pa.Array, wanted: pa.DataType) -> pa.Array:

@@ -7,9 +7,10 @@ from typing import Any, NamedTuple
 
 import pyarrow as pa
 
+from anchorflow.corpus.buffers import constant
 from anchorflow.corpus.columns import find_name
-from anchorflow.corpus.filters import filter_columns, in_type, matching_rows, parse_filter
-from anchorflow.corpus.lakes.data_files import constant, encode_columns, fields_behind, identity_of
+from anchorflow.corpus.filters import compared_values, filter_columns, in_type, is_typed, matching_rows, parse_filter
+from anchorflow.corpus.lakes.data_files import encode_columns, fields_behind, identity_of
 from anchorflow.corpus.options import ReadOptions
 from anchorflow.corpus.shards import Shard
 from anchorflow.errors import InputError
@@ -112,9 +113,9 @@ def _pruning(node: Any, columns: pa.Schema, negated: bool = False) -> str | None
     if name is None or not re.fullmatch(r"[A-Za-z_]\w*", name, re.ASCII) or node.key == "is":
         return None
     kind = columns.field(name).type
-    values = [operand.name for operand in node.iter_expressions() if operand is not node.this]
+    values = compared_values(node)
     is_text = kind in (pa.string(), pa.large_string())
-    if not (literals := _literals(values, kind, is_text)):
+    if not (literals := _literals(values, kind, is_text)) or (is_text and any(map(is_typed, node.iter_expressions()))):
         return None
     if node.key not in _ORDERINGS:
         return None if negated else f'"{name}" IN ({", ".join(literals)})'

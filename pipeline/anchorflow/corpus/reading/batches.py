@@ -42,18 +42,18 @@ def _in_one_schema(found: list[pa.RecordBatch], piece: Piece) -> list[pa.RecordB
         raise InputError(f"Shards {piece.origin} give a column types that clash ({error}). Make them alike.") from None
 
 
-def pick_rows(
-    piece: Piece, options: ReadOptions, rows: Iterable[int], extra: Sequence[str] = ()
-) -> Iterator[tuple[Any, ...]]:
-    """The position, id, text and extra columns of a few rows, in order. Shards that hold none of them stay closed."""
+def pick_rows(piece: Piece, options: ReadOptions, rows: Iterable[int]) -> Iterator[tuple[int, Any, str]]:
+    """The position, id and text of a few rows, in order. Shards that hold none of them stay closed."""
     waiting = sorted(set(rows), reverse=True)
     start = 0
     for part in piece.slices:
         if waiting and waiting[-1] < start + part.n_rows:
-            table = pa.Table.from_batches(read_slice(part, options, piece.types, extra))
+            table = pa.Table.from_batches(read_slice(part, options, piece.types))
             while waiting and waiting[-1] < start + part.n_rows:
                 row = waiting.pop()
-                yield row, *(table[name][row - start].as_py() for name in ("id", "text", *extra))
+                document, text = (table[name][row - start].as_py() for name in ("id", "text"))
+                parts = [text] if isinstance(text, str) else filter(None, text or ())
+                yield row, document, (", " if options.items else " ").join(parts)
         start += part.n_rows
 
 

@@ -38,6 +38,7 @@ class ShardPlan:
     """Of `id` and `text`; None for a shard with no rows."""
     has_ids: bool = False
     in_objects: bool = False
+    has_separated_items: bool = False
     note: str | None = None
     problem: str | None = None
 
@@ -97,7 +98,7 @@ def _plan_shard(shard: Shard, n_shards: int, options: ReadOptions, staging_url: 
     if len(slices) > 1:
         slices = [each.model_copy(update={"part": part, "n_parts": len(slices)}) for part, each in enumerate(slices)]
     has_ids = selection.id is not None and shard.holds == "table"
-    return ShardPlan(slices, types, has_ids, selection.is_in_objects, footers[0].note)
+    return ShardPlan(slices, types, has_ids, selection.is_in_objects, selection.has_separated_items, footers[0].note)
 
 
 def _counted(each: Slice, options: ReadOptions, types: pa.Schema) -> Slice:

@@ -46,6 +46,8 @@ def corpus_types(plans: Sequence[ShardPlan], known: Sequence[pa.Schema], options
         if flaw:
             note(f"The column `id` {flaw}, so rows are named by shard and row. --id-column names a column of ids.")
             id_field = ROW_IDS
+        if options.item_separator and not any(plan.has_separated_items for plan in plans):
+            note("--item-separator is not used here. It is for a column of text that is read as items.")
         is_tokens = TOKEN_LIST in texts and not has_passages
     return pa.schema([id_field, ("text", TOKEN_LIST if is_tokens else TEXT)])
 
@@ -81,10 +83,14 @@ def _comparable(ids: pa.Array) -> list[str | None]:
 
 
 def _has_passages(plans: Sequence[ShardPlan], options: ReadOptions) -> bool:
-    """Whether most of the lists' text is in sentences, such as the turns of a dialogue."""
     items = pa.chunked_array([batch["text"].flatten() for batch in _sample(plans, options, text=True)], TEXT)
+    return are_passages(items, plans[0].in_objects)
+
+
+def are_passages(items: pa.Array | pa.ChunkedArray, in_objects: bool = False) -> bool:
+    """Whether most of the text of some lists' items is in sentences, such as the turns of a dialogue."""
     # A field of objects, such as a message's content, is a token only if it is mostly one word.
-    pattern = rf"{_PASSAGE}|\S\s+\S" if plans[0].in_objects else _PASSAGE
+    pattern = rf"{_PASSAGE}|\S\s+\S" if in_objects else _PASSAGE
     sizes = pc.binary_length(items)
     in_passages = pc.sum(sizes.filter(pc.match_substring_regex(items, pattern))).as_py() or 0
     return bool(2 * in_passages > (pc.sum(sizes).as_py() or 0))

@@ -8,6 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from anchorflow.arrays import Flags, Integers
+from anchorflow.corpus.buffers import constant
 from anchorflow.corpus.columns import (
     TEXT,
     TOKEN_LIST,
@@ -75,6 +76,10 @@ class Selection:
         return self.options.items and len(self.text) > 1
 
     @property
+    def has_separated_items(self) -> bool:
+        return self.options.items and not self.is_wide and not is_list(column_type(self.schema, self.text[0]))
+
+    @property
     def is_in_objects(self) -> bool:
         """Whether the text is a field of the objects in a list."""
         return stored_name(self.schema, self.text[0]) != ".".join(self.text[0])
@@ -98,7 +103,7 @@ class Selection:
     def convert(self, batch: pa.RecordBatch, first_row: int, types: pa.Schema, text: bool) -> pa.RecordBatch:
         """The rows that are kept, with the corpus's `types` for id and text, and then the extra columns."""
         for name, value in self.path_values.items():
-            batch = batch.append_column(name, _repeated(value, len(batch)))
+            batch = batch.append_column(name, constant(value, pa.string(), len(batch)))
         id_path = None if types.field("id").metadata else self.id
         ids = column_values(batch, id_path) if id_path else self._row_ids(first_row, len(batch))
         kept = self._kept(batch, first_row)
@@ -131,7 +136,7 @@ class Selection:
             return _items_from_flags(columns)
         name, first = next(iter(columns.items()))
         if self.options.items and not is_list(first.type):
-            return _items_from_text(as_text(first, name, self.options.encoding), self.options.item_separator)
+            return items_from_text(as_text(first, name, self.options.encoding), self.options.item_separator)
         return as_documents(columns, tokens, self.options.encoding)
 
     def _row_ids(self, first_row: int, n_rows: int) -> pa.StringArray:
@@ -144,15 +149,6 @@ def _as_ids(ids: pa.Array, wanted: pa.DataType) -> pa.Array:
         return ids if ids.type == wanted else ids.cast(wanted)
     except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
         raise InputError(f"Its ids are {ids.type}, and other shards' are {wanted}. Give them one type.") from None
-
-
-def _repeated(value: str | None, count: int) -> pa.StringArray:
-    # Made from buffers because `pa.scalar` imports pandas, which takes longer than reading a small corpus.
-    if value is None:
-        return pa.nulls(count, pa.string())
-    letters = value.encode()
-    offsets = np.array([0, len(letters)], np.int32)
-    return pa.repeat(pa.StringArray.from_buffers(1, pa.py_buffer(offsets), pa.py_buffer(letters))[0], count)
 
 
 def _item_columns(schema: pa.Schema, options: ReadOptions) -> list[ColumnPath]:
@@ -189,7 +185,7 @@ def _as_flags(values: pa.Array, name: str) -> Flags:
     return flags
 
 
-def _items_from_text(texts: pa.LargeStringArray, separator: str | None) -> pa.LargeListArray:
+def items_from_text(texts: pa.LargeStringArray, separator: str | None) -> pa.LargeListArray:
     """An empty cell is a record with no items: delimited files cannot tell it from a null."""
     texts = texts.fill_null("")
     if separator:

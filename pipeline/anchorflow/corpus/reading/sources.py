@@ -12,13 +12,23 @@ from typing import Any, Protocol, runtime_checkable
 import pyarrow as pa
 from dask.base import is_dask_collection
 
-from anchorflow.corpus.columns import find_column, folded
+from anchorflow.corpus.columns import (
+    as_documents,
+    as_text,
+    as_tokens,
+    find_column,
+    folded,
+    is_list,
+    is_text,
+    plain_type,
+)
 from anchorflow.corpus.lakes.delta import DeltaSnapshot
 from anchorflow.corpus.lakes.iceberg import IcebergSnapshot
 from anchorflow.corpus.lakes.snapshots import is_delta, is_iceberg
 from anchorflow.corpus.options import ReadOptions
+from anchorflow.corpus.reading.inspecting import are_passages
 from anchorflow.corpus.reading.listing import find_shards
-from anchorflow.corpus.reading.selection import Selection
+from anchorflow.corpus.reading.selection import Selection, items_from_text
 from anchorflow.corpus.reading.staging import batch_rows, parquet_parts
 from anchorflow.corpus.shards import Shard, describe
 from anchorflow.errors import InputError
@@ -75,6 +85,23 @@ def open_source(corpus: object) -> Source:
         return IcebergSnapshot(url) if is_iceberg(url) else DeltaSnapshot(url) if is_delta(url) else Files(url)
     # The type is asked, because a frame answers to the names of its columns.
     return corpus if hasattr(type(corpus), "shards") and isinstance(corpus, Source) else InMemory(corpus)
+
+
+def text_column(texts: Any, options: ReadOptions) -> pa.Array:
+    """Documents that Python holds, read as those of a corpus are: text is cut into items, and passages are joined."""
+    wanted = "transform takes a list or a column of texts, or of lists of them"
+    if isinstance(texts, str | Mapping) or hasattr(texts, "columns"):
+        raise InputError(f"{wanted}, and got a {type(texts).__name__}.")
+    column = _as_column(texts, "The input of transform")
+    column = column.combine_chunks() if isinstance(column, pa.ChunkedArray) else column
+    column = column.cast(plain_type(column.type))
+    if is_list(column.type):
+        lists = as_tokens(column, "texts", options.encoding)
+        return as_documents({"texts": lists}, options.items or not are_passages(lists.flatten()), options.encoding)
+    if not is_text(column.type) and column.null_count < len(column):
+        raise InputError(f"{wanted}, and got values of {column.type}.")
+    column = as_text(column, "texts", options.encoding)
+    return items_from_text(column, options.item_separator) if options.items else column
 
 
 def _stage_in_memory(corpus: Any, options: ReadOptions, staging_url: str) -> list[Shard]:

@@ -19,7 +19,7 @@ from anchorflow.runtime import storage
 
 BATCH_BYTES = 4 * 2**20
 MOST_BATCH_ROWS = 8192
-READERS_VERSION = 2
+READERS_VERSION = 3
 """Raised when a reader gives other rows for the same file, so that older copies are not reused."""
 COMPRESSING_THREADS = 2
 """Enough to keep up with the one thread that parses a file."""

@@ -1,7 +1,5 @@
 // Estimates by period and by group, and the bars and line charts that show them.
 
-const NORMAL_QUANTILE = 1.96;
-
 /** Undo `_packed` of content.py. */
 function unpacked(text) {
   const bytes = atob(text);
@@ -38,8 +36,7 @@ function pooled(series, node, cells) {
 
 /** How each node differs between two sets of cells. `least` is the part of the difference that chance cannot explain. */
 function differences(series, level, firstCells, secondCells) {
-  // Among many nodes, some would pass a 95% bar by chance, so the bar rises with their number.
-  const bar = Math.sqrt(NORMAL_QUANTILE ** 2 + 2 * Math.log(level.length)) / NORMAL_QUANTILE;
+  const bar = page.chance_bars[level.length];
   return level.map((node) => {
     const [first, second] = [firstCells, secondCells].map((cells) => pooled(series, node, cells));
     const [lower, upper] = first.mean < second.mean ? [first, second] : [second, first];
@@ -63,12 +60,6 @@ function intervalFigures(estimate, scale) {
 
 const median = (values) => sortedBy(values, (value) => value)[values.length >> 1];
 
-/** The periods that the lines go through. One with few documents would set the scale and make false peaks. */
-function solidCells({ cells, documents }) {
-  const usual = median(documents);
-  return cells.filter((cell) => documents[cell] >= Math.max(usual / 10, Math.min(usual / 2, 100)));
-}
-
 /** The periods, in runs that no long gap interrupts. A line across a gap would show a trend that nobody saw. */
 function unbrokenRuns(cells, days) {
   const steps = cells.slice(1).map((cell, place) => days[cell] - days[cells[place]]);
@@ -78,7 +69,8 @@ function unbrokenRuns(cells, days) {
   return runs;
 }
 
-const solid = page.trends && solidCells(page.trends);
+/** The periods that the lines go through. One with few documents would set the scale and make false peaks. */
+const solid = page.trends?.solid;
 const trendRuns = page.trends && unbrokenRuns(solid, page.trends.days);
 const peakCell = (node) => sortedBy(solid, (cell) => -estimateAt(page.trends, node, cell).mean)[0];
 

@@ -1,8 +1,5 @@
 // The views that compare: later periods with earlier ones, and one value of the --by column with another.
 
-// A topic is new if it had less than this part of its later prevalence.
-const NEW_PART = 0.1;
-
 /** The period from which on the last quarter of the documents lies. */
 function lastQuarter({ cells, documents }) {
   let later = 0;
@@ -43,7 +40,7 @@ function drawTrends() {
 function risesAndFalls(level) {
   const { cells, labels } = page.trends;
   const changesOf = (some) => clearest(differences(page.trends, some, cells.slice(0, since), cells.slice(since)));
-  const isNew = ({ first, second }) => first.mean < NEW_PART * second.mean;
+  const isNew = ({ first, second }) => first.mean < page.trends.new_part * second.mean;
   const changes = changesOf(level);
   // A new theme is often too small to move its group.
   const ofTopics = level.some(isGroup) ? changesOf(topics) : changes;

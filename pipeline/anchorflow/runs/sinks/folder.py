@@ -1,7 +1,6 @@
 """A folder of Parquet parts, with the corpus's Hive partitions."""
 
 import json
-import re
 from contextlib import suppress
 
 import pyarrow as pa
@@ -12,7 +11,7 @@ from anchorflow.corpus.reading.pieces import Piece
 from anchorflow.corpus.shards import hive_folder
 from anchorflow.errors import InputError
 from anchorflow.runs.guard import Guard
-from anchorflow.runs.rows import part_path
+from anchorflow.runs.rows import PART_NAME, part_path
 from anchorflow.runs.sinks.parts import (
     STAMP,
     TOPICS_SUFFIX,
@@ -34,7 +33,6 @@ from anchorflow.runtime import storage
 from anchorflow.runtime.secrets import redact
 
 LEDGER = "_anchorflow.json"
-_PART_NAME = re.compile(r"(.*/)?part-[-A-Za-z0-9]*-[0-9a-f]{8}-\d{5,}\.parquet")
 
 
 class ParquetFolder:
@@ -51,7 +49,7 @@ class ParquetFolder:
     def check_usable(self) -> None:
         if not storage.exists(self._path(LEDGER)):
             path = storage.first_file(self.url, is_hidden)
-            if path and not _PART_NAME.fullmatch(path):
+            if path and not PART_NAME.fullmatch(path):
                 raise foreign_file(self.url, path)
 
     def stock(self, verify: bool = False) -> Stock:
@@ -59,7 +57,7 @@ class ParquetFolder:
         ledger = self._ledger = Ledger.read(saved)
         self._present = {path: file for path, file in list_files(self.url).items() if not is_hidden(path)}
         listed = {path for part in ledger.parts for path in part.files} or _paths_in_first_format(saved)
-        if foreign := [path for path in self._present if path not in listed and not _PART_NAME.fullmatch(path)]:
+        if foreign := [path for path in self._present if path not in listed and not PART_NAME.fullmatch(path)]:
             raise foreign_file(self.url, min(foreign))
         parts = undamaged(ledger.parts, self.url, self._present, verify)
         self._unlisted = examine(self.url, self._present.keys() - {path for part in parts for path in part.files})
