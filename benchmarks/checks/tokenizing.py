@@ -59,7 +59,7 @@ def measure(folder: str, script: str) -> dict:
         texts = pq.read_table(folder, columns=["text"])["text"].drop_null().to_pylist()
         CountVectorizer(**PEERS[script]).fit_transform(texts)
 
-    ours, whole, theirs = cpu_seconds(tokenize, 3), cpu_seconds(to_counts, 2), cpu_seconds(peer, 1)
+    ours, whole, theirs = cpu_seconds(tokenize, 5), cpu_seconds(to_counts, 2), cpu_seconds(peer, 5)
     return {"tokenize": ours, "to_counts": whole, "count_vectorizer": theirs, "times_faster": round(theirs / ours, 1)}
 
 

@@ -16,10 +16,10 @@ _LOW_HALF = _LOW_BYTES[4]
 
 # The slots of this many words are fetched together, before any is needed.
 WORDS_AT_ONCE = 128
-# A key is 96 bits: up to this many bytes and their number, or else the hash of a longer word and this mark.
-_LONGEST_IN_KEY, _LONG = 11, np.uint64(0xFF000000)
-# By a word's length, the masks of its first eight bytes and of the rest. A branch on the length is hard to predict.
-_KEY_MASKS = np.array([_LOW_BYTES[[min(count, 8), max(count - 8, 0)]] for count in range(_LONGEST_IN_KEY + 1)])
+# A key is 160 bits: up to this many bytes and their number, or else the hash of a longer word and this mark.
+_LONGEST_IN_KEY, _LONG = 19, np.uint64(0xFF000000)
+# By a word's length, the masks of its bytes in each part of its key. A branch on the length is hard to predict.
+_KEY_MASKS = _LOW_BYTES[np.clip(np.arange(_LONGEST_IN_KEY + 1)[:, None] - [0, 8, 16], 0, 8)]
 
 
 @instruction
@@ -92,11 +92,11 @@ def intern_spans(
 ) -> tuple[int, int]:
     """Give each span its word's id. A new word is inserted, or else gets -1. Return the spans done and the words.
 
-    Word i is `store[offsets[i]:offsets[i + 1]]`. `slots` has a power of two of uint64 pairs: a key, with id + 1 in the
-    spare high bits, or zeros. `store` has room for every span, and the loop stops early when `offsets` may run out.
+    Word i is `store[offsets[i]:offsets[i + 1]]`. `slots` has a power of two of uint64 triples: a key, with id + 1 in
+    its spare bits, or zeros. `store` has room for every span, and the loop stops early when `offsets` may run out.
     """
     mask = np.uint64(len(slots) - 1)
-    keys = np.empty((WORDS_AT_ONCE, 3), np.uint64)
+    keys = np.empty((WORDS_AT_ONCE, 4), np.uint64)
     for first in range(0, len(starts), WORDS_AT_ONCE):
         if insert and n_words + WORDS_AT_ONCE >= len(offsets):
             return first, n_words
@@ -105,18 +105,22 @@ def intern_spans(
             start, end = starts[np.uint64(first + each)], ends[np.uint64(first + each)]
             length = np.uint64(end - start)
             if length > _LONGEST_IN_KEY:
-                head, tail = _hash(data, start, end), _LONG
+                head, middle, tail = _hash(data, start, end), np.uint64(0), _LONG
             else:
                 head = _eight_bytes(data, start) & _KEY_MASKS[length, 0]
-                tail = _eight_bytes(data, start + 8) & _KEY_MASKS[length, 1] | np.uint64(end - start + 1 << 24)
-            slot = (head ^ head >> _HALF ^ tail * _ODD) * _ODD >> _HALF & mask
-            keys[each, 0], keys[each, 1], keys[each, 2] = head, tail, slot
-            _prefetch(slots, slot + slot)
+                middle = _eight_bytes(data, start + 8) & _KEY_MASKS[length, 1]
+                tail = _eight_bytes(data, start + 16) & _KEY_MASKS[length, 2] | np.uint64(end - start + 1 << 24)
+            mixed = (head * _ODD ^ middle) * _ODD ^ tail
+            slot = (mixed ^ mixed >> _HALF) * _ODD >> _HALF & mask
+            keys[each, 0], keys[each, 1], keys[each, 2], keys[each, 3] = head, middle, tail, slot
+            _prefetch(slots, slot * np.uint64(3))
+            _prefetch(slots, slot * np.uint64(3) + np.uint64(2))
         for each in range(count):
-            span, head, tail, slot = np.uint64(first + each), keys[each, 0], keys[each, 1], keys[each, 2]
+            span = np.uint64(first + each)
+            head, middle, tail, slot = keys[each, 0], keys[each, 1], keys[each, 2], keys[each, 3]
             while True:
-                word = int(np.int64(slots[slot, 1] >> _HALF)) - 1
-                if (slots[slot, 0] ^ head) | (slots[slot, 1] & _LOW_HALF ^ tail) == 0:
+                word = int(np.int64(slots[slot, 2] >> _HALF)) - 1
+                if (slots[slot, 0] ^ head) | (slots[slot, 1] ^ middle) | (slots[slot, 2] & _LOW_HALF ^ tail) == 0:
                     if tail != _LONG or _are_equal(data, starts[span], ends[span], store, offsets, word):
                         break
                 elif word < 0:
@@ -129,7 +133,7 @@ def intern_spans(
                     store[np.uint64(stored)] = data[np.uint64(place)]
                     stored += 1
                 offsets[n_words] = stored
-                slots[slot, 0], slots[slot, 1] = head, np.uint64(n_words) << _HALF | tail
+                slots[slot, 0], slots[slot, 1], slots[slot, 2] = head, middle, np.uint64(n_words) << _HALF | tail
             ids[span] = word
     return len(starts), n_words
 

@@ -21,6 +21,35 @@ _LONGEST_ENTRY, _HIGHEST_COST = 20, 255
 
 
 @kernel
+def gather_kinds(data: Integers, offsets: Integers, kind_of_byte: Integers, kinds: Integers) -> None:
+    """For each chunk, the bits of all its bytes' kinds."""
+    for chunk in range(len(kinds)):
+        bits = 0
+        for place in range(offsets[chunk], offsets[chunk + 1]):
+            bits |= kind_of_byte[data[np.uint64(place)]]
+        kinds[chunk] = bits
+
+
+@kernel
+def decode_lines(data: Integers, starts: Integers, ends: Integers, codes: Integers) -> int:
+    """Write the code points of spans of valid UTF-8, with a line break after each span, and return their number."""
+    filled = 0
+    for span in range(len(starts)):
+        place = starts[span]
+        while place < ends[span]:
+            lead = data[np.uint64(place)]
+            n_more = (lead >= 0xC0) + (lead >= 0xE0) + (lead >= 0xF0)
+            code = lead & 0x7F >> n_more
+            for byte in range(1, n_more + 1):
+                code = code << 6 | data[np.uint64(place + byte)] & 0x3F
+            codes[np.uint64(filled)] = code
+            place, filled = place + 1 + n_more, filled + 1
+        codes[np.uint64(filled)] = _NEWLINE
+        filled += 1
+    return filled
+
+
+@kernel
 def _word_end(codes: Integers, kinds: Integers, end: int) -> int:
     """A word runs on over mod_rewrite, don't and covid-19, and may end as c++ and c# do.
 

@@ -154,10 +154,10 @@ def test_the_table_numbers_words_as_a_dict_does(strings):
 
 
 def test_long_words_with_one_hash_stay_apart():
-    # The second half of a word can undo any change that another first half makes to the hash.
-    seed = np.uint64(17 * 0x9E3779B97F4A7C15 % 2**64)
-    halves = np.array([[first, _mix(seed ^ np.uint64(first))] for first in (1, 2, 1)], np.uint64)
-    words = Words(halves.view(np.uint8).ravel(), np.arange(0, 49, 16))
+    # A word's second eight bytes can undo any change that its first eight make to the hash.
+    seed = np.uint64(25 * 0x9E3779B97F4A7C15 % 2**64)
+    parts = np.array([[first, _mix(seed ^ np.uint64(first)), 7] for first in (1, 2, 1)], np.uint64)
+    words = Words(parts.view(np.uint8).ravel(), np.arange(0, 73, 24))
     assert len(set(words.hashes)) == 1
     assert WordTable().add(words).tolist() == [0, 1, 0]
 
@@ -176,7 +176,7 @@ def test_the_table_of_characters_agrees_with_the_rules():
     pairs = (draw.sample(blocks, 2) for _ in range(20_000))
     lines = ["".join(chr(draw.randint(*draw.choice(pair))) for _ in range(4)) + "\n" for pair in pairs]
     lines += ["aΣ\n", "a\U0001d6ba\n", "l’eau\n", "x\u0315\u0316\n", "co₂\n"]
-    is_simple, words, line_of = split_simple("".join(lines))
+    is_simple, words, line_of = split_simple(codes_of("".join(lines)))
     assert 0.3 < is_simple.mean() < 0.9
     simple = np.flatnonzero(is_simple)
     by_rule, places = split_words(unify(normalize("".join(lines[line] for line in simple))), keep_terms=False)

@@ -6,6 +6,8 @@ import numpy as np
 import regex
 
 from anchorflow.arrays import Integers
+from anchorflow.corpus.tokenizing.words import Words, frozen
+from anchorflow.kernels.spelling import decode_lines
 
 # Past this come only tags, variation selectors and private use, which tables treat as this unassigned code point.
 _LAST_CLASSIFIED = 0x33FFF
@@ -17,6 +19,13 @@ def codes_of(text: str) -> Integers:
 
 def text_of(codes: Integers) -> str:
     return codes.tobytes().decode("utf-32-le")
+
+
+def lines_of(words: Words, chosen: Integers) -> Integers:
+    """The code points of the words at these indices, each with a line break after it."""
+    starts, ends = words.offsets[chosen], words.offsets[chosen + 1]
+    codes = np.empty((ends - starts).sum() + len(chosen), np.uint32)
+    return codes[: decode_lines(frozen(words.data), starts, ends, codes)]
 
 
 class CharacterTable:

@@ -79,10 +79,13 @@ _TERM = re.compile(
 _SUBSCRIPTS = {chr(0x2080 + digit): str(digit) for digit in range(10)}
 # Unicode has two ways to write the vowel am of Thai and Lao, and NFC joins neither.
 _VOWEL_AM = re.compile("\u0e4d([\u0e48-\u0e4b]?)\u0e32|\u0ecd([\u0ec8-\u0ecb]?)\u0eb2")
-# What becomes of these depends on their neighbours or on the version: they may compose, or start an entity, an elision
-# or a vowel am, or they are subscripts.
-_DEPENDENT = regex.compile(r"[\p{NFC_QC=Maybe}&'\u0e4d\u0ecd\u2080-\u2089]")
-_COMBINING = classes({1: r"\P{ccc=0}"})
+# What becomes of these depends on their neighbours or on the version: they may start an entity, an elision or a
+# vowel am, or be the dot of a small i or a subscript.
+_DEPENDENT = frozenset("&'\u0e4d\u0ecd\u0307").union(_SUBSCRIPTS)
+_COMBINING, _COMPOSING = 1, 2
+_MARKS = classes(
+    {_COMBINING: r"\P{ccc=0}", _COMPOSING: r"\p{NFC_QC=M}", _COMBINING | _COMPOSING: r"[\P{ccc=0}&&\p{NFC_QC=M}]"}
+)
 _UNSPACED_RUN = regex.compile(f"[{UNSPACED}]+")
 _WORTH_ALONE = regex.compile(rf"[{HAN}\p{{Hangul}}]$|{EMOJI}", regex.V1)
 _HAN_CHARACTER = regex.compile(f"[{HAN}]")
@@ -134,25 +137,33 @@ def split_words(lines: str, keep_terms: bool) -> tuple[Words, Integers]:
     """The words and numbers of normalized text, and the line of each. Terms are such as r&d, u.s., .net and pm2.5."""
     if keep_terms:
         lines = _TERM.sub(_hide_marks, lines)
-    return _find_words(codes_of(_ENDING.sub("", _ELISION.sub(" ", lines))))
+    words, line_of = _find_words(codes_of(_ENDING.sub("", _ELISION.sub(" ", lines))))
+    return Words(np.frombuffer(words.data.tobytes().translate(_SHOWN_MARKS), np.uint8), words.offsets), line_of
 
 
-def split_simple(lines: str) -> tuple[Flags, Words, Integers]:
+def split_simple(codes: Integers) -> tuple[Flags, Words, Integers]:
     """Which lines a table can normalize one character at a time; the words of those lines; and the line of each word.
 
-    The lines are raw, and hold no address. Most text is this simple, and is spared a pass for each rule.
+    The lines are raw code points, and hold no address. Most text is this simple, and is spared a pass
+    for each rule.
     """
-    codes = codes_of(lines)
     forms = _FORMS[codes].view(np.uint32)
-    is_combining = _COMBINING[forms].view(bool)
-    is_dependent = forms == 0
-    # NFC may put two marks in another order.
-    is_dependent[1:] |= is_combining[1:] & is_combining[:-1]
     line_ends = np.flatnonzero(codes == ord("\n"))
     is_simple = np.ones(len(line_ends), bool)
-    is_simple[np.searchsorted(line_ends, np.flatnonzero(is_dependent))] = False
+    is_simple[np.searchsorted(line_ends, np.flatnonzero((forms == 0) | _may_change_in_nfc(forms)))] = False
     words, line_of = _find_words(forms[np.repeat(is_simple, np.diff(line_ends, prepend=-1))])
     return is_simple, words, np.flatnonzero(is_simple)[line_of]
+
+
+def _may_change_in_nfc(codes: Integers) -> Flags:
+    """Marks that compose with the character before them, or that follow a mark and so may be put in another order."""
+    marks = _MARKS[codes]
+    changes = np.append(False, marks[1:] & marks[:-1] & _COMBINING > 0)
+    places = np.flatnonzero(marks[1:] >= _COMPOSING) + 1
+    pairs, which = np.unique(codes[places - 1].astype(np.int64) << 32 | codes[places], return_inverse=True)
+    stays = [unicodedata.is_normalized("NFC", chr(pair >> 32) + chr(pair & 0xFFFFFFFF)) for pair in pairs.tolist()]
+    changes[places] |= ~np.array(stays, bool)[which]
+    return changes
 
 
 def _normal_forms(characters: str) -> Integers:
@@ -160,7 +171,7 @@ def _normal_forms(characters: str) -> Integers:
     forms = normalize("\0".join(characters)).split("\0")
     # At the end of a word, a capital sigma takes another small form.
     forms = ["" if form == "σ" != raw else form for raw, form in zip(characters, forms, strict=True)]
-    return np.array([ord(form) if len(form) == 1 and not _DEPENDENT.match(form) else 0 for form in forms])
+    return np.array([ord(form) if len(form) == 1 and form not in _DEPENDENT else 0 for form in forms])
 
 
 _FORMS = CharacterTable(_normal_forms, np.int32)
@@ -170,8 +181,7 @@ def _find_words(codes: Integers) -> tuple[Words, Integers]:
     codes = space_out(np.concatenate([_PADDING, codes, _PADDING]))
     data, (offsets, line_of) = np.empty(4 * len(codes), np.uint8), np.empty((2, len(codes)), np.int64)
     count = find_words(codes, _KINDS[codes], data, offsets, line_of)
-    shown = data[: offsets[count]].tobytes().translate(_SHOWN_MARKS)
-    return Words(np.frombuffer(shown, np.uint8), offsets[: count + 1].copy()), line_of[:count]
+    return Words(data[: offsets[count]], offsets[: count + 1]), line_of[:count]
 
 
 def is_word(token: str) -> bool:

@@ -16,12 +16,14 @@ from anchorflow.corpus.reading.batches import read_piece
 from anchorflow.corpus.reading.pieces import Piece
 from anchorflow.corpus.text_options import BuiltIn, TextOptions, read_words
 from anchorflow.corpus.tokenizing.blocks import TokenBlock, Tokens
+from anchorflow.corpus.tokenizing.characters import lines_of, text_of
 from anchorflow.corpus.tokenizing.korean import split_stems
 from anchorflow.corpus.tokenizing.repair import repaired
 from anchorflow.corpus.tokenizing.spelling import normalize, remove_addresses, split_simple, split_words, unify
 from anchorflow.corpus.tokenizing.words import Words, WordTable, frozen, offsets_of
 from anchorflow.errors import InputError
 from anchorflow.kernels.counting import expand_chunks
+from anchorflow.kernels.spelling import gather_kinds
 from anchorflow.kernels.tokenizer import SPARE_BYTES, split_chunks
 from anchorflow.runtime.tasks import shared
 
@@ -30,8 +32,9 @@ MOST_DISTINCT_CHUNKS = 16_000_000
 
 # Small enough that the spans of a slice are still in the processor's cache when they are looked up.
 _SLICE_BYTES = 1 << 19
-# Usual for prose. A table that starts near its final size is not built again and again.
-_BYTES_PER_NEW_WORD = 128
+# By Heaps' law, prose of n bytes has about n to this power distinct chunks.
+# A table that starts near its final size is not built again and again.
+_HEAPS_EXPONENT = 0.7
 _MOST_EXPECTED_WORDS = 250_000
 _WORDS_PER_CHUNK = 1.25
 
@@ -43,7 +46,9 @@ _KINDS = {
     **dict.fromkeys(".:/", _IN_NUMBERS | _IN_ADDRESSES),
     **dict.fromkeys("@&<", _LETTER | _OTHER | _IN_ADDRESSES),
 }
-_KIND_OF_BYTE = bytes(_KINDS.get(chr(byte), _OTHER) if byte < 128 else _OTHER | _BEYOND_ASCII for byte in range(256))
+_KIND_OF_BYTE = np.array(
+    [_KINDS.get(chr(byte), _OTHER) for byte in range(128)] + [_OTHER | _BEYOND_ASCII] * 128, np.uint8
+)
 
 
 def token_blocks(
@@ -65,7 +70,7 @@ def tokenize_piece(piece: Piece, reading: ReadOptions, options: TextOptions, sid
 
 def tokenize(columns: Sequence[pa.Array], options: TextOptions) -> Tokens:
     """Tokenize arrays of large strings, or take arrays of large lists of them as tokens."""
-    table = WordTable(min(sum(column.nbytes for column in columns) // _BYTES_PER_NEW_WORD, _MOST_EXPECTED_WORDS))
+    table = WordTable(min(int(sum(column.nbytes for column in columns) ** _HEAPS_EXPONENT), _MOST_EXPECTED_WORDS))
     ids: list[Integers] = [np.empty(0, np.int32)]
     lengths: list[Integers] = [np.empty(0, np.int64)]
     holds_chunks = False
@@ -193,8 +198,8 @@ def _spell(chunks: Words, listed: frozenset[str], built_in: BuiltIn) -> Iterator
     if not len(chunks):
         yield np.empty(0, np.int64), chunks
         return
-    byte_kinds = np.frombuffer(chunks.data.tobytes().translate(_KIND_OF_BYTE), np.uint8)
-    kinds = np.bitwise_or.reduceat(byte_kinds, chunks.offsets[:-1])
+    kinds = np.empty(len(chunks), np.uint8)
+    gather_kinds(frozen(chunks.data), frozen(chunks.offsets), _KIND_OF_BYTE, kinds)
     # Most chunks are one ASCII word or one number, and need nothing but lower case.
     is_plain = (kinds == _LETTER) | (kinds & (_LETTER | _OTHER) == 0)
     plain = chunks.take(is_plain)
@@ -202,7 +207,7 @@ def _spell(chunks: Words, listed: frozenset[str], built_in: BuiltIn) -> Iterator
     is_suspect = (kinds & _IN_ADDRESSES > 0) & (kinds & _LETTER > 0)
     is_left = ~is_plain
     if not listed and len(owners := np.flatnonzero(is_left & ~is_suspect)):
-        is_simple, words, line_of = split_simple(chunks.take(owners).to_lines())
+        is_simple, words, line_of = split_simple(lines_of(chunks, owners))
         is_left[owners[is_simple]] = False
         yield _stemmed(owners[line_of], words, built_in)
     # Each group is spared the rules that only another needs.
@@ -210,7 +215,7 @@ def _spell(chunks: Words, listed: frozenset[str], built_in: BuiltIn) -> Iterator
         owners = np.flatnonzero(is_left & (is_suspect == may_be_address) & (kinds & _BEYOND_ASCII == beyond_ascii))
         if not len(owners):
             continue
-        lines = normalize(chunks.take(owners).to_lines())
+        lines = normalize(text_of(lines_of(chunks, owners)))
         if listed:
             each = lines.split("\n")[:-1]
             is_listed = np.fromiter(map(listed.__contains__, each), bool, len(each))

@@ -29,13 +29,11 @@ _TRIE_WITH_COSTS = 9
 
 def space_out(codes: Integers) -> Integers:
     """Put a space before and after each word of these scripts. `codes` must start and end with a space."""
-    if codes.max() < _FIRST_UNSPACED:
+    if not _SCRIPTS[codes[codes >= _FIRST_UNSPACED]].any():
         return codes
     scripts = _SCRIPTS[codes]
     is_break = np.diff(scripts > 0, prepend=False)
     starts, ends = np.flatnonzero(is_break).reshape(-1, 2).T
-    if not len(starts):
-        return codes
     trie = _dictionary()
     is_plain = (np.maximum.reduceat(scripts, starts) == _FOR_THE_KERNEL) & (trie is not None)
     if trie is not None and is_plain.any():

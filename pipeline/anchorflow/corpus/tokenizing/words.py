@@ -78,9 +78,6 @@ class Words:
         ).to_pylist()
         return strings
 
-    def to_lines(self) -> str:
-        return np.insert(self.data, self.offsets[1:], ord("\n")).tobytes().decode()
-
     def is_number(self) -> Flags:
         """Which words start and end with an ASCII digit."""
         is_digit = np.append(self.data - np.uint8(ord("0")) < 10, False)
@@ -141,7 +138,7 @@ class WordTable:
         """Make room for this many words in slots that are at most half full."""
         held = self.words
         capacity = 1 << (n_words + WORDS_AT_ONCE).bit_length()
-        self._slots = np.zeros((2 * capacity, 2), np.uint64)
+        self._slots = np.zeros((2 * capacity, 3), np.uint64)
         self._offsets = np.zeros(capacity + 1, np.int64)
         self._n_words = 0
         self._intern(held.data, held.offsets[:-1], held.offsets[1:], True, np.empty(len(held), np.int32))
