@@ -22,7 +22,7 @@ def kept_texts(corpus, texts):
 
 
 @pytest.mark.parametrize("most_indexed", [10_000, 500])
-def test_notices_count_once_for_each_form_however_the_corpus_is_cut(tmp_path, monkeypatch, most_indexed):
+def test_few_notices_are_learnt_from_however_the_corpus_is_cut(tmp_path, monkeypatch, most_indexed):
     monkeypatch.setattr("anchorflow.corpus.counted.MOST_INDEXED", most_indexed)
     monkeypatch.setattr("anchorflow.corpus.near_copies._ROWS_AT_ONCE", 150)
     texts = [*TEXTS, *changed(FORMS * 60)]
@@ -32,7 +32,9 @@ def test_notices_count_once_for_each_form_however_the_corpus_is_cut(tmp_path, mo
     assert kept == kept_texts(count(tmp_path, shuffled, pieces=7), shuffled)
     assert kept > set(TEXTS)
     assert len(FORMS) <= len(kept) - len(TEXTS) <= 2 * len(FORMS)
-    assert corpus.n_documents == len(kept) == len(texts) - corpus.n_near_copies - corpus.n_duplicates
+    assert corpus.n_documents == len(kept)
+    n_learnt_copies = len(kept) - (len(texts) - corpus.n_near_copies - corpus.n_duplicates)
+    assert 0 < n_learnt_copies < len(texts) / 100
     np.testing.assert_array_equal(corpus.document_frequency, (dense(corpus) > 0).sum(axis=0))
 
 
@@ -86,3 +88,12 @@ def test_a_long_repetitive_document_weighs_little_in_learning_and_keeps_its_coun
     np.testing.assert_array_equal(dense(corpus)[:-1], whole[:-1])
     assert (dense(corpus)[-1].sum(), whole[-1].sum()) == (80, 20_000)
     assert dense(count(tmp_path, texts, keep_duplicates=True))[-1].sum() == 20_000
+
+
+def test_a_repetition_that_several_long_documents_share_is_learnt(tmp_path):
+    def learnt_uses(dumps):
+        corpus = count(tmp_path, [*TEXTS[:100], *(text + f" {WORDS[40]}" * 20_000 for text in dumps)])
+        return dense(corpus)[-len(dumps) :].max(axis=1)
+
+    assert learnt_uses(TEXTS[100:104]).max() < 1000
+    assert learnt_uses(TEXTS[100:105]).min() >= 20_000

@@ -7,6 +7,7 @@ from scipy.sparse import csr_array
 from anchorflow.kernels.vectors import padded_zeros
 from anchorflow.methods.inference import WordTopics, completion_loss, halves, infer_mixes
 from anchorflow.methods.topics import Topics
+from anchorflow.methods.tuning import TUNING
 from anchorflow.synthetic import plant
 
 
@@ -42,13 +43,31 @@ def test_one_iteration_equals_a_dense_expectation_step(n_topics, length):
     counts, table = model.counts(20, length)[0], WordTopics.of(topics_of(model))
     (chunk,) = table.e_step(counts, iterations=1)
     gains = padded_zeros(200, n_topics)
-    chunk.add_to(gains)
+    list(table.add_gains(counts, gains, iterations=1, is_short=False))
     joint = chunk.weights[:, None, :n_topics] * table.cells[None, :, :n_topics].astype(float)
     expected = counts.toarray()[:, :, None] * joint / joint.sum(axis=2, keepdims=True)
     # The kernel reads the cells to within 0.4%, above the line and below it.
     np.testing.assert_allclose(chunk.counts, expected.sum(axis=1), rtol=8e-3, atol=1e-6)
     np.testing.assert_allclose((gains * table.cells)[:, :n_topics], expected.sum(axis=0), rtol=4e-3, atol=1e-6)
     np.testing.assert_allclose(chunk.counts.sum(axis=1), counts.sum(axis=1), rtol=1e-5)
+
+
+@given(st.integers(2, 70), st.integers(1, 12))
+def test_a_short_text_is_divided_as_a_plain_loop_over_its_words_would(n_topics, length):
+    model = plant(200, n_topics)
+    counts, table = model.counts(5, length)[0], WordTopics.of(topics_of(model))
+    gains, expected = padded_zeros(200, n_topics), np.zeros((200, n_topics))
+    (found,) = table.add_gains(counts, gains, iterations=4, is_short=True)
+    chances, discount = table.cells[:, :n_topics] / table.sums.astype(float), TUNING.short_text_discount
+    for row, uses in enumerate(counts.toarray()):
+        shares = np.zeros_like(expected)
+        for word in 2 * counts[[row]].indices.tolist():
+            others = np.maximum(uses @ shares - shares[word], 0)
+            joint = chances[word] * (model.alpha + others**2 * (1 + discount) / (others + discount))
+            shares[word] = joint / joint.sum()
+        np.testing.assert_allclose(found[row], uses @ shares, atol=1e-4)
+        expected += uses[:, None] * shares
+    np.testing.assert_allclose((gains * table.cells)[:, :n_topics], expected, atol=1e-4)
 
 
 def test_halves_are_fair_and_depend_on_the_document_alone():

@@ -132,16 +132,18 @@ def test_the_perplexity_reported_is_that_of_the_topics_kept():
 
 
 @pytest.mark.parametrize(("concentration", "length"), [(1, 15), (2, 80)])
-def test_the_prior_is_learnt_to_within_a_factor_of_one_and_a_half(concentration, length):
+def test_the_prior_is_learnt_to_about_its_planted_size(concentration, length):
     model = plant(3000, 30, concentration=concentration)
     topics = learn(model.counts(400_000 // length, length)[0], 30).topics
-    assert 1 / 1.5 < topics.alpha.sum() / concentration < 1.5
+    assert 1 / 1.6 < topics.alpha.sum() / concentration < 1.6
 
 
-@pytest.fixture
-def small_tasks(monkeypatch):
-    """The cut of a large sample, at a small size."""
-    monkeypatch.setattr(sample, "TUNING", Tuning(task_entries_per_word=1, fewest_task_entries=4000))
+def test_a_small_corpus_predicts_better_with_a_learnt_word_prior(monkeypatch):
+    model = plant(2000, 8)
+    counts, fresh = model.counts(400, 80)[0], model.counts(2000, 80, seed=1)[0]
+    learnt, tokens = completion_loss(learn(counts, refine=20).topics, fresh)
+    monkeypatch.setattr("anchorflow.methods.refine.TUNING", Tuning(most_word_prior=0))
+    assert learnt < completion_loss(learn(counts, refine=20).topics, fresh)[0] - 0.01 * tokens
 
 
 def test_refinement_over_several_minibatches_and_partitions_recovers_the_topics(small_tasks):

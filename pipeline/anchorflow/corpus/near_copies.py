@@ -21,6 +21,8 @@ MOST_INDEXED = 100_000
 _ROWS_AT_ONCE = 20_000
 # A document that this many are alike to is a form, and being alike to it is enough. Otherwise a copy must be close.
 _LEAST_FOLLOWERS = 8
+# A fit learns from this share of the near copies, as long as they stay under the second share of the corpus's tokens.
+_LEARNT_COPIES, _LEARNT_TOKENS = 1 / 8, 1 / 400
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,6 +44,21 @@ def sign(tokens: Tokens, rows: Integers, hashes: Integers, templates: Templates)
         bins, keys = np.empty((len(part), 2 * BINS), np.uint8), np.empty((len(part), BANDS), np.uint32)
         sign_documents(frozen(tokens.ids), frozen(tokens.offsets), frozen(part), word_hashes, bins, keys)
         yield Signatures(part, hashes[part], bins, keys)
+
+
+def learnt_share(token_share: float) -> float:
+    """A few near copies are too few to take a topic, and enough for the words of a large family to find one.
+
+    >>> learnt_share(0.01), learnt_share(0.5)
+    (0.125, 0.005)
+    """
+    return min(_LEARNT_COPIES, _LEARNT_TOKENS / token_share)
+
+
+def left_out(near_copies: Integers, hashes: Integers, share: float) -> Integers:
+    """The rows outside the learnt share. A hash's first bits choose the sample, so its last bits decide here."""
+    rows: Integers = near_copies[hashes[near_copies].astype(np.uint16) >= share * 2**16]
+    return rows
 
 
 class CopyIndex:

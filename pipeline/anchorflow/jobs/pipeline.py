@@ -219,7 +219,7 @@ def _about_corpus(layout: Layout, corpus: CountedCorpus) -> tuple[dict[str, Any]
             notes.append(f"Duplicates: {corpus.n_duplicates:,}. The fit counts a text once; every copy has its row.")
         if n_near := int(corpus.n_near_copies):
             share = f"{n_near / corpus.n_rows:.1%} of the rows"
-            notes.append(f"Near copies: {n_near:,} ({share}). The fit counts each family of them once.")
+            notes.append(f"Near copies: {n_near:,} ({share}). The fit learns from one of each family and few others.")
         if corpus.n_repeated_ids:
             notes.append(f"Rows that repeat an earlier id: {corpus.n_repeated_ids:,}. A join on id will multiply them.")
     return facts, notes

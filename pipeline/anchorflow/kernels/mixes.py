@@ -143,6 +143,51 @@ def e_step(
 
 
 @kernel
+def collapsed_e_step(
+    starts: Integers,
+    columns: Integers,
+    values: Floats,
+    cells: Floats,
+    priors: Floats,
+    sweeps: int,
+    discount: float,
+    counts: Floats,
+    gains: Floats,
+) -> None:
+    """Fill `counts`, which start at zero, and add each word's expected tokens over their cells to `gains`.
+
+    Each word in turn is divided by the document's other tokens, as in collapsed variational Bayes. That leaves out its
+    own vote exactly, which matters in a text of a few words and is slow in a long one.
+    """
+    longest = 0
+    for row in range(len(starts) - 1):
+        longest = max(longest, starts[row + 1] - starts[row])
+    shares, weights = np.empty((longest, cells.shape[1]), np.float32), np.empty((1, cells.shape[1]), np.float32)
+    for row in range(len(starts) - 1):
+        first, size = starts[row], starts[row + 1] - starts[row]
+        for entry in range(size):
+            for at in range(0, cells.shape[1], WIDTH):
+                store(shares, entry, at, spread(0))
+        for sweep in range(sweeps):
+            for entry in range(size):
+                word, chance = columns[first + entry], spread(0)
+                for at in range(0, cells.shape[1], WIDTH):
+                    others = larger(load(counts, row, at) - load(shares, entry, at), spread(_TINY))
+                    # The other tokens tend to share one topic, so thinly spread votes count for less.
+                    votes = others * others * spread(1 + discount) / (others + spread(discount))
+                    store(weights, 0, at, (votes + load(priors, 0, at)) * load(priors, 1, at))
+                    chance = chance + load(weights, 0, at) * load(cells, word, at)
+                ratio, uses = spread(1 / total(chance)), spread(values[first + entry])
+                for at in range(0, cells.shape[1], WIDTH):
+                    weight = ratio * load(weights, 0, at)
+                    share = weight * load(cells, word, at)
+                    store(counts, row, at, load(counts, row, at) + uses * (share - load(shares, entry, at)))
+                    store(shares, entry, at, share)
+                    if sweep == sweeps - 1:
+                        store(gains, word, at, load(gains, word, at) + uses * weight)
+
+
+@kernel
 def m_step(table: Floats, gains: Floats, kept: float, gained: float, floor: float, out: Floats, sums: Floats) -> None:
     """Write table * (kept + gained * gains) + floor to `out`, and add its columns to `sums`."""
     for word in range(len(table)):

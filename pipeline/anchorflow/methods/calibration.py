@@ -57,11 +57,9 @@ def calibrated(refined: AnyRefined, sample: Sample) -> AnyRefined:
         held_out_halves(sample),
         persist([task(WordTopics.of, each) for each in (topics, shared(corrected))]),
     )
-    (before, _), (after, tokens) = compute([held_out_loss(each, held_out) for each in rivals])
-    if not after < before:
-        return refined
-    perplexity = refined.held_out_perplexity * math.exp((after - before) / tokens)
-    return replace(refined, topics=corrected, held_out_perplexity=perplexity)
+    (before, _), (after, _) = compute([held_out_loss(each, held_out) for each in rivals])
+    # Both rivals have seen these documents by now, so their losses compare them but are no held-out figure.
+    return replace(refined, topics=corrected) if after < before else refined
 
 
 def _repeats_as_predicted(counts: csr_array, topics: Topics) -> bool:

@@ -39,7 +39,7 @@ def fit_flat(
     starts, form = estimate(documents, sample.partitions, n_topics, options, with_surplus)
     if not seeds and (options.refine == 0 or (options.refine is None and not METHODS[options.method].order)):
         return Learned(starts[0], None, 0, form)
-    start_weight = TUNING.short_text_start_weight if is_short(documents) else TUNING.start_weight
+    start_weight = TUNING.steered_start_weight if seeds else TUNING.start_weight
     with stage("Refining"):
         start = most_promising(starts, sample, start_weight=start_weight)
         if seeds:

@@ -10,7 +10,7 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from anchorflow.arrays import Floats, Integers
-from anchorflow.kernels.mixes import e_step, pack_table
+from anchorflow.kernels.mixes import collapsed_e_step, e_step, pack_table
 from anchorflow.kernels.products import CHUNK_ROWS, csr_parts, entry_products, scatter
 from anchorflow.kernels.row_hashes import entry_coins
 from anchorflow.kernels.vectors import padded, padded_zeros
@@ -64,10 +64,6 @@ class Expectations:
     weights: Floats
     counts: Floats
 
-    def add_to(self, gains: Floats) -> None:
-        """Add, for each word and topic, these documents' expected count divided by its cell."""
-        scatter(self.starts, self.columns, self.ratios, self.weights, gains)
-
 
 @dataclass(frozen=True)
 class WordTopics(Scorer):
@@ -77,6 +73,8 @@ class WordTopics(Scorer):
     """Words x topics, padded and positive. A column is in proportion to its topic's word probabilities."""
     sums: Floats
     alpha: Floats
+    word_prior: float = TUNING.word_prior
+    """The tokens that refinement has added to each cell."""
 
     @classmethod
     def of(cls, topics: "Topics") -> "WordTopics":
@@ -86,9 +84,9 @@ class WordTopics(Scorer):
     def __len__(self) -> int:
         return len(self.alpha)
 
-    def __reduce__(self) -> tuple[type, tuple[Floats, ...]]:
+    def __reduce__(self) -> tuple[type, tuple[Floats, Floats, Floats, float]]:
         # The packed cells are quicker to make than to send.
-        return WordTopics, (self.cells, self.sums, self.alpha)
+        return WordTopics, (self.cells, self.sums, self.alpha, self.word_prior)
 
     @cached_property
     def _packed(self) -> Floats:
@@ -112,6 +110,23 @@ class WordTopics(Scorer):
             counts[:, : len(self)] = lengths[rows, None] / len(self)
             e_step(edges, columns, values, packed, priors, discount[rows], *stopping, counts, weights, ratios, gains)
             yield Expectations(rows, edges, columns, ratios, weights, counts[:, : len(self)])
+
+    def add_gains(self, block: csr_array, gains: Floats, iterations: int, is_short: bool) -> Iterator[Floats]:
+        """Add each word's expected tokens over their cells to `gains`. Yields each chunk of rows' topic counts."""
+        if not is_short:
+            for chunk in self.e_step(block, iterations):
+                scatter(chunk.starts, chunk.columns, chunk.ratios, chunk.weights, gains)
+                yield chunk.counts
+            return
+        (starts, columns, values), cells, priors = csr_parts(block), padded(self.cells), padded_zeros(2, len(self))
+        priors[:, : len(self)] = self.alpha, 1 / self.sums
+        # A sweep uses each word's result at once, so it does the work of two iterations.
+        stopping = iterations // 2, TUNING.short_text_discount
+        for first in range(0, block.shape[0], CHUNK_ROWS):
+            edges = starts[first : first + CHUNK_ROWS + 1]
+            counts = padded_zeros(len(edges) - 1, len(self))
+            collapsed_e_step(edges, columns, values, cells, priors, *stopping, counts, gains)
+            yield counts[:, : len(self)]
 
     def topic_counts(self, block: csr_array, iterations: int = TUNING.scoring_iterations) -> Floats:
         """Documents x topics: the expected number of tokens."""

@@ -40,7 +40,8 @@ def _choose_merges(topics: WordTopics, usages: list[Floats], n_topics: int, n_pi
 
 
 def _merge_columns(topics: WordTopics, joins: Floats) -> WordTopics:
-    return WordTopics(padded(topics.cells[:, : len(topics)] @ joins), topics.sums @ joins, topics.alpha @ joins)
+    cells = padded(topics.cells[:, : len(topics)] @ joins)
+    return WordTopics(cells, topics.sums @ joins, topics.alpha @ joins, topics.word_prior)
 
 
 def cheapest_merges(word_counts: Floats, usage: Floats, n_topics: int, n_pinned: int) -> Integers:

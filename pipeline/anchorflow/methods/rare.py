@@ -40,7 +40,7 @@ def with_rare_themes(documents: Documents, sample: Sample, learned: Learned, opt
         pairs[spare, spare] = TUNING.strange_documents / documents.n_documents / len(topics)
         start = replace(topics, table=table, pairs=pairs / pairs.sum(), anchors=topics.anchors.copy())
         start.anchors[spare] = np.where(topics.anchors[spare] < 0, -1, themes.argmax(axis=1))
-        again = refine(start, sample, len(topics), None, start_weight=TUNING.start_weight)
+        again = refine(start, sample, len(topics), None, start_weight=TUNING.steered_start_weight)
     before, after = learned.held_out_perplexity or 0, again.held_out_perplexity or 0
     if after > before * (1 + TUNING.rare_theme_allowance):
         return learned

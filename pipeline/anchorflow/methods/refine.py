@@ -5,7 +5,7 @@ is kept about a document between passes. That bounds memory, and no document is 
 """
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from dask.delayed import Delayed
@@ -156,12 +156,15 @@ class Schedule:
     held_out_share: float
     n_minibatches: int
     largest_prior: float
+    is_short: bool
 
     @classmethod
     def of(cls, sample: Sample) -> "Schedule":
         held_out_share = min(TUNING.held_out_share, TUNING.most_held_out_entries / sample.partitions.n_entries)
-        largest_prior = min(TUNING.alpha_share * sample.n_tokens / sample.partitions.n_rows, TUNING.most_alpha)
-        return cls(held_out_share, sample.n_minibatches, largest_prior)
+        is_short = sample.partitions.n_entries < TUNING.short_text_words * sample.partitions.n_rows
+        share = TUNING.short_text_alpha_share if is_short else TUNING.alpha_share
+        largest_prior = min(share * sample.n_tokens / sample.partitions.n_rows, TUNING.most_alpha)
+        return cls(held_out_share, sample.n_minibatches, largest_prior, is_short)
 
     def held_out(self, partition: csr_array) -> csr_array:
         return rows_between(partition, 0, self._edge(partition, 0))
@@ -189,28 +192,28 @@ def minibatch_e_step(
     """The expected counts, each divided by its cell. The last minibatch also gives evidence on alpha."""
     gains = padded_zeros(*topics.cells.shape)
     evidence: Floats = np.zeros(len(topics) + 1)
-    for chunk in topics.e_step(schedule.minibatch(partition, minibatch), iterations):
-        chunk.add_to(gains)
+    for counts in topics.add_gains(schedule.minibatch(partition, minibatch), gains, iterations, schedule.is_short):
         if minibatch == schedule.n_minibatches - 1 and not evidence.any():
-            evidence = _prior_evidence(chunk.counts[: TUNING.alpha_values // len(topics) + 1], topics.alpha)
+            evidence = _prior_evidence(counts[: TUNING.alpha_values // len(topics) + 1], topics.alpha)
     return gains, evidence
 
 
 def minibatch_m_step(topics: WordTopics, sums: list[tuple[Floats, Floats]], schedule: Schedule) -> WordTopics:
     gains, evidence = add(sums)
-    alpha = _improved_prior(topics.alpha, evidence, schedule.largest_prior) if evidence.any() else topics.alpha
-    return _moved(
-        topics, gains, TUNING.learning_rate if schedule.n_minibatches > 1 else 1.0, schedule.n_minibatches, alpha
-    )
+    size = TUNING.learning_rate if schedule.n_minibatches > 1 else 1.0
+    if not evidence.any():
+        return _moved(topics, gains, size, schedule.n_minibatches, topics.word_prior)
+    moved = _moved(topics, gains, size, schedule.n_minibatches, _improved_word_prior(topics))
+    return replace(moved, alpha=_improved_prior(topics.alpha, evidence, schedule))
 
 
-def _moved(topics: WordTopics, gains: Floats, size: float, n_minibatches: int, alpha: Floats) -> WordTopics:
+def _moved(topics: WordTopics, gains: Floats, size: float, n_minibatches: int, word_prior: float) -> WordTopics:
     """Move the word-topic counts by `size` of the way to those that one minibatch stands for."""
     cells, sums = padded_zeros(*topics.cells.shape), padded_zeros(1, len(topics))
     # Arrays that crossed the network may be read-only, which Numba would compile for again.
     inputs = np.require(topics.cells, requirements="W"), np.require(gains, requirements="W")
-    m_step(*inputs, 1 - size, size * n_minibatches, size * TUNING.word_prior, cells, sums)
-    return WordTopics(cells, sums[0, : len(topics)], alpha)
+    m_step(*inputs, 1 - size, size * n_minibatches, word_prior - (1 - size) * topics.word_prior, cells, sums)
+    return WordTopics(cells, sums[0, : len(topics)], topics.alpha, word_prior)
 
 
 def _prior_evidence(counts: Floats, alpha: Floats) -> Floats:
@@ -227,11 +230,23 @@ def _prior_evidence(counts: Floats, alpha: Floats) -> Floats:
     return np.append(each.sum(axis=0), together.sum())
 
 
-def _improved_prior(alpha: Floats, evidence: Floats, largest: float) -> Floats:
+def _improved_word_prior(topics: WordTopics) -> float:
+    """One round of the same fixed point for the word prior, on a sample of the words."""
+    counts = topics.cells[:: topics.cells.size // TUNING.alpha_values + 1, : len(topics)].T - topics.word_prior
+    evidence = _prior_evidence(counts, np.full(counts.shape[1], topics.word_prior))
+    prior = topics.word_prior * evidence[:-1].mean() / evidence[-1]
+    # A minibatch keeps part of each cell, and so part of the old prior.
+    least = max(TUNING.word_prior, (1 - TUNING.learning_rate) * topics.word_prior)
+    most = min(TUNING.most_word_prior, TUNING.word_prior_share * topics.sums.mean() / len(topics.cells))
+    return float(max(min(prior, most), least))
+
+
+def _improved_prior(alpha: Floats, evidence: Floats, schedule: Schedule) -> Floats:
     """One round of Minka's fixed point, kept within bounds."""
     alpha = alpha * evidence[:-1] / evidence[-1]
     alpha = np.maximum(alpha, TUNING.least_alpha_share * alpha.mean() + 1e-6)
-    capped: Floats = alpha * min(1, largest / alpha.sum())
+    least = TUNING.short_text_least_alpha * schedule.largest_prior if schedule.is_short else 0
+    capped: Floats = alpha * np.clip(alpha.sum(), least, schedule.largest_prior) / alpha.sum()
     return capped
 
 
@@ -254,18 +269,17 @@ def _held_out_loss(part: tuple[csr_array, csr_array], topics: WordTopics) -> tup
 
 def last_pass(topics: Delayed, sample: Sample) -> Delayed:
     """The topics that all documents give together, the held-out ones too, and their mixes' second moment."""
-    return task(_finish, topics, sample.partitions.sum(last_e_step, topics))
+    return task(_finish, topics, sample.partitions.sum(last_e_step, topics, Schedule.of(sample)))
 
 
-def last_e_step(partition: csr_array, topics: WordTopics) -> tuple[Floats, Floats]:
+def last_e_step(partition: csr_array, topics: WordTopics, schedule: Schedule) -> tuple[Floats, Floats]:
     gains, moments = padded_zeros(*topics.cells.shape), np.zeros((len(topics), len(topics)))
-    for chunk in topics.e_step(partition, TUNING.last_pass_iterations):
-        chunk.add_to(gains)
-        mixes = np.maximum(chunk.counts / chunk.counts.sum(axis=1, keepdims=True), np.float32(1e-9))
+    for counts in topics.add_gains(partition, gains, TUNING.last_pass_iterations, schedule.is_short):
+        mixes = np.maximum(counts / counts.sum(axis=1, keepdims=True), np.float32(1e-9))
         moments += mixes.T @ mixes
     return gains, moments
 
 
 def _finish(topics: WordTopics, sums: tuple[Floats, Floats]) -> tuple[WordTopics, Floats]:
     gains, moments = sums
-    return _moved(topics, gains, 1.0, 1, topics.alpha), moments / moments.sum()
+    return _moved(topics, gains, 1.0, 1, topics.word_prior), moments / moments.sum()

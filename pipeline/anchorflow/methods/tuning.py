@@ -27,10 +27,10 @@ class Tuning(BaseModel, frozen=True, extra="forbid"):
     """The tensor methods find fewer, because the third moment costs the cube of the topics."""
     short_text_words: int = 15
     """Texts are short if the mean document has fewer distinct words than this."""
-    start_weight: float = 0.5
-    """A topic starts as this much of the estimate and the rest word frequencies, since zeros are slow to recover."""
-    short_text_start_weight: float = 0.25
-    """Short texts overfit within a few passes, so they start further from the estimate's noise."""
+    start_weight: float = 0.15
+    """A topic starts as this much of the estimate and the rest word frequencies, so that no noise is locked in."""
+    steered_start_weight: float = 0.5
+    """Seeds and rare themes start stronger, so that they are not lost."""
     warm_start_weight: float = 0.99
     """Topics that were refined before start almost as they are."""
     background_share: float = 0.1
@@ -59,16 +59,26 @@ class Tuning(BaseModel, frozen=True, extra="forbid"):
     """The cap on that first term."""
     discount_length: int = 15
     """The term for length is (this / the document's tokens)^2."""
+    short_text_discount: float = 0.6
+    """In short texts a token's own vote is left out exactly, and the others' votes are discounted by this."""
 
     # The M-step.
     word_prior: float = 0.01
-    """Tokens added to every word of every topic."""
+    """Tokens added to every word of every topic at first. Refinement learns how many, and never takes fewer."""
+    most_word_prior: float = 0.1
+    """Smooth topics raise that prior and it smooths them, so it has a cap."""
+    word_prior_share: float = 0.04
+    """Nor does it grow past this share of a mean topic, since it treats rare and common words alike."""
     learning_rate: float = 0.6
     """A minibatch moves the topics this much of the way to its own estimate."""
     alpha_share: float = 0.1
     """Smooth mixes raise alpha and alpha smooths them, so alpha sums to at most this share of a mean document."""
     most_alpha: float = 8.0
     """It also sums to at most this many tokens."""
+    short_text_alpha_share: float = 0.3
+    """Short texts start with a larger share, so that their words are not tied to one topic too soon."""
+    short_text_least_alpha: float = 0.2
+    """Their discount would drive alpha to zero, so it keeps this share of its start."""
     least_alpha_share: float = 0.05
     """Each topic keeps this share of the mean alpha, so that none dies."""
     alpha_values: int = 30_000
