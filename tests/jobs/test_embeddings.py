@@ -1,35 +1,24 @@
+import threading
+
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy.cluster.hierarchy import cut_tree, ward
 from sklearn.feature_extraction.text import CountVectorizer
 from sklearn.metrics import adjusted_rand_score
 
 import anchorflow
 from anchorflow.corpus import vectors as vector_sources
 from anchorflow.errors import InputError
-from anchorflow.methods.embeddings import learn
+from anchorflow.methods.embeddings import learn, view
+from anchorflow.methods.embeddings.starts import ward_groups
+from tests.support.vectors import CENTERS, WIDTH, WORDS, agreement, planted
 
-WIDTH = 24
-WORDS = np.array([f"{first}o{second}ix" for first in "bcdfghjklmnprstvz" for second in "bcdfghjklmnprstvz"])
-CENTERS = np.random.default_rng(0).normal(size=(8, WIDTH))
-
-
-def planted(n_rows, seed, labels=range(6), keyword_share=0.3, noise=0.6):
-    """Four words a row, of which some are its label's own, and a vector near its label's center."""
-    random = np.random.default_rng(seed)
-    label = random.choice(list(labels), n_rows)
-    own, common = 8 * label[:, None] + random.integers(0, 8, (n_rows, 4)), random.integers(100, 200, (n_rows, 4))
-    words = WORDS[np.where(random.random((n_rows, 4)) < keyword_share, own, common)]
-    vectors = CENTERS[label] + noise * random.normal(size=(n_rows, WIDTH))
-    columns = {"text": [" ".join(row) for row in words], "vector": list(vectors), "label": label}
-    return pd.DataFrame({"id": 10**6 * seed + np.arange(n_rows), **columns})
-
-
-def agreement(rows, *frames):
-    both = pd.concat(frames).merge(rows if isinstance(rows, pd.DataFrame) else rows.to_pandas(), on="id")
-    return adjusted_rand_score(both.label, both.topic.fillna(-1))
+MODEL = "sentence-transformers/all-MiniLM-L6-v2"
 
 
 def scored(run, frame, out, **settings):
@@ -108,7 +97,7 @@ def test_mistaken_settings_are_explained(settings, message):
 
 def test_a_sample_in_small_batches_gives_the_same_bits_on_any_workers_and_list_type(tmp_path, monkeypatch):
     monkeypatch.setattr(learn, "_ROWS_PER_TOPIC", 150)
-    monkeypatch.setattr(learn, "_FEWEST_ROWS", 1)
+    monkeypatch.setattr(learn, "_ROWS", (1, 10**6))
     frame = planted(3000, 1)
     values = pa.array(np.vstack(frame.vector).astype(np.float16).ravel())
     fixed = pa.FixedSizeListArray.from_arrays(values, WIDTH)
@@ -165,31 +154,43 @@ def test_the_estimator_takes_vectors():
         model.transform(counts, vectors[:, :5])
 
 
-@pytest.mark.parametrize(("texts", "n_topics"), [(["box fox"] * 2, 1), (["box fox", "fox sox", "sox box"], 3)])
-def test_tiny_corpora_with_equal_vectors_give_finite_topics(texts, n_topics):
+@pytest.mark.parametrize(
+    ("texts", "n_topics"), [(["box fox"] * 2, 1), (["box fox", "fox sox", "sox box"], 3), (["box fox", "sox"] * 2, 4)]
+)
+def test_tiny_corpora_with_equal_vectors_give_finite_topics(texts, n_topics, monkeypatch):
+    monkeypatch.setattr(learn, "_MOST_FLAT_TOPICS", 3)
     frame = pd.DataFrame({"text": texts, "vector": [[1.0]] * len(texts)})
     model = anchorflow.fit(frame, n_topics, embedding_column="vector", min_df=1, max_df=1.0, keep_duplicates=True)
     assert np.isfinite(model.documents()["confidence"].to_numpy()).all()
 
 
-def test_a_named_model_embeds_each_piece_once_and_removed_rows_leave_its_cache(tmp_path, monkeypatch):
-    pytest.importorskip("sentence_transformers")
+def animals_and_instruments():
     kinds = (
         ["dog", "cat", "horse", "sheep", "rabbit", "goat", "tiger", "wolf"],
         ["piano", "violin", "guitar", "flute", "cello", "trumpet", "harp", "drum"],
     )
-    (corpus := tmp_path / "corpus").mkdir()
-    frame = pd.DataFrame(
+    return pd.DataFrame(
         [(label, f"{one} and {two}") for label, kind in enumerate(kinds) for one in kind for two in kind if one < two],
         columns=["label", "text"],
     ).reset_index(names="id")
+
+
+def record_embedded(monkeypatch):
+    embedded, embed = [], vector_sources.embed_texts
+    monkeypatch.setattr(vector_sources, "embed_texts", lambda *each: embedded.extend(each[1]) or embed(*each))
+    return embedded
+
+
+def test_a_named_model_embeds_each_piece_once_and_removed_rows_leave_its_cache(tmp_path, monkeypatch):
+    pytest.importorskip("sentence_transformers")
+    (corpus := tmp_path / "corpus").mkdir()
+    frame = animals_and_instruments()
     frame.to_parquet(corpus / "a.parquet")
-    model = anchorflow.fit(corpus, 2, embed="sentence-transformers/all-MiniLM-L6-v2", out=tmp_path / "run")
+    model = anchorflow.fit(corpus, 2, embed=MODEL, out=tmp_path / "run")
     assert agreement(model.documents(), frame) == 1
     assert model.transform(["donkey", "saxophone", "dog", "piano"]).argmax(axis=1).tolist() in ([0, 1] * 2, [1, 0] * 2)
 
-    embedded, embed = [], vector_sources.embed_texts
-    monkeypatch.setattr(vector_sources, "embed_texts", lambda name, texts: embedded.extend(texts) or embed(name, texts))
+    embedded = record_embedded(monkeypatch)
     pd.DataFrame({"id": [100], "text": ["donkey"]}).to_parquet(corpus / "b.parquet")
     assert updated(tmp_path / "run", rescore=True).documents()["topic"].null_count == 0
     assert embedded == ["donkey"]
@@ -198,12 +199,60 @@ def test_a_named_model_embeds_each_piece_once_and_removed_rows_leave_its_cache(t
     assert len(list(tmp_path.glob("run/cache/tokens/*.vectors.npz"))) == 1
 
 
-def test_vectors_follow_their_rows_through_a_lake_table_with_deleted_rows(tmp_path):
-    deltalake, frame = pytest.importorskip("deltalake"), planted(900, 1)
-    deltalake.write_deltalake(tmp_path / "table", frame.assign(part=frame.id % 2), partition_by="part")
-    deltalake.DeltaTable(tmp_path / "table").delete("id % 7 = 0")
-    rows = anchorflow.fit(tmp_path / "table", 6, embedding_column="vector").documents()
-    assert (len(rows), agreement(rows, frame) > 0.97) == ((frame.id % 7 > 0).sum(), True)
+def test_a_named_model_embeds_only_the_sample_unless_told_and_is_refused_once_it_changes(tmp_path, monkeypatch):
+    encoder = pytest.importorskip("sentence_transformers").SentenceTransformer(MODEL)
+    encoder.save(folder := str(tmp_path / "model"))
+    monkeypatch.setattr(learn, "_ROWS", (40, 40))
+    frame, embedded = animals_and_instruments(), record_embedded(monkeypatch)
+    sampled = anchorflow.fit(frame, 2, embed=folder, workers=1)
+    assert 20 < len(embedded) == len(set(embedded)) < len(frame) == 56
+    assert agreement(sampled.documents(), frame) == 1
+    assert not sampled.transform(["donkey"]).any()
+
+    embedded.clear()
+    frame.to_parquet(corpus := tmp_path / "corpus.parquet")
+    whole = anchorflow.fit(corpus, 2, embed=folder, embed_all=True, workers=1, out=tmp_path / "run")
+    assert sorted(embedded) == sorted(frame.text)
+    assert whole.transform(["donkey"]).argmax() == whole.transform(["dog"]).argmax()
+
+    for weights in encoder.parameters():
+        weights.data.mul_(0.7)
+    encoder.save(folder)
+    monkeypatch.setattr(vector_sources, "_loaded", threading.local())
+    with pytest.raises(InputError, match="has changed since the fit"):
+        whole.transform(["donkey"])
+    embedded.clear()
+    refitted = updated(tmp_path / "run", refit=True, workers=1)
+    assert (len(embedded), refitted.transform(["donkey"]).any()) == (len(frame), True)
+
+
+def test_many_topics_are_learnt_in_branches_and_kept_sparse_through_updates_and_edits(tmp_path, monkeypatch):
+    monkeypatch.setattr(learn, "_MOST_FLAT_TOPICS", 4)
+    monkeypatch.setattr(view, "_MOST_DENSE_TOPICS", 4)
+    nights = [planted(1500, 1, range(7), keyword_share=0.8), planted(200, 2, [7], keyword_share=0.8)]
+    (corpus := tmp_path / "corpus").mkdir()
+    nights[0].to_parquet(corpus / "0.parquet")
+    model = anchorflow.fit(corpus, (3, 7), embedding_column="vector", out=tmp_path / "run")
+    assert (model.fitted.is_sparse, model.tree.sizes) == (True, [3, 7])
+    assert agreement(model.documents(), nights[0]) > 0.97
+    mixes = model.transform(nights[0].text, nights[0].vector)
+    np.testing.assert_allclose(mixes.max(axis=1), model.documents()["weight"], atol=1e-4)
+    assert adjusted_rand_score(nights[0].label, model.transform(nights[0].text).argmax(axis=1)) > 0.95
+    nights[1].to_parquet(corpus / "1.parquet")
+    grown = updated(tmp_path / "run", grow=True)
+    np.testing.assert_array_equal(grown.vectors.means[:7], model.vectors.means)
+    assert (len(grown), agreement(grown.documents(), *nights) > 0.95) == (8, True)
+    anchorflow.run_job("edit", run=tmp_path / "run", merge=["0,1"])
+    assert anchorflow.load(tmp_path / "run").documents()["topic"].value_counts().field(1).to_numpy().max() > 400
+
+
+@given(st.integers(0, 1000), st.integers(1, 12))
+def test_wards_rule_on_weighted_items_is_scipys_on_repeated_ones(seed, n_groups):
+    random = np.random.default_rng(seed)
+    places, sizes = random.normal(size=(12, 3)), random.integers(1, 5, 12)
+    expected = cut_tree(ward(np.repeat(places, sizes, axis=0)), n_groups)[sizes.cumsum() - 1, 0]
+    found = ward_groups(places, sizes, n_groups).indices
+    np.testing.assert_array_equal(found[:, None] == found, expected[:, None] == expected)
 
 
 def test_edits_place_the_changed_topics_and_leave_the_others(tmp_path):

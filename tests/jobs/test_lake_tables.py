@@ -8,10 +8,12 @@ import pytest
 
 import anchorflow
 from anchorflow.errors import InputError, RunError
+from anchorflow.methods.embeddings import learn
 from anchorflow.runs.guard import Guard
 from anchorflow.runs.sinks.delta import DeltaTable
 from anchorflow.runs.sinks.iceberg import IcebergTable
 from anchorflow.runtime import storage
+from tests.support import vectors
 from tests.support.clusters import two_workers
 from tests.support.lakes import Delta, Iceberg, iceberg_settings, ids_in, planted_rows, use_catalog
 from tests.support.runs import add_shard, daily_corpus, fit_daily, rows_in
@@ -199,6 +201,19 @@ def test_worker_processes_read_and_write_tables(lake_table, run, workers):
     posts.append(pa.concat_tables(map(planted_rows, range(3))), ["day"])
     transform(run, posts.url, scored, cluster=workers)
     assert ids_in(scored.read()) == ids_in(posts.read())
+
+
+def test_vectors_follow_their_rows_and_give_the_same_bits_on_worker_processes(lake_table, workers, monkeypatch):
+    posts, frame = lake_table("posts"), vectors.planted(600, 1)
+    # One kind of table gets its topics in branches, and the other in one table.
+    monkeypatch.setattr(learn, "_MOST_FLAT_TOPICS", 4 if isinstance(posts, Delta) else 6)
+    posts.append(pa.Table.from_pandas(frame.assign(day=frame.id % 2)), ["day"])
+    posts.delete(frame.id[:50].tolist())
+    here, there = (
+        anchorflow.fit(posts.url, 6, embedding_column="vector", **place) for place in ({}, {"cluster": workers})
+    )
+    assert (here.documents(), here.files()["model.npz"]) == (there.documents(), there.files()["model.npz"])
+    assert (len(here.documents()), vectors.agreement(here.documents(), frame) > 0.97) == (550, True)
 
 
 def test_delta_on_an_object_store(s3, run, monkeypatch):

@@ -26,7 +26,7 @@ from anchorflow.corpus.reading.pieces import Piece
 from anchorflow.corpus.reading.selection import ROW_IDS, Selection
 from anchorflow.corpus.reading.slices import Slice, stored_batches
 from anchorflow.corpus.reading.staging import open_parquet
-from anchorflow.corpus.shards import reading
+from anchorflow.corpus.shards import fingerprint_of, reading
 from anchorflow.errors import InputError
 from anchorflow.runtime import storage
 
@@ -36,6 +36,10 @@ _BATCH_VALUES = 1_000_000
 _ROW_NAMES = pa.schema([ROW_IDS])
 # Models read only the start of a text, and cutting it first spares their tokenizer the rest.
 _MOST_CHARACTERS = 20_000
+# Runs store this text's vector, so it must never change.
+_PROBE_TEXT = "Which of these 3 topics fits the document best?"
+# Other hardware or another precision moves a vector far less than this, and other weights far more.
+_PROBE_TOLERANCE = 0.05
 
 
 class Vectors(ABC):
@@ -161,13 +165,13 @@ def _lengths(lists: pa.Array, column: str) -> pa.Array:
 
 @dataclass(frozen=True)
 class ModelVectors(Vectors):
-    """With `cache_url`, whole pieces are embedded once and kept there. `cache_key` tells models apart."""
+    """With `cache_url`, whole pieces are embedded once and kept there. `probe` is as in `embed_texts`."""
 
     options: ReadOptions
     model: str
     width: int
     cache_url: str | None = None
-    cache_key: str = ""
+    probe: Floats | None = None
 
     def batches(self, piece: Piece) -> Iterator[Floats]:
         if self.cache_url is None:
@@ -188,7 +192,8 @@ class ModelVectors(Vectors):
         return super().take(piece, rows) if self.cache_url else self._of_rows(piece, rows)
 
     def files(self, key: str) -> list[str]:
-        return [f"{key}-{self.cache_key}.vectors.npz"] if self.cache_url else []
+        model = fingerprint_of(self.model, *([] if self.probe is None else [self.probe.tolist()]))[:12]
+        return [f"{key}-{model}.vectors.npz"] if self.cache_url else []
 
     def _of_rows(self, piece: Piece, rows: Integers) -> Floats:
         vectors, start = [np.empty((0, self.width), np.float32)], 0
@@ -198,7 +203,7 @@ class ModelVectors(Vectors):
         return np.vstack(vectors)
 
     def _embed(self, texts: pa.Array) -> Floats:
-        vectors = embed_texts(self.model, texts.to_pylist())
+        vectors = embed_texts(self.model, texts.to_pylist(), self.probe)
         if vectors.shape[1] != self.width:
             raise InputError(f"{self.model} now gives {vectors.shape[1]} values a text, not {self.width}. Fit again.")
         return vectors
@@ -207,15 +212,32 @@ class ModelVectors(Vectors):
 _loading, _loaded = threading.Lock(), threading.local()
 
 
-def embed_texts(model: str, texts: Sequence[str | list[str] | None]) -> Floats:
-    """`model` is a folder or a name on the Hugging Face hub. A text that is null or blank gets zeros."""
-    encoder = _encoder(model)
+def embed_texts(model: str, texts: Sequence[str | list[str] | None], probe: Floats | None = None) -> Floats:
+    """`model` is a folder or a name on the Hugging Face hub. A text that is null or blank gets zeros.
+
+    `probe` is what `probe_of` gave for the fit. A model that now gives another is refused.
+    """
+    encoder, now = _encoder(model), probe_of(model)
+    if probe is not None and (
+        len(now) != len(probe) or np.linalg.norm(now - probe) > _PROBE_TOLERANCE * np.linalg.norm(probe)
+    ):
+        raise InputError(
+            f"The embedding model {model!r} has changed since the fit, so its vectors no longer match the topics. "
+            "Restore it, or learn the topics again with `anchorflow update --refit`."
+        )
     prose = [(" ".join(text) if isinstance(text, list) else text or "").strip()[:_MOST_CHARACTERS] for text in texts]
     filled = [row for row, text in enumerate(prose) if text]
     found = encoder.encode([prose[row] for row in filled] or [""], show_progress_bar=False)
     vectors = np.zeros((len(texts), found.shape[1]), np.float32)
     vectors[filled] = found[: len(filled)]
     return vectors
+
+
+def probe_of(model: str) -> Floats:
+    """The model's vector for a fixed text."""
+    _encoder(model)
+    probe: Floats = _loaded.probe
+    return probe
 
 
 def _encoder(model: str) -> Any:
@@ -230,9 +252,11 @@ def _encoder(model: str) -> Any:
             # Tasks already fill the cores, and more threads would change the order of sums.
             torch.set_num_threads(1)
             try:
-                _loaded.encoder, _loaded.model = SentenceTransformer(model, trust_remote_code=False), model
+                encoder = SentenceTransformer(model, trust_remote_code=False)
             except (OSError, ValueError) as error:
                 cause = str(error).splitlines()[0]
                 fix = "Give a hub name, or a folder that every worker can read."
                 raise InputError(f"Cannot load the embedding model {model!r} ({cause}). {fix}") from None
+        _loaded.probe = np.asarray(encoder.encode(_PROBE_TEXT, show_progress_bar=False), np.float32)
+        _loaded.encoder, _loaded.model = encoder, model
     return _loaded.encoder

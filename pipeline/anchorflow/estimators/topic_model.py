@@ -97,9 +97,9 @@ class TopicModel(BlockTransformer):
             raise InputError("This model was fitted without vectors. Leave them out, or pass them to fit too.")
         with working():
             matrix = as_sharded(self._validated(X, reset=False), self._block)
-            score = VectorScorer(self._view, self.components_).score
+            mixes = VectorScorer(self._view, self.table_).mixes
             pairs = zip(matrix.blocks, _cut_like(matrix, vectors, self._view.width), strict=True)
-            return np.vstack([mixes for mixes, _ in compute([task(score, *pair) for pair in pairs])])
+            return np.vstack(compute([task(mixes, *pair) for pair in pairs]))
 
     def fit_transform(self, X: Any, y: Any = None, vectors: Any = None) -> Any:
         return self.fit(X, y, vectors).transform(X, vectors)
@@ -129,7 +129,7 @@ class TopicModel(BlockTransformer):
         else:
             n_topics = count_topics(documents, options.seed).n_topics if n_topics == "auto" else n_topics
             side = partial(documents.side, _cut_like(matrix, vectors))
-            learned, view = learn_with_vectors(documents, side, n_topics, options.seed)
+            learned, view = learn_with_vectors(documents, side, n_topics, options.seed, levels)
         rank = np.where(np.arange(len(learned.topics)) < len(seeds), np.inf, learned.topics.shares)
         order = np.argsort(-rank, kind="stable")
         topics, self._view = learned.topics.take(order), view and view.take(order)
@@ -171,7 +171,7 @@ class TopicModel(BlockTransformer):
 
     def _transform_block(self, block: csr_array) -> Floats:
         if self._view:
-            return VectorScorer(self._view, self.components_).score(block, None)[0]
+            return VectorScorer(self._view, self.table_).mixes(block, None)
         return infer_mixes(self._topics(), block)
 
     def _score_block(self, block: csr_array) -> tuple[float, float]:

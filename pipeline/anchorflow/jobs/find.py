@@ -124,7 +124,7 @@ def _near(model: Model, pieces: Sequence[Piece], parts: Sequence[Part], settings
     vectors, vector = vectors_for(model) if model.vectors else None, None
     if settings.like is None:
         tokens = lexicon.tokenize([text])
-        vector = embed_texts(vectors.model, [text])[0] if isinstance(vectors, ModelVectors) else None
+        vector = embed_texts(vectors.model, [text], vectors.probe)[0] if isinstance(vectors, ModelVectors) else None
     else:
         places = compute([task(_places_of, model.run, part, settings.like) for part in parts])
         holding = [(piece, rows[:1].astype(np.int64)) for piece, rows in zip(pieces, places, strict=True) if len(rows)]

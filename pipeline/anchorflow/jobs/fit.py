@@ -114,7 +114,7 @@ class _TopicFit(_FirstVersion[FitSettings]):
         if settings.embedding_column or settings.embed:
             from anchorflow.model.embeddings import learn_from_both
 
-            learned, view = learn_from_both(corpus, n_topics, self.request.settings)
+            learned, view = learn_from_both(corpus, n_topics, self.request.settings, levels)
             view = view.take(_by_share(learned.topics, 0))
         else:
             options, store = settings.only(MethodOptions), FinishedBranches(self.request.run)

@@ -104,10 +104,10 @@ def _restored(name: str, arrays: Mapping[str, Array]) -> "Floats | csr_array":
     return csr_array(parts, tuple(arrays[f"{name}_shape"]))
 
 
-def dirichlet_prior(moments: Floats) -> Floats:
+def dirichlet_prior(moments: "Floats | csr_array") -> Floats:
     """The Dirichlet with the same mean and total variance as mixes whose E[xx'] is given."""
     shares = moments.sum(axis=1)
-    purity = np.trace(moments)
+    purity = moments.trace()
     concentration = (1 - purity) / max(purity - shares @ shares, 1e-9)
     alpha: Floats = np.clip(concentration, 0.01, 10 * len(shares)) * np.maximum(shares, 1e-6)
     return alpha

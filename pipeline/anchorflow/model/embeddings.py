@@ -5,11 +5,11 @@ from dataclasses import replace
 from typing import Any, cast
 
 import numpy as np
+from scipy.sparse import csr_array
 
 from anchorflow.corpus.counted import CountedCorpus
 from anchorflow.corpus.options import ReadOptions
-from anchorflow.corpus.shards import fingerprint_of
-from anchorflow.corpus.vectors import ColumnVectors, ModelVectors, Vectors, embed_texts
+from anchorflow.corpus.vectors import ColumnVectors, ModelVectors, Vectors, probe_of
 from anchorflow.errors import InputError
 from anchorflow.methods.embeddings.learn import count_topics, learn_with_vectors, placed_by_words, vector_share
 from anchorflow.methods.embeddings.view import VectorView
@@ -34,14 +34,14 @@ def vectors_for(model: Model, reading: ReadOptions | None = None, column: str | 
         name = column or settings["embedding_column"]
         return ColumnVectors(reading or model.reading, name, view.width, is_required=bool(column))
     cache_url = None if reading else model.run.path(TOKENS)
-    return ModelVectors(reading or model.reading, settings["embed"], view.width, cache_url, _key(settings))
+    return ModelVectors(reading or model.reading, settings["embed"], view.width, cache_url, view.probe)
 
 
 def learn_from_both(
-    corpus: CountedCorpus, n_topics: int | str, settings: Mapping[str, Any]
+    corpus: CountedCorpus, n_topics: int | str, settings: Mapping[str, Any], levels: Sequence[int] = ()
 ) -> tuple[Learned, VectorView]:
     """`settings` are the run's, and name a column or a model."""
-    reading, is_scored, remark = corpus.cache.reading, True, ""
+    reading, is_scored, remark, probe = corpus.cache.reading, True, "", None
     if isinstance(n_topics, str):
         choice = count_topics(corpus, settings["seed"])
         n_topics, remark = choice.n_topics, choice.remark
@@ -51,12 +51,11 @@ def learn_from_both(
         share = vector_share(corpus, n_topics)
         if not (is_scored := settings["embed_all"] or share == 1):
             note(f"Embedding a sample of {share:.1%}. Rows are scored by their words, unless you add --embed-all.")
-        width = compute(task(embed_texts, settings["embed"], [])).shape[1]
-        source = ModelVectors(
-            reading, settings["embed"], width, corpus.cache.url if is_scored else None, _key(settings)
-        )
-    learned, view = learn_with_vectors(corpus, _side(corpus, source), n_topics, settings["seed"])
-    return replace(learned, remark=f"{remark} {learned.remark}".strip()), replace(view, is_scored=is_scored)
+        probe = compute(task(probe_of, settings["embed"]))
+        source = ModelVectors(reading, settings["embed"], len(probe), corpus.cache.url if is_scored else None, probe)
+    learned, view = learn_with_vectors(corpus, _side(corpus, source), n_topics, settings["seed"], levels)
+    remark = f"{remark} {learned.remark}".strip()
+    return replace(learned, remark=remark), replace(view, is_scored=is_scored, probe=probe)
 
 
 def carried_view(parent: Model, fitted: Fitted, topic_ids: Sequence[int], corpus: CountedCorpus) -> VectorView | None:
@@ -65,18 +64,15 @@ def carried_view(parent: Model, fitted: Fitted, topic_ids: Sequence[int], corpus
     if view is None:
         return None
     topics = cast(Topics, fitted)
-    old, new = parent.components, topics.components
+    rows = np.flatnonzero([topic_id in row_of for topic_id in topic_ids])
+    earlier = np.array([row_of[topic_ids[row]] for row in rows], int)
+    old = csr_array(cast(Topics, parent.fitted).table[earlier])
+    is_still = abs(csr_array(topics.table[rows])[:, : old.shape[1]] - old).max(axis=1).toarray() <= 1e-4
     means, is_new = np.zeros((len(topics), view.means.shape[1]), np.float32), np.ones(len(topics), bool)
-    for row, topic_id in enumerate(topic_ids):
-        if topic_id in row_of and np.allclose(old[row_of[topic_id]], new[row, : old.shape[1]], atol=1e-4):
-            means[row], is_new[row] = view.means[row_of[topic_id]], False
+    means[rows[is_still]], is_new[rows[is_still]] = view.means[earlier[is_still]], False
     view, source = replace(view, means=means), vectors_for(parent)
     return placed_by_words(corpus, _side(corpus, source), topics, view, is_new) if source and is_new.any() else view
 
 
 def _side(corpus: CountedCorpus, source: Vectors) -> Side:
     return lambda share: [task(source.take, *each) for each in zip(corpus.pieces, corpus.rows(share), strict=True)]
-
-
-def _key(settings: Mapping[str, Any]) -> str:
-    return fingerprint_of(settings["embed"])[:12]

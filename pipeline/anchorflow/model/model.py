@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from html import escape
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 from zipfile import BadZipFile
 
 import numpy as np
@@ -211,9 +211,9 @@ class Model:
             from anchorflow.methods.embeddings.view import VectorScorer, checked_vectors
 
             if vectors is None and view.is_scored and (name := self.record.settings["embed"]):
-                vectors = embed_texts(name, column.to_pylist())
+                vectors = embed_texts(name, column.to_pylist(), view.probe)
             given = None if vectors is None else checked_vectors(vectors, counts.shape[0], view.width)
-            mixes = VectorScorer(view, self.whole.components).score(counts, given)[0]
+            mixes = VectorScorer(view, cast(Topics, self.whole.fitted).table).mixes(counts, given)
         if not self.record.dropped:
             return mixes
         mixes[~np.isin(mixes.argmax(axis=1), self.shown_rows)] = 0

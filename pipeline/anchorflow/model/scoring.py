@@ -128,7 +128,7 @@ class Scorer:
     def _with_vectors(self) -> "VectorScorer":
         from anchorflow.methods.embeddings.view import VectorScorer
 
-        return VectorScorer(cast("VectorView", self.view), self.fitted.components)
+        return VectorScorer(cast("VectorView", self.view), cast(Topics, self.fitted).table)
 
     @cached_property
     def _layout(self) -> TopicScorer:

@@ -1,7 +1,7 @@
 """The sample as points and words, and passes that assign its documents to topics. Every statistic is a sum."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,11 +9,13 @@ from dask.delayed import Delayed
 from scipy.sparse import csr_array
 
 from anchorflow.arrays import Floats, Integers
-from anchorflow.methods.embeddings.view import Directions, unit
+from anchorflow.methods.embeddings.view import Directions, centered, tfidf, unit
 from anchorflow.methods.sample import rows_between
-from anchorflow.runtime.tasks import task, tree_sum
+from anchorflow.runtime.tasks import compute, persist, shared, task, tree_sum
 
 _CHUNK_ROWS = 2048
+_MOST_DIMENSIONS = 256
+_HELD_OUT_SHARE = 0.1
 
 
 class Rows(NamedTuple):
@@ -45,6 +47,11 @@ class Points:
     idf: Delayed
     covariance: Delayed
 
+    def split(self) -> tuple["Points", "Points"]:
+        """The rows to learn from, and those that are held out."""
+        training, held_out = ([task(_part, each, side) for each in self.partitions] for side in (False, True))
+        return replace(self, partitions=persist(training)), replace(self, partitions=held_out)
+
     def sum(self, function: Callable[..., Any], *arguments: Any) -> Delayed:
         return tree_sum([task(function, partition, *arguments) for partition in self.partitions])
 
@@ -61,6 +68,45 @@ class Points:
         return sums
 
 
+def reduced(partitions: list[Delayed], n_rows: int, idf: Delayed) -> tuple[Points, Floats, Floats]:
+    """Partitions of (counts, vectors) as points along their principal axes, with the center and those axes."""
+    mean = (compute(tree_sum([task(_vector_sum, each) for each in partitions])) / n_rows).astype(np.float32)
+    center = shared(mean)
+    products = tree_sum([task(_outer_products, each, center) for each in partitions])
+    axes, covariance = compute(task(_principal_axes, products, n_rows))
+    projection = shared(axes)
+    rows = persist([task(_as_rows, each, center, projection, idf) for each in partitions])
+    return Points(rows, n_rows, idf, shared(covariance)), mean, axes
+
+
+def _vector_sum(partition: tuple[csr_array, Floats]) -> Floats:
+    total: Floats = unit(partition[1]).sum(axis=0, dtype=np.float64)
+    return total
+
+
+def _outer_products(partition: tuple[csr_array, Floats], center: Floats) -> Floats:
+    points = centered(partition[1], center)
+    return points.T @ points
+
+
+def _principal_axes(products: Floats, n_rows: int) -> tuple[Floats, Floats]:
+    """The leading axes, scaled so that points have a mean length of 1, and the covariance along them."""
+    values, vectors = np.linalg.eigh(products.astype(np.float64) / n_rows)
+    values, vectors = values[::-1][:_MOST_DIMENSIONS], vectors[:, ::-1][:, :_MOST_DIMENSIONS]
+    total = max(values.sum(), 1e-12)
+    return np.ascontiguousarray(vectors / np.sqrt(total), np.float32), np.diag(values / total)
+
+
+def _as_rows(partition: tuple[csr_array, Floats], center: Floats, axes: Floats, idf: Floats) -> Rows:
+    counts, vectors = partition
+    return Rows(counts, tfidf(counts, idf), centered(vectors, center) @ axes)
+
+
+def _part(rows: Rows, held_out: bool) -> Rows:
+    edge = int(_HELD_OUT_SHARE * len(rows.points))
+    return rows.between(0, edge) if held_out else rows.between(edge, len(rows.points))
+
+
 def one_hot(choices: Integers, n_choices: int) -> csr_array:
     return csr_array(
         (np.ones(len(choices), np.float32), choices, np.arange(len(choices) + 1)), (len(choices), n_choices)
@@ -70,6 +116,16 @@ def one_hot(choices: Integers, n_choices: int) -> csr_array:
 def sums_of(rows: Rows, weights: csr_array) -> Sums:
     by_topic = weights.T.tocsr()
     return by_topic.sum(axis=1), by_topic @ rows.points, by_topic @ rows.counts
+
+
+def joined(sums: Sums, groups: csr_array) -> Sums:
+    """`groups` is topics x groups."""
+    return groups.T @ sums[0], groups.T @ sums[1], csr_array(groups.T @ sums[2])
+
+
+def mean_points(sums: Sums) -> Floats:
+    means: Floats = sums[1] / np.maximum(sums[0], 1e-9)[:, None]
+    return means
 
 
 def best_topics(rows: Rows, directions: Directions) -> csr_array:
@@ -99,4 +155,4 @@ def _directions(sums: Sums, idf: Floats, word_weight: float, covariance: Floats 
     else:
         axes = whitening(sums, covariance)
         of_points = axes @ unit(totals @ axes).T
-    return Directions.of(of_points, words.toarray(), idf, word_weight) if word_weight else Directions(of_points)
+    return Directions.of(of_points, words, idf, word_weight) if word_weight else Directions(of_points)

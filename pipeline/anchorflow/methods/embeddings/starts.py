@@ -14,7 +14,7 @@ from scipy.sparse import csr_array, hstack, vstack
 from anchorflow.arrays import Floats, Integers
 from anchorflow.kernels.products import transposed_times
 from anchorflow.kernels.simplex import furthest_rows
-from anchorflow.methods.embeddings.passes import Points, Rows, Sums, one_hot, sums_of
+from anchorflow.methods.embeddings.passes import Points, Rows, Sums, joined, mean_points, one_hot, sums_of
 from anchorflow.methods.embeddings.view import Directions, unit, word_directions
 from anchorflow.runtime.tasks import persist, task, tree_sum
 
@@ -43,7 +43,7 @@ def from_anchors(points: Points, n_topics: int, word_weight: float) -> Delayed:
     """The sums of topics that grow from surplus anchors, which Ward's rule then merges."""
     anchors = task(_anchor_directions, points.sum(_cross_moment), int(_SURPLUS * n_topics))
     sums = points.improved(points.assigned(anchors), _SURPLUS_PASSES, word_weight, whiten=False)
-    return task(_merge_by_ward, sums, points.idf, n_topics)
+    return task(_without_surplus, sums, points.idf, n_topics)
 
 
 def _cross_moment(rows: Rows) -> tuple[Floats, Floats]:
@@ -63,25 +63,30 @@ def _anchor_directions(moment: tuple[Floats, Floats], count: int) -> Directions:
     return Directions(unit(np.resize(chosen, (count, words.shape[1]))).T)
 
 
-def _merge_by_ward(sums: Sums, idf: Floats, n_topics: int) -> Sums:
+def _without_surplus(sums: Sums, idf: Floats, n_topics: int) -> Sums:
     """Topics are compared by their mean points and by their words, so that two keywords stay apart."""
-    sizes, words = sums[0] + 1e-6, word_directions(sums[2].toarray(), idf)
-    means = sums[1] / sizes[:, None]
-    products = means @ means.T + _WORD_SCALE**2 * (words @ words.T).astype(np.float64)
+    words = _WORD_SCALE * word_directions(sums[2], idf)
+    # These rows have the same distances as the words' directions, in far fewer columns.
+    values, vectors = np.linalg.eigh((words @ words.T).toarray().astype(np.float64))
+    places = np.hstack([mean_points(sums), vectors * np.sqrt(values.clip(0))])
+    return joined(sums, ward_groups(places, sums[0], n_topics))
+
+
+def ward_groups(places: Floats, weights: Floats, n_groups: int) -> csr_array:
+    """Items x groups, by Ward's rule."""
+    means, sizes, squares = places.copy(), weights + 1e-6, np.vecdot(places, places)
 
     def closeness(group: int) -> Floats:
-        distances = products.diagonal() + products[group, group] - 2 * products[group]
+        distances = squares + squares[group] - 2 * (means @ means[group])
         close: Floats = -distances * sizes * sizes[group] / (sizes + sizes[group])
         return close
 
     def join(kept: int, gone: int) -> None:
-        shares = sizes[[kept, gone]] / (sizes[kept] + sizes[gone])
-        products[kept] = shares @ products[[kept, gone]]
-        products[:, kept] = products[:, [kept, gone]] @ shares
+        means[kept] = sizes[[kept, gone]] @ means[[kept, gone]] / (sizes[kept] + sizes[gone])
         sizes[kept] += sizes[gone]
+        squares[kept] = means[kept] @ means[kept]
 
-    joins = _agglomerate(len(sizes), n_topics, closeness, join).T
-    return joins @ sums[0], joins @ sums[1], csr_array(joins @ sums[2])
+    return _agglomerate(len(sizes), n_groups, closeness, join)
 
 
 def from_neighbours(points: Points, n_topics: int, seed: int) -> Delayed:
