@@ -65,7 +65,7 @@ def carried_view(parent: Model, fitted: Fitted, topic_ids: Sequence[int], corpus
         return None
     topics = cast(Topics, fitted)
     rows = np.flatnonzero([topic_id in row_of for topic_id in topic_ids])
-    earlier = np.array([row_of[topic_ids[row]] for row in rows], int)
+    earlier = np.array([row_of[topic_ids[row]] for row in rows.tolist()], np.int64)
     old = csr_array(cast(Topics, parent.fitted).table[earlier])
     is_still = abs(csr_array(topics.table[rows])[:, : old.shape[1]] - old).max(axis=1).toarray() <= 1e-4
     means, is_new = np.zeros((len(topics), view.means.shape[1]), np.float32), np.ones(len(topics), bool)
