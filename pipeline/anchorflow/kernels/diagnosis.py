@@ -202,3 +202,46 @@ def count_together(starts: Integers, symptoms: Integers, pairs: Integers, triple
                 run = triples[c * (c - 1) * (c - 2) // 6 + b * (b - 1) // 2 :]
                 for place in range(first, second):
                     run[symptoms[place]] += 1
+
+
+@kernel
+def sum_over_triples(singles: Floats, pairs: Floats, sums: Floats) -> None:
+    """For each triple, the sum over its three symptoms and its three pairs. All are packed as by `count_together`."""
+    first = 0
+    for c in range(len(singles)):
+        with_c = pairs[c * (c - 1) // 2 :]
+        for b in range(c):
+            with_b, run, shared = pairs[b * (b - 1) // 2 :], sums[first:], singles[c] + singles[b] + with_c[b]
+            for a in range(b):
+                run[a] = shared + singles[a] + with_b[a] + with_c[a]
+            first += b
+
+
+@kernel
+def absent_triples(misses: Floats, priors: Floats, chances: Floats) -> None:
+    """Multiply in, for each triple, the chance that no cause produces any of it. Here `misses` is causes x symptoms."""
+    first = 0
+    for c in range(misses.shape[1]):
+        for b in range(c):
+            run = chances[first:]
+            for cause in range(len(priors)):
+                row, inactive = misses[cause], 1.0 - priors[cause]
+                both_missed = priors[cause] * row[b] * row[c]
+                for a in range(b):
+                    run[a] *= inactive + both_missed * row[a]
+            first += b
+
+
+@kernel
+def project_triples(triples: Floats, directions: Floats, products: Floats) -> None:
+    """For each pair b < c, the sum over a < b of its triples times each direction's entry a."""
+    first = pair = 0
+    for c in range(directions.shape[1]):
+        for b in range(c):
+            run = triples[first:]
+            for direction in range(len(directions)):
+                row, total = directions[direction], 0.0
+                for a in range(b):
+                    total += run[a] * row[a]
+                products[pair, direction] = total
+            first, pair = first + b, pair + 1

@@ -13,7 +13,7 @@ from dask.delayed import Delayed
 from scipy.sparse import csr_array
 
 from anchorflow.arrays import Floats, Integers
-from anchorflow.kernels.diagnosis import count_together
+from anchorflow.kernels.diagnosis import absent_triples, count_together, project_triples, sum_over_triples
 from anchorflow.kernels.products import gram_times, times, transposed_times
 from anchorflow.kernels.tensors import Cubes, Squares, symmetrized
 from anchorflow.methods.decomposition.solvers import power_components
@@ -26,6 +26,7 @@ LARGEST_STRENGTH = 0.999
 # Added to each symptom's count when scaling, so that a chance meeting of two rare symptoms is not a cause.
 _DAMPING_RECORDS = 10
 _FILL_ROUNDS = 20
+_SPAN_PER_CAUSE = 4
 
 _MOST_ROUNDS = 15
 _TOLERANCE = 1e-3
@@ -124,9 +125,7 @@ class Sets:
     def __init__(self, n_symptoms: int) -> None:
         self.n_symptoms = n_symptoms
         self.high, self.low = np.tril_indices(n_symptoms, -1)
-        self.pairs_below = [math.comb(last, 2) for last in range(n_symptoms)]
-        self.last = np.repeat(np.arange(n_symptoms), self.pairs_below)
-        self.first_pair = np.concatenate([np.arange(count) for count in self.pairs_below])
+        self.n_triples = math.comb(n_symptoms, 3)
 
     def square(self, pairs: Floats) -> Floats:
         matrix = np.zeros((self.n_symptoms,) * 2)
@@ -140,21 +139,17 @@ class Sets:
 
     def over_triples(self, singles: Floats, pairs: Floats) -> Floats:
         """For each triple, the sum over its three symptoms and its three pairs."""
-        with_last = self.square(pairs)
-        own = pairs + self.over_pairs(singles)
-        return np.concatenate(
-            [
-                own[:count] + singles[last] + with_last[last][self.low[:count]] + with_last[last][self.high[:count]]
-                for last, count in enumerate(self.pairs_below)
-            ]
-        )
+        sums = np.empty(self.n_triples)
+        sum_over_triples(singles, pairs, sums)
+        return sums
 
     def project(self, triples: Floats, basis: Floats) -> Floats:
         """The symmetric tensor with these entries, each mode multiplied by the basis."""
-        ordered = np.zeros((self.n_symptoms,) * 3, np.float32)
-        ordered[self.last, self.high[self.first_pair], self.low[self.first_pair]] = triples
-        tensor: Floats = ordered
-        for _ in range(3):
+        by_pair = np.empty((len(self.low), basis.shape[1]))
+        project_triples(triples, np.ascontiguousarray(basis.T), by_pair)
+        tensor = np.zeros((self.n_symptoms, self.n_symptoms, basis.shape[1]), np.float32)
+        tensor[self.high, self.low] = by_pair
+        for _ in range(2):
             tensor = np.tensordot(tensor, basis.astype(np.float32), (0, 0))
         return symmetrized(tensor)
 
@@ -183,12 +178,13 @@ class StoredAbsences:
         # Inclusion and exclusion turn presences into absences. Half a record stands in where none was seen.
         least = 0.5 / rates.n_records
         absent_pairs = np.maximum(1 - sets.over_pairs(rates.presence) + pairs, least)
-        absent_triples = np.maximum(1 + sets.over_triples(-rates.presence, pairs) - triples, least)
-        self.pmi = Pmi.of(sets, rates.absence, absent_pairs, absent_triples)
+        triples = np.maximum(1 + sets.over_triples(-rates.presence, pairs) - triples, least)
+        self.pmi = Pmi.of(sets, rates.absence, absent_pairs, triples)
 
     def spectrum(self, rank: int) -> Spectrum:
-        """All the eigenpairs, whatever the rank."""
-        return exact_spectrum(self._scaled(self.sets.square(self.pmi.pairs)), self.sets.n_symptoms)
+        """The eigenpairs of the causes, and some more in whose span the diagonal is filled."""
+        kept = min(_SPAN_PER_CAUSE * rank, self.sets.n_symptoms)
+        return exact_spectrum(self._scaled(self.sets.square(self.pmi.pairs)), kept)
 
     def estimate(self, spectrum: Spectrum, rank: int) -> Estimate:
         """Decompose; then swap the fit's exact PMI for its leading terms in both moments, and decompose again.
@@ -227,15 +223,13 @@ def _count_sets(block: csr_array) -> tuple[Integers, Integers]:
 
 def _model_pmi(sets: Sets, fit: Estimate) -> Pmi:
     """Leaks cancel in PMI, so they are left out."""
-    misses = np.ascontiguousarray(1 - fit.strengths.T)
+    misses = np.ascontiguousarray(1 - fit.strengths.T, np.float64)
     priors = fit.priors[:, None]
     pair_misses = priors * misses[:, sets.low] * misses[:, sets.high]
-    triples = [
-        (1 - priors + pair_misses[:, :count] * misses[:, last, None]).prod(axis=0)
-        for last, count in enumerate(sets.pairs_below)
-    ]
+    triples = np.ones(sets.n_triples)
+    absent_triples(misses, fit.priors.astype(np.float64), triples)
     singles, pairs = (1 - priors + priors * misses).prod(axis=0), (1 - priors + pair_misses).prod(axis=0)
-    return Pmi.of(sets, singles, pairs, np.concatenate(triples))
+    return Pmi.of(sets, singles, pairs, triples)
 
 
 class ProjectedAbsences:

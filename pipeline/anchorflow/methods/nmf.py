@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 from dask.delayed import Delayed
-from scipy.sparse import csr_array
+from scipy.sparse import csr_array, vstack
 
 from anchorflow.arrays import Floats
 from anchorflow.errors import ConvergenceWarning, InputError
@@ -41,6 +41,8 @@ _BACKGROUND_SHARE = 0.01
 _MIX_DOCUMENTS = 20_000
 
 MOST_ITERATIONS = 2000
+# Under this many entries times topics, a step takes less time than to schedule its tasks, so one task does them all.
+_LEAST_SHARED_WORK = 20_000_000
 
 # The start has spare components, which are merged away in two rounds. Each round has this many steps before it.
 _SPARE_SHARES = (0.6, 0.2)
@@ -66,6 +68,8 @@ def nmf_starts(matrix: ShardedMatrix, documents: Documents, n_topics: int, optio
 
 def nmf_topics(matrix: ShardedMatrix, n_topics: int, options: MethodOptions) -> Topics:
     loss = choose_loss(options.loss, options.solver)
+    if matrix.n_entries * n_topics < _LEAST_SHARED_WORK:
+        matrix = replace(matrix, blocks=[task(vstack, list(matrix.blocks), "csr")]).persisted()
     frequency, n_documents = compute(matrix.sum(document_frequency))
     if options.tfidf:
         rarity = 1 + np.log((1 + n_documents) / (1 + frequency))

@@ -116,7 +116,9 @@ def write_entries(
 
 def write_table(url: str, columns: Mapping[str, object]) -> None:
     sink = pa.BufferOutputStream()
-    pq.write_table(pa.table(dict(columns)), sink, compression="zstd", use_dictionary=[*INDEX_COLUMNS, "count"])
+    # Indices rise in small steps and counts are small, so differences are quicker to write than a dictionary.
+    encodings = {name: "DELTA_BINARY_PACKED" for name in (*INDEX_COLUMNS, "count") if name in columns}
+    pq.write_table(pa.table(dict(columns)), sink, compression="zstd", use_dictionary=False, column_encoding=encodings)
     storage.write_bytes(url, sink.getvalue())
 
 
