@@ -171,18 +171,16 @@ def test_each_piece_is_tokenized_once(tmp_path, monkeypatch):
     assert sorted(stored) == sorted(piece.key for piece in corpus.pieces)
 
 
-def test_blocks_carry_their_piece_ids_and_side_columns(tmp_path):
-    write_shard(tmp_path / "c/day=1/a.parquet", id=[7, 8], text=["one two", None], size=[1.5, 2.5])
-    write_shard(tmp_path / "c/day=2/a.parquet", id=[9], text=["three"], size=[3.5])
+def test_blocks_carry_their_piece_and_ids(tmp_path):
+    write_shard(tmp_path / "c/day=1/a.parquet", id=[7, 8], text=["one two", None])
+    write_shard(tmp_path / "c/day=2/a.parquet", id=[9], text=["three"])
     pieces = plan_pieces(str(tmp_path / "c"), ReadOptions(), str(tmp_path / "staged")).pieces
-    blocks = token_blocks(pieces, ReadOptions(), TextOptions(), side=["size"])
+    blocks = token_blocks(pieces, ReadOptions(), TextOptions())
     assert blocks.npartitions == 2
-    found = [
-        (each.piece, each.ids.to_pylist(), as_lists(each.tokens), each.side.to_pydict()) for each in compute(blocks)
-    ]
+    found = [(each.piece, each.ids.to_pylist(), as_lists(each.tokens)) for each in compute(blocks)]
     assert found == [
-        (pieces[0], [7, 8], [["one", "two"], []], {"size": [1.5, 2.5]}),
-        (pieces[1], [9], [["three"]], {"size": [3.5]}),
+        (pieces[0], [7, 8], [["one", "two"], []]),
+        (pieces[1], [9], [["three"]]),
     ]
 
 

@@ -86,13 +86,12 @@ class Tokens:
 
 @dataclass(frozen=True, eq=False)
 class TokenBlock:
-    """The rows of one piece, in order. `ids` is its id column, and `side` holds any other columns asked for."""
+    """The rows of one piece, in order. `ids` is its id column."""
 
     piece: Piece
     tokens: Tokens
     ids: pa.Array
     is_null: Flags
-    side: pa.Table | None = None
 
     @property
     def lengths(self) -> Integers:

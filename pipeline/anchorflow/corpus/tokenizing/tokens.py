@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from anchorflow.arrays import Flags, Integers
-from anchorflow.corpus.buffers import arrow_nulls, arrow_offsets
+from anchorflow.corpus.buffers import arrow_nulls, arrow_offsets, constant
 from anchorflow.corpus.limits import check_document_size
 from anchorflow.corpus.options import ReadOptions
 from anchorflow.corpus.reading.batches import read_piece
@@ -51,21 +51,19 @@ _KIND_OF_BYTE = np.array(
 )
 
 
-def token_blocks(
-    pieces: Sequence[Piece], reading: ReadOptions, options: TextOptions, side: Sequence[str] = ()
-) -> dask.bag.Bag:
+def token_blocks(pieces: Sequence[Piece], reading: ReadOptions, options: TextOptions) -> dask.bag.Bag:
     """A bag with one TokenBlock a partition. One task reads and tokenizes, so text never leaves its worker."""
-    return dask.bag.from_sequence(pieces, partition_size=1).map(tokenize_piece, reading, shared(options), tuple(side))
+    return dask.bag.from_sequence(pieces, partition_size=1).map(tokenize_piece, reading, shared(options))
 
 
-def tokenize_piece(piece: Piece, reading: ReadOptions, options: TextOptions, side: Sequence[str] = ()) -> TokenBlock:
-    batches = read_piece(piece, reading, side)
+def tokenize_piece(piece: Piece, reading: ReadOptions, options: TextOptions) -> TokenBlock:
+    batches = read_piece(piece, reading)
     tokens = tokenize([batch["text"] for batch in batches], options)
     if not batches:
         return TokenBlock(piece, tokens, pa.nulls(0), np.zeros(0, bool))
     ids = pa.concat_arrays([batch["id"] for batch in batches])
     is_null = np.concatenate([arrow_nulls(batch["text"]) for batch in batches])
-    return TokenBlock(piece, tokens, ids, is_null, pa.Table.from_batches(batches).select(side) if side else None)
+    return TokenBlock(piece, tokens, ids, is_null)
 
 
 def tokenize(columns: Sequence[pa.Array], options: TextOptions) -> Tokens:
@@ -94,7 +92,7 @@ def tokenize(columns: Sequence[pa.Array], options: TextOptions) -> Tokens:
 def _number_chunks(texts: pa.Array, table: WordTable, version: int) -> Iterator[tuple[Integers, Integers]]:
     """Slice by slice: the ids of the chunks between white space, and how many each document has."""
     # A null's bytes are unspecified.
-    documents = Words.from_arrow(texts.fill_null(_empty_text()) if texts.null_count else texts)
+    documents = Words.from_arrow(texts.fill_null(constant("", texts.type, 1)[0]) if texts.null_count else texts)
     check_document_size(documents.lengths.max())
     offsets = documents.offsets
     cuts = np.searchsorted(offsets, np.arange(_SLICE_BYTES, offsets[-1], _SLICE_BYTES))
@@ -111,11 +109,6 @@ def _number_chunks(texts: pa.Array, table: WordTable, version: int) -> Iterator[
         count = split_chunks(data, edges, version > 1, starts, ends, lengths)
         yield table.add_spans(data, starts[:count], ends[:count]), lengths
         _check_distinct(table)
-
-
-def _empty_text() -> pa.Scalar:
-    # `pa.scalar` would import pandas.
-    return pa.LargeStringArray.from_buffers(1, pa.py_buffer(bytes(16)), pa.py_buffer(b""))[0]
 
 
 def _check_distinct(table: WordTable) -> None:
