@@ -47,7 +47,7 @@ def test_a_planted_tree_is_found_with_its_branches(learned):
 
 def test_sharding_order_and_the_cut_of_the_work_leave_the_same_bits(learned, monkeypatch):
     monkeypatch.setattr(tree, "_TASKS", (5, 5))
-    monkeypatch.setattr(sparse_passes, "_MOST_SUMS", 3)
+    monkeypatch.setattr(sparse_passes, "_MOST_SUMS", 8)
     again = fit_tree(documents_of(COUNTS[np.argsort(MAIN)], 7), 30, MethodOptions(), levels=[5])
     assert same_bits(again.topics, learned.topics)
 

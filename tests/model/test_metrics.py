@@ -31,6 +31,13 @@ def test_npmi_from_the_sums_of_two_blocks_equals_a_plain_count(seed, n_words, ra
     np.testing.assert_allclose(npmi(pairs), [plain_npmi(counts, topic) for topic in words], atol=1e-12)
 
 
+def test_pairs_of_many_documents_equal_a_dense_product():
+    held = np.random.default_rng(0).random((2500, 12)) < 0.3
+    words = np.array([[3, 0, 7], [7, 11, 1]])
+    expected = [held[:, each].T.astype(int) @ held[:, each] for each in words]
+    np.testing.assert_array_equal(pair_counts(csr_array(held), words)[0], expected)
+
+
 def test_npmi_holds_for_counts_whose_products_pass_64_bits():
     counts = np.random.default_rng(0).poisson(0.5, (50, 10))
     pairs = pair_counts(csr_array(counts), np.arange(10)[None])

@@ -1,25 +1,27 @@
-"""How well a document's other topics foretell its tokens of one topic."""
+"""What topics share across documents: how well the others foretell one, and how often its words meet."""
 
 from typing import Any
 
 import numpy as np
 
-from anchorflow.arrays import Floats
+from anchorflow.arrays import Floats, Integers
 from anchorflow.kernels.compiler import kernel
+from anchorflow.kernels.vectors import count_bits
 
 _ROUNDS = 6
+# So many documents are marked at once, which bounds the memory.
+_MARKED_ROWS = 1024
 
 
 @kernel
-def foretell(by_topic: Any, by_document: Any, lengths: Floats, totals: Floats, first: int, out: Floats) -> None:
-    """Poisson regression, by EM, of each topic's counts on the mix of the other topics, for topics from `first` on.
+def foretell(by_topic: Any, by_document: Any, lengths: Floats, totals: Floats, chosen: Integers, out: Floats) -> None:
+    """Poisson regression, by EM, of each chosen topic's counts on the mix of the other topics.
 
     Both matrices are the three CSR arrays of the same counts. A row of `out` gets the log likelihood that the
     regression loses, the number of documents that use the topic, and the share of its main predictor.
     """
     (topic_starts, documents, own), (starts, topics, counts) = by_topic, by_document
-    for row in range(len(out)):
-        topic = first + row
+    for row, topic in enumerate(chosen):
         rates, exposures, claims = np.ones(len(totals)), totals + 1e-9, np.zeros(len(totals))
         loss = using = 0.0
         for round_ in range(_ROUNDS):
@@ -42,3 +44,26 @@ def foretell(by_topic: Any, by_document: Any, lengths: Floats, totals: Floats, f
             for each in range(len(totals)):
                 rates[each] = claims[each] / exposures[each]
         out[row, 0], out[row, 1], out[row, 2] = loss, using, claims.max() / max(claims.sum(), 1e-9)
+
+
+@kernel
+def count_meetings(counts: Any, places: Integers, words: Integers, both: Integers) -> None:
+    """Add, for each two words of a row of `words`, the documents that hold both. Only the lower triangles are filled.
+
+    `words` holds the `places` of columns. All other columns have the last place.
+    """
+    starts, columns, values = counts
+    holders = np.empty((places.max() + 1, _MARKED_ROWS // 64), np.uint64)
+    for first in range(0, len(starts) - 1, _MARKED_ROWS):
+        holders[:] = 0
+        for row in range(min(_MARKED_ROWS, len(starts) - 1 - first)):
+            block, bit = np.uint64(row >> 6), np.uint64(row & 63)
+            for entry in range(np.uint64(starts[first + row]), np.uint64(starts[first + row + 1])):
+                holders[places[np.uint32(columns[entry])], block] |= np.uint64(values[entry] > 0) << bit
+        for topic in range(len(words)):
+            for one in range(words.shape[1]):
+                for other in range(one + 1):
+                    left, right, met = words[topic, one], words[topic, other], np.uint64(0)
+                    for at in range(_MARKED_ROWS // 64):
+                        met += count_bits(holders[left, at] & holders[right, at])
+                    both[topic, one, other] += np.int64(met)

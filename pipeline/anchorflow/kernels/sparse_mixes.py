@@ -1,29 +1,17 @@
 """The E-step among thousands of topics. A document's words elect a few dozen, and it iterates over those alone.
 
-The table is words x topics in CSR form. A long row also has an index: for each 32 topics, one integer holds a bit for
-each topic that the row has, and above those the place of the first. So any cell is found in constant time.
+The table is words x topics, and waiting for its lines to come from memory takes most of the time. So a cell is one
+float whose last bits are its topic. The longest rows also have dense copies, which hold the upper half of each float.
 Indices are unsigned throughout, which spares Numba a check for negative ones.
 """
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from anchorflow.arrays import Array, Floats, Integers
 from anchorflow.kernels.compiler import inlined, kernel
-from anchorflow.kernels.vectors import (
-    WIDTH,
-    count_bits,
-    larger,
-    load,
-    lowest_bit,
-    prefetch,
-    reaching,
-    spread,
-    store,
-    total,
-    totals,
-)
+from anchorflow.kernels.vectors import WIDTH, larger, load, lowest_bit, prefetch, reaching, spread, store, total, totals
 
 LEADERS = 16
 """A word votes for this many of its topics."""
@@ -32,41 +20,54 @@ MOST_ACTIVE = 64
 NOISE_VALUES = 4096
 
 _TINY = 1e-9
-# A topic needs this share of a document's votes to stand at all.
-_LEAST_VOTE = 1e-4
+# A topic needs this share of a document's votes to stand at all, or else this many tokens' worth.
+_LEAST_VOTE_SHARE, _LEAST_VOTE = 0.003, 0.3
 _GROUP = 8
 _BINS = 256
-_AHEAD, _AHEAD_VALUES = np.uint64(4), 128
-_ONE, _FIVE, _HALF, _LOW = np.uint64(1), np.uint64(5), np.uint64(32), np.uint64(31)
+_AHEAD = np.uint64(6)
+_ONE, _FIVE, _HALF = np.uint64(1), np.uint64(5), np.uint64(32)
 _ODD = np.uint64(0x9E3779B97F4A7C15)
 
 
+class Layout(NamedTuple):
+    """A table as the kernels read it."""
+
+    starts: Integers
+    cells: Floats
+    """One row that holds all words' cells."""
+    dense_rows: Integers
+    """Each word's row of `dense`, or -1."""
+    dense: Integers
+    leaders: Floats
+    """Each word's leading topics, with their shares of the word."""
+    rarity: Floats
+    topic_bits: np.uint32
+
+
 @inlined
-def _vote(words: Array, values: Floats, size: int, table: Any, length: Any, tally: Floats) -> None:
+def _vote(words: Array, values: Floats, size: int, table: Layout, length: Any, tally: Floats) -> None:
     """Share the tokens out among each word's leading topics, twice. The product of `tally`'s rows is then the votes."""
-    leaders, leads, rarity = table[5], table[6], table[7]
-    leader_lines, votes, pulls = leaders.view(np.float32), tally[0], tally[1]
+    leads, leaders, mask = table.leaders, table.leaders.view(np.uint32), table.topic_bits
+    votes, pulls = tally[0], tally[1]
     for entry in range(size):
         word, value = words[entry], values[0, entry]
-        prefetch(leads, words[entry + _GROUP], 0)
-        prefetch(leader_lines, words[entry + _GROUP], 0)
         for place in range(LEADERS):
-            votes[leaders[word, place]] += value * leads[word, place]
+            votes[leaders[word, place] & mask] += value * leads[word, place]
     for at in range(0, tally.shape[1], WIDTH):
         vote = larger(load(tally, 0, at), spread(_TINY))
-        store(tally, 1, at, vote * vote / (vote + spread(1)) * load(rarity, 0, at))
+        store(tally, 1, at, vote * vote / (vote + spread(1)) * load(table.rarity, 0, at))
         store(tally, 0, at, spread(0))
     for entry in range(size):
         word = words[entry]
         # The word's other topics are taken to have a part of their usual share of the document.
         chance = np.float32(0.25) * length * (np.float32(1.001) - total(load(leads, word, 0)))
         for place in range(LEADERS):
-            chance += pulls[leaders[word, place]] * leads[word, place]
+            chance += pulls[leaders[word, place] & mask] * leads[word, place]
         values[1, entry] = values[0, entry] / chance
     for entry in range(size):
         word, ratio = words[entry], values[1, entry]
         for place in range(LEADERS):
-            votes[leaders[word, place]] += ratio * leads[word, place]
+            votes[leaders[word, place] & mask] += ratio * leads[word, place]
 
 
 @inlined
@@ -79,7 +80,7 @@ def _bin(bits: int) -> Any:
 def _elect(tally: Floats, length: Any, wanted: int, scratch: Any, active: Array, counts: Floats) -> int:
     """List about the `wanted` topics with the most votes, and their votes. Returns how many there are."""
     (bins, candidates), n_candidates = scratch, np.uint64(0)
-    least, heights = spread(length * np.float32(_LEAST_VOTE)), tally.view(np.uint32)
+    least, heights = spread(min(length * _LEAST_VOTE_SHARE, _LEAST_VOTE)), tally.view(np.uint32)
     bins[:] = 0
     for at in range(0, tally.shape[1], WIDTH):
         vote = load(tally, 0, at) * load(tally, 1, at)
@@ -111,22 +112,21 @@ def _gathering(n_topics: int, most_entries: int) -> Any:
 
 
 @inlined
-def _gather(words: Array, size: int, table: Any, active: Array, n_active: int, scratch: Any, own: Floats) -> None:
+def _gather(words: Array, size: int, table: Layout, active: Array, n_active: int, scratch: Any, own: Floats) -> None:
     """Copy the cells of the document's words and active topics. Other topics of a short row go to a spare column.
 
     The table lies in main memory, so rows are asked for well before they are read, and no branch waits for one.
     """
-    starts, topics, cells, indexed, index = table[0], table[1], table[2], table[3], table[4]
-    cell_lines, topic_lines = cells.reshape(1, -1), topics.view(np.float32).reshape(1, -1)
-    (slots, rows), index_lines, places = scratch, index.view(np.float32), own.view(np.uint32)
+    starts, cells, dense_rows, dense, mask = table.starts, table.cells, table.dense_rows, table.dense, table.topic_bits
+    (slots, rows), topics, own_bits = scratch, cells.view(np.uint32), own.view(np.uint32)
     # Short rows are listed from the front of `rows`, and long ones from the back.
     n_short, n_long, last = np.uint64(0), np.uint64(0), np.uint64(size - 1)
     for entry in range(size):
         word = words[entry]
-        is_long = np.uint64(indexed[word] >= 0)
+        is_long = np.uint64(dense_rows[word] >= 0)
         spot = last - n_long if is_long else n_short
         rows[spot, 0], rows[spot, 1] = entry, starts[word]
-        rows[spot, 2] = indexed[word] if is_long else starts[word + np.uint32(1)]
+        rows[spot, 2] = dense_rows[word] if is_long else starts[word + np.uint32(1)]
         n_short, n_long = n_short + _ONE - is_long, n_long + is_long
         for at in range(0, MOST_ACTIVE, WIDTH):
             store(own, entry, at, spread(0))
@@ -134,33 +134,20 @@ def _gather(words: Array, size: int, table: Any, active: Array, n_active: int, s
     for slot in range(n_active):
         slots[active[slot]] = slot
     for place in range(n_short):
-        coming = rows[min(place + _AHEAD, last), 1]
-        for at in range(0, 2 * WIDTH, WIDTH):
-            prefetch(cell_lines, 0, coming + at)
-            prefetch(topic_lines, 0, coming + at)
+        coming = min(place + _AHEAD, n_short - _ONE)
+        for at in range(rows[coming, 1], rows[coming, 2] + WIDTH - 1, WIDTH):
+            prefetch(cells, 0, at)
         entry = rows[place, 0]
         for cell in range(np.uint64(rows[place, 1]), np.uint64(rows[place, 2])):
-            own[entry, slots[topics[cell]]] = cells[cell]
+            bits = topics[0, cell]
+            own_bits[entry, slots[bits & mask]] = bits
     for slot in range(n_active):
         slots[active[slot]] = MOST_ACTIVE
 
-    # A topic that a long row lacks gets the place of the zero that ends the table.
-    nowhere = np.uint64(len(cells) - 1)
     for place in range(n_short, np.uint64(size)):
-        coming = rows[min(place + _AHEAD, last), 2]
-        for at in range(0, min(index_lines.shape[1], _AHEAD_VALUES), WIDTH):
-            prefetch(index_lines, coming, at)
-        entry, first, row = rows[place, 0], np.uint64(rows[place, 1]), rows[place, 2]
+        entry, row = rows[place, 0], rows[place, 2]
         for slot in range(np.uint64(n_active)):
-            topic = np.uint64(active[slot])
-            bits = index[row, topic >> _FIVE]
-            up_to = bits << (np.uint64(63) - (topic & _LOW))
-            found = first + (bits >> _HALF) + count_bits(up_to) - _ONE
-            places[entry, slot] = nowhere ^ ((nowhere ^ found) & np.uint64(np.int64(up_to) >> 63))
-    for place in range(n_short, np.uint64(size)):
-        entry = rows[place, 0]
-        for slot in range(np.uint64(n_active)):
-            own[entry, slot] = cells[places[entry, slot]]
+            own_bits[entry, slot] = np.uint32(dense[row, active[slot]]) << np.uint32(16)
 
 
 @inlined
@@ -263,7 +250,7 @@ def sparse_e_step(
     starts: Integers,
     columns: Integers,
     values: Floats,
-    table: Any,
+    table: Layout,
     word_priors: Floats,
     topic_priors: Floats,
     discounts: Floats,
@@ -287,7 +274,7 @@ def sparse_e_step(
     room = longest + 2 * WIDTH
     words, entries = np.zeros(room, np.uint32), np.zeros((3, room), np.float32)
     own, state = np.zeros((room, MOST_ACTIVE + WIDTH), np.float32), np.zeros((5, MOST_ACTIVE), np.float32)
-    tally = np.zeros((2, table[7].shape[1]), np.float32)
+    tally = np.zeros((2, table.rarity.shape[1]), np.float32)
     scratch = np.zeros(_BINS, np.int32), np.zeros(n_topics, np.uint32)
     slots, active = _gathering(n_topics, room), np.zeros(MOST_ACTIVE, np.uint32)
     n_listed = 0
@@ -299,6 +286,7 @@ def sparse_e_step(
             word = np.uint32(columns[first + entry])
             words[entry], entries[0, entry], entries[2, entry] = word, values[first + entry], word_priors[word, 0]
             length += entries[0, entry]
+            prefetch(table.leaders, word, 0)
         store(entries, 0, size, spread(0))
         store(entries, 2, size, spread(1))
 
@@ -334,7 +322,7 @@ def sparse_e_step(
 
 @kernel
 def sparse_chances(
-    starts: Integers, columns: Integers, mixes: Any, table: Any, scales: Floats, chances: Floats
+    starts: Integers, columns: Integers, mixes: Any, table: Layout, scales: Floats, chances: Floats
 ) -> None:
     """Add to each entry its word's probability under its row of `mixes`, which are the three arrays of a CSR matrix."""
     mix_starts, mix_topics, mix_weights = mixes

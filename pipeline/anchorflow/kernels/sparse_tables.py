@@ -1,4 +1,4 @@
-"""Sum, update and index sparse tables of words x topics. Each works on any run of words."""
+"""Sum, update and lay out sparse tables of words x topics. Each works on any run of words."""
 
 from typing import Any
 
@@ -6,7 +6,7 @@ import numpy as np
 
 from anchorflow.arrays import Array, Floats, Integers
 from anchorflow.kernels.compiler import inlined, kernel
-from anchorflow.kernels.vectors import count_bits, lowest_bit
+from anchorflow.kernels.vectors import lowest_bit
 
 _ONE = np.uint64(1)
 
@@ -86,8 +86,8 @@ def sparse_m_step(
 
 
 @kernel
-def index_rows(table: Any, n_topics: int, indexed: Integers, index: Integers, leaders: Integers, leads: Floats) -> None:
-    """Fill the index of each long row, and each word's leading topics with their shares of the word.
+def lead_rows(table: Any, n_topics: int, leaders: Integers, leads: Floats) -> None:
+    """Write each word's leading topics, with their shares of the word.
 
     A word with too few topics is filled up with numbers from `n_topics` on, which stand for none.
     """
@@ -108,12 +108,23 @@ def index_rows(table: Any, n_topics: int, indexed: Integers, index: Integers, le
                 best[place], heights[place] = topics[cell], height
         for place in range(last + 1):
             heights[place] /= whole
-        if indexed[word] >= 0:
-            row, before = index[indexed[word]], np.uint64(0)
-            for cell in range(np.uint64(starts[word]), np.uint64(starts[word + 1])):
-                topic = np.uint64(np.uint32(topics[cell]))
-                row[topic >> np.uint64(5)] |= _ONE << (topic & np.uint64(31))
-            for block in range(len(row)):
-                held = count_bits(row[block])
-                row[block] |= before << np.uint64(32)
-                before += held
+
+
+@kernel
+def tag_cells(cells: Floats, topics: Integers, mask: np.uint32, tagged: Floats) -> None:
+    """For each cell, write the nearest float whose bits under `mask` are its topic."""
+    bits = tagged.view(np.uint32)
+    for cell in range(len(cells)):
+        # A zero would turn into a denormal number, which is slow to multiply.
+        tagged[cell], topic = max(cells[cell], np.float32(1e-20)), np.uint32(topics[cell])
+        bits[cell] = (bits[cell] + (mask >> 1) - topic) & ~mask | topic
+
+
+@kernel
+def spread_rows(table: Any, words: Integers, dense: Integers) -> None:
+    """Copy these words' rows into zeros, each cell rounded to the upper 16 bits of its float."""
+    starts, topics, cells = table
+    bits = cells.view(np.uint32)
+    for row, word in enumerate(words):
+        for cell in range(np.uint64(starts[word]), np.uint64(starts[word + 1])):
+            dense[row, np.uint32(topics[cell])] = (bits[cell] + 0x8000) >> 16

@@ -105,7 +105,7 @@ class Usage:
     by_document: csr_array
     by_topic: csr_array
     roots: csr_array
-    """Topics x documents: the roots of each topic's shares."""
+    """Documents x topics: the roots of each topic's shares."""
 
     @classmethod
     def of(cls, counts: csr_array) -> "Usage":
@@ -113,20 +113,22 @@ class Usage:
         counts.data[counts.data < _LEAST_COUNT] = 0
         counts.eliminate_zeros()
         by_topic = counts.T.tocsr()
-        return cls(counts, by_topic, (by_topic / np.maximum(by_topic.sum(axis=1), 1e-9)[:, None]).tocsr().sqrt())
+        return cls(counts, by_topic, (counts / np.maximum(by_topic.sum(axis=1), 1e-9)).tocsr().sqrt())
 
     def distances(self, topics: Integers) -> Floats:
-        distances: Floats = np.maximum(1 - (self.roots[topics] @ self.roots.T).toarray(), 0)
+        own = self.by_topic[topics]
+        own = (own / np.maximum(own.sum(axis=1), 1e-9)[:, None]).tocsr().sqrt()
+        distances: Floats = np.maximum(1 - (own @ self.roots).toarray(), 0)
         return distances
 
-    def surprise(self, first: int, count: int) -> tuple[Floats, Flags]:
-        """For a run of topics, how surprising their tokens are given the other topics, in nats a document that has any.
+    def surprise(self, topics: Integers) -> tuple[Floats, Flags]:
+        """For these topics, how surprising their tokens are given the other topics, in nats a document that has any.
 
         Also whether a topic is spread over many others, and does not mostly go with one.
         """
         lengths, totals = (np.asarray(each.sum(axis=1), np.float64) for each in (self.by_document, self.by_topic))
-        out = np.zeros((count, 3))
-        foretell(csr_parts(self.by_topic), csr_parts(self.by_document), lengths, totals, first, out)
+        out = np.zeros((len(topics), 3))
+        foretell(csr_parts(self.by_topic), csr_parts(self.by_document), lengths, totals, np.array(topics), out)
         # A topic that these few documents do not use may still be a true one.
         surprise = (np.maximum(out[:, 0], 0) + 2 * TUNING.chance_surprise) / (out[:, 1] + 1)
         return surprise, out[:, 2] < 0.5

@@ -2,16 +2,16 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, cached_property
 from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
-from scipy.sparse import csr_array
+from scipy.sparse import csr_array, vstack
 
 from anchorflow.arrays import Floats, Integers
 from anchorflow.kernels.products import csr_parts
-from anchorflow.kernels.sparse_mixes import LEADERS, MOST_ACTIVE, NOISE_VALUES, sparse_chances, sparse_e_step
-from anchorflow.kernels.sparse_tables import group_by_word, index_rows
+from anchorflow.kernels.sparse_mixes import LEADERS, MOST_ACTIVE, NOISE_VALUES, Layout, sparse_chances, sparse_e_step
+from anchorflow.kernels.sparse_tables import group_by_word, lead_rows, spread_rows, tag_cells
 from anchorflow.kernels.vectors import WIDTH, padded
 from anchorflow.methods.inference import Scorer, discounts
 from anchorflow.methods.tuning import TUNING
@@ -19,8 +19,10 @@ from anchorflow.methods.tuning import TUNING
 if TYPE_CHECKING:
     from anchorflow.methods.topics import Topics
 
-# A row with more cells than this is quicker to look up by its index than to read through.
-_LONGEST_PLAIN_ROW = 48
+# A row with more cells than this is quicker to look up in a dense copy than to read through.
+_LONGEST_PLAIN_ROW = 32
+# The copies have at most this many places for each cell of the table, and so take no more memory than it does.
+_DENSE_PLACES = 4
 _CHUNK_ROWS = 8192
 _LISTED_PER_ENTRY = 4
 _LEAST_CHANCE = 1e-12
@@ -30,23 +32,17 @@ _LEAST_WEIGHT = 1e-3
 
 @dataclass(frozen=True)
 class WordRows:
-    """A run of the words x topics table, with what the kernels need to search it."""
+    """A run of the words x topics table, with the topics that each word votes for."""
 
     cells: csr_array
-    is_indexed: Any
-    index: Integers
-    leaders: Integers
-    leads: Floats
+    leaders: Floats
 
     @classmethod
     def of(cls, cells: csr_array) -> "WordRows":
-        """The topics of each row of `cells` must be in order."""
         n_words, n_topics = cells.shape
-        is_indexed = np.diff(cells.indptr) > _LONGEST_PLAIN_ROW
-        index = np.zeros((np.count_nonzero(is_indexed), -(-n_topics // 32)), np.uint64)
-        leaders, leads = np.empty((n_words, LEADERS), np.uint32), np.empty((n_words, LEADERS), np.float32)
-        index_rows(csr_parts(cells), n_topics, _places(is_indexed), index, leaders, leads)
-        return cls(cells, is_indexed, index, leaders, leads)
+        leaders, leads = np.empty((n_words, LEADERS), np.int32), np.empty((n_words, LEADERS), np.float32)
+        lead_rows(csr_parts(cells), n_topics, leaders, leads)
+        return cls(cells, _tagged(leads.ravel(), leaders.ravel(), n_topics).reshape(leads.shape))
 
 
 @dataclass(frozen=True)
@@ -65,7 +61,7 @@ class SparseTopics(Scorer):
 
     is_sparse: ClassVar[bool] = True
 
-    arrays: tuple[Any, ...]
+    rows: WordRows
     sums: Floats
     alpha: Floats
     word_priors: Floats
@@ -80,32 +76,24 @@ class SparseTopics(Scorer):
 
     @classmethod
     def joined(cls, runs: Sequence[WordRows], alpha: Floats, word_counts: Floats, floor_share: float) -> "SparseTopics":
-        lengths = np.concatenate([[0], *(np.diff(run.cells.indptr) for run in runs)])
-        # The kernels read a row's first cell even where the row is empty, so one more follows the last.
-        starts, topics, cells = (
-            np.cumsum(lengths, dtype=np.int32),
-            np.concatenate([*(run.cells.indices for run in runs), [0]], dtype=np.int32),
-            np.concatenate([*(run.cells.data for run in runs), [0]], dtype=np.float32),
-        )
-        table = csr_array((cells[:-1], topics[:-1], starts), (len(starts) - 1, len(alpha)))
+        table = vstack([run.cells for run in runs], "csr", np.float32)
         sums = np.maximum(table.T @ np.ones(table.shape[0], np.float32), np.float32(1e-20))
         floors = floor_share * word_counts / word_counts.sum() + _LEAST_CHANCE
         through_alpha = table @ ((1 - floor_share) * alpha / sums).astype(np.float32)
-        is_indexed, *searched = (
-            np.concatenate([getattr(run, name) for run in runs]) for name in ("is_indexed", "index", "leaders", "leads")
-        )
-        rarity = padded(np.append(np.minimum(sums.sum() / sums, 1e9), np.zeros(LEADERS))[None])
-        arrays = starts, topics.view(np.uint32), cells, _places(is_indexed), *searched, rarity
+        leaders = np.concatenate([run.leaders for run in runs])
         priors = np.column_stack([through_alpha + _LEAST_CHANCE, floors]).astype(np.float32)
-        return cls(arrays, sums, alpha, priors, floor_share)
+        return cls(WordRows(table, leaders), sums, alpha, priors, floor_share)
 
     def __len__(self) -> int:
         return len(self.alpha)
 
+    def __reduce__(self) -> tuple[type, tuple[Any, ...]]:
+        # The layout is quicker to make than to send.
+        return SparseTopics, (self.rows, self.sums, self.alpha, self.word_priors, self.floor_share)
+
     @property
     def cells(self) -> csr_array:
-        starts, topics, cells = self.arrays[:3]
-        return csr_array((cells[:-1], topics[:-1].view(np.int32), starts), (len(starts) - 1, len(self)))
+        return self.rows.cells
 
     def sparse_counts(self, block: csr_array, iterations: int = TUNING.scoring_iterations) -> csr_array:
         """Documents x topics: the expected number of tokens."""
@@ -138,7 +126,7 @@ class SparseTopics(Scorer):
         starts, columns, _ = csr_parts(block)
         chances: Floats = self.word_priors[columns, 1] * np.repeat(mixes.sum(axis=1), np.diff(starts))
         chances = chances.astype(np.float32)
-        sparse_chances(starts, columns, csr_parts(mixes), self._writable, self._scales, chances)
+        sparse_chances(starts, columns, csr_parts(mixes), self._layout, self._scales, chances)
         return chances
 
     def completion_loss(
@@ -154,10 +142,18 @@ class SparseTopics(Scorer):
     def _scales(self) -> Floats:
         return ((1 - self.floor_share) / self.sums).astype(np.float32)
 
-    @property
-    def _writable(self) -> tuple[Any, ...]:
-        # Arrays that crossed the network may be read-only, which Numba would compile for again.
-        return tuple(np.require(array, requirements="W") for array in self.arrays)
+    @cached_property
+    def _layout(self) -> Layout:
+        starts, topics, cells = parts = csr_parts(self.cells)
+        lengths = np.diff(starts)
+        longest = np.argsort(-lengths, kind="stable")[: _DENSE_PLACES * len(cells) // len(self)]
+        longest = longest[lengths[longest] > _LONGEST_PLAIN_ROW]
+        dense_rows, dense = np.full(len(lengths), -1, np.int32), np.zeros((len(longest), len(self)), np.uint16)
+        dense_rows[longest] = np.arange(len(longest))
+        spread_rows(parts, longest, dense)
+        rarity = padded(np.append(np.minimum(self.sums.sum() / self.sums, 1e9), np.zeros(LEADERS))[None])
+        tagged, leaders = _tagged(cells, topics, len(self))[None], padded(self.rows.leaders)
+        return Layout(starts, tagged, dense_rows, dense, leaders, rarity, _topic_bits(len(self)))
 
     def _e_step(
         self,
@@ -176,7 +172,7 @@ class SparseTopics(Scorer):
             discounts(lengths, len(self)),
         )
         priors = np.require(self.word_priors, requirements="W"), np.column_stack([self.alpha, self._scales]).astype("f")
-        table, rule = self._writable, (iterations, TUNING.tolerance, TUNING.over_relaxation)
+        table, rule = self._layout, (iterations, TUNING.tolerance, TUNING.over_relaxation)
         spare = int(sizes.max(initial=0)) * MOST_ACTIVE
         listed = np.empty((_LISTED_PER_ENTRY * block.nnz + spare if per_token else 0, 3), np.int32)
         outputs = (
@@ -211,8 +207,14 @@ def shares_of(counts: csr_array) -> csr_array:
     return csr_array((counts.data / sums, counts.indices, counts.indptr), counts.shape)
 
 
-def _places(is_indexed: Any) -> Integers:
-    return np.where(is_indexed, np.cumsum(is_indexed) - 1, -1).astype(np.int32)
+def _topic_bits(n_topics: int) -> np.uint32:
+    return np.uint32((1 << (n_topics + LEADERS).bit_length()) - 1)
+
+
+def _tagged(cells: Floats, topics: Integers, n_topics: int) -> Floats:
+    tagged = np.empty_like(cells)
+    tag_cells(cells, topics, _topic_bits(n_topics), tagged)
+    return tagged
 
 
 @cache

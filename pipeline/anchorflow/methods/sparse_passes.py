@@ -28,7 +28,7 @@ from anchorflow.runtime.sharded import ShardedMatrix
 from anchorflow.runtime.tasks import add, compute, evenly, persist, task, tree_sum
 
 _MOST_QUANTA = 2**30
-_MOST_SUMS = 32
+_MOST_SUMS = 64
 _WHOLE = 2**16
 """Sums of fractions are taken in this many parts of one, which makes them exact too."""
 
@@ -161,11 +161,14 @@ class Passes:
         return float(loss / tokens) if tokens else 0.0
 
     def _update(self, table: Table, blocks: list[Delayed], step: Step) -> tuple[list[Delayed], Delayed]:
-        sums = [task(sparse_e_step, block, table.whole, step) for block in blocks]
-        # The sums of a whole corpus would not fit in memory side by side.
-        while len(blocks) > _MOST_SUMS and len(sums) > _MOST_SUMS // 2:
-            sums = [task(_add_sums, list(run)) for run in evenly(sums, -(-len(sums) // 4))]
-        cuts = [task(_cut_sums, each, self.word_edges) for each in sums]
+        if len(blocks) <= _MOST_SUMS:
+            cuts = [task(cut_e_step, block, table.whole, step, self.word_edges) for block in blocks]
+        else:
+            # The sums of a whole corpus would not fit in memory side by side.
+            sums = [task(sparse_e_step, block, table.whole, step) for block in blocks]
+            while len(sums) > _MOST_SUMS // 4:
+                sums = [task(_add_sums, list(run)) for run in evenly(sums, -(-len(sums) // 4))]
+            cuts = [task(_cut_sums, each, self.word_edges) for each in sums]
         *by_run, tallies = ([task(getitem, cut, at) for cut in cuts] for at in range(len(self.word_edges)))
         pulls = task(_pulls, table.whole)
         runs = [task(sparse_update, *each, pulls, step) for each in zip(table.runs, by_run, strict=True)]
@@ -204,6 +207,10 @@ def sparse_e_step(block: csr_array, topics: SparseTopics, step: Step) -> tuple[Q
     hashes = row_hashes(block) if step.noted_share else np.empty(0, np.uint64)
     rows = np.flatnonzero(lots(hashes) < step.noted_share)
     return quanta, Tally(sums, [(counts[rows], hashes[rows])])
+
+
+def cut_e_step(block: csr_array, topics: SparseTopics, step: Step, edges: list[int]) -> list[Any]:
+    return _cut_sums(sparse_e_step(block, topics, step), edges)
 
 
 def _next_alpha(tally: Tally, largest: float) -> Floats:

@@ -27,7 +27,7 @@ from anchorflow.runtime.sharded import Documents, ShardedMatrix
 from anchorflow.runtime.tasks import compute, persist, shared, task
 
 _TASK_ENTRIES = 200_000
-_TASKS = (2, 32)
+_TASKS = (2, 64)
 _COARSE_PARTITIONS = 8
 _LEAST_PAIR_WEIGHT = 0.02
 
@@ -58,9 +58,8 @@ def fit_tree(
             floor_share = TUNING.start_floor_share if done < n_rounds - 1 else TUNING.floor_share
             table = passes.online_pass(table, done, TUNING.pair_documents_per_topic * len(branches), floor_share)
             losses.append(passes.held_out_loss(table))
-            while len(branches) > size:
-                table, survivors = merge_sparse(table, passes, len(branches), size, len(seeds))
-                branches, anchors = branches[survivors], anchors[survivors]
+            table, survivors = merge_sparse(table, passes, len(branches), size, len(seeds), done == n_rounds - 1)
+            branches, anchors = branches[survivors], anchors[survivors]
     learned = _refined(documents, passes, table, anchors, len(seeds), losses, options.refine)
     return replace(learned, form="factored", branches=np.unique(branches, return_inverse=True)[1])
 
@@ -85,15 +84,17 @@ def branch_count(n_topics: int, levels: Sequence[int] = ()) -> int:
 def _sampled(documents: Documents, n_topics: int) -> Passes:
     frequency = documents.document_frequency
     share = sample_share(int(frequency.sum()), len(frequency), n_topics)
-    n_tasks = int(np.clip(share * frequency.sum() / TUNING.sparse_minibatches // _TASK_ENTRIES, *_TASKS))
+    wanted = np.clip(share * frequency.sum() / TUNING.sparse_minibatches / _TASK_ENTRIES, *_TASKS)
+    # Most clusters have a power of two of threads, which such a number of tasks fills to the end.
+    n_tasks = 2 ** int(np.log2(wanted))
     with stage("Sampling"):
-        return Passes.of(sample_of(documents, share, n_tasks, TUNING.sparse_minibatches), min(n_tasks, 16))
+        return Passes.of(sample_of(documents, share, n_tasks, TUNING.sparse_minibatches), math.isqrt(4 * n_tasks))
 
 
 def _coarse_topics(
     documents: Documents, passes: Passes, n_branches: int, options: MethodOptions, seeds: Seeds
 ) -> Delayed:
-    """A flat fit of the commonest words in part of the sample. Sparse passes then give its topics all words."""
+    """A flat fit of the commonest words in part of the sample. A sparse update then gives its topics all words."""
     frequency = documents.document_frequency
     words = np.sort(np.argsort(-frequency, kind="stable")[: TUNING.coarse_words])
     share = min(1, TUNING.coarse_entries_per_topic * n_branches / passes.n_entries)
@@ -108,7 +109,7 @@ def _coarse_topics(
         found = fit_flat(common, sample, min(n_branches, max(len(words) // 2, 1)), plain).topics
     start = shared(in_columns(found, words, len(frequency), sample.n_tokens))
     table = passes.table([task(_tokens, start, passes.n_tokens)], shared(found.alpha))
-    return passes.online_pass(table.persisted(), 0).whole
+    return replace(passes, minibatches=passes.minibatches[:1]).online_pass(table, 0).whole
 
 
 def _common_part(block: csr_array, share: float, words: Integers) -> csr_array:
@@ -132,6 +133,7 @@ def _fit_branches(
 ) -> tuple[Table, Integers, Integers]:
     """All branches' topics in one table, with each one's branch and anchor. The seeded ones come first."""
     tokens, homes = compute((task(getattr, coarse, "sums"), task(_seed_homes, coarse, seeds)))
+    tokens = tokens * (passes.n_tokens / tokens.sum())
     sizes = _topic_counts(tokens, math.ceil(TUNING.branch_surplus * n_topics))
     sizes = np.maximum(sizes, np.bincount(homes, minlength=len(sizes)) + 1)
 

@@ -169,9 +169,9 @@ class Tuning(BaseModel, frozen=True, extra="forbid"):
     """Within those bounds, it has one for this many entries."""
     sparse_iterations: int = 5
     """The most iterations on one document. Votes give it a good start, so it needs fewer than in a dense pass."""
-    sparse_minibatches: int = 3
+    sparse_minibatches: int = 2
     """A sparse pass updates the topics this many times."""
-    sparse_learning_rate: float = 0.6
+    sparse_learning_rate: float = 0.8
     """Each update moves the topics this much of the way to its own estimate."""
     sparse_merge_rounds: int = 3
     """The branches' surplus is merged away in this many rounds, each after a pass."""
@@ -179,7 +179,7 @@ class Tuning(BaseModel, frozen=True, extra="forbid"):
     """Chance alone makes a topic about this surprising, in nats, in a document that uses it."""
     most_sparse_passes: int = 8
     """Sparse passes stop here at the latest."""
-    least_sparse_gain: float = 0.01
+    least_sparse_gain: float = 0.02
     """They stop sooner if the held-out loss falls by less than this."""
     quanta_per_entry: int = 4
     """A mean entry's tokens are handed out in this many whole parts, so that sums are sparse and exact."""
@@ -187,11 +187,11 @@ class Tuning(BaseModel, frozen=True, extra="forbid"):
     """The last pass hands out finer parts, where the corpus is small enough to need them."""
     least_cell: float = 0.05
     """A cell is dropped when it holds under this share of a mean entry's tokens."""
-    floor_share: float = 0.02
+    floor_share: float = 0.1
     """Each topic gives a word at least this share of its frequency, so that a dropped cell can return."""
     scoring_floor_share: float = 0.01
     """The same floor, for documents that are scored."""
-    start_floor_share: float = 0.2
+    start_floor_share: float = 0.3
     """The floor is higher in the first passes, while topics still lack the words of other branches."""
     last_pass_entries_per_topic: int = 50_000
     """The last pass reads this much of the corpus, which may be more than the sample."""

@@ -10,31 +10,23 @@ TOP_WORDS = 10
 
 
 def pair_counts(counts: csr_array, words: Integers) -> Integers:
-    """Count a block's documents for each pair of a topic's `words` (topics x at most TOP_WORDS).
+    """Count a block's documents for each pair of a topic's `words` (topics x count).
 
     The result is 3 x topics x words x words, and adds over blocks: the documents with both words, those with
     the first, and all that were counted.
     """
-    n_topics, n_words = words.shape
-    histogram = _word_set_histogram(counts, words)
-    holds = (np.arange(histogram.shape[1])[:, None] >> np.arange(n_words)) & 1
-    holds_both = (holds[:, :, None] & holds[:, None, :]).reshape(len(holds), -1)
-    both = (histogram.astype(float) @ holds_both.astype(float)).astype(np.int64).reshape(n_topics, n_words, n_words)
+    # Numba is slow to import, and showing a model does not need it.
+    from anchorflow.kernels.products import csr_parts
+    from anchorflow.kernels.redundancy import count_meetings
+
+    distinct = np.unique(words)
+    places = np.full(counts.shape[1], len(distinct), np.uint32)
+    places[distinct] = np.arange(len(distinct))
+    both = np.zeros((*words.shape, words.shape[1]), np.int64)
+    count_meetings(csr_parts(counts), places, np.ascontiguousarray(places[words]), both)
+    both = np.maximum(both, both.transpose(0, 2, 1))
     first = np.broadcast_to(np.diagonal(both, axis1=1, axis2=2)[:, :, None], both.shape)
     return np.stack([both, first, np.full_like(both, counts.shape[0])])
-
-
-def _word_set_histogram(counts: csr_array, words: Integers) -> Integers:
-    """Topics x subsets: how many documents hold exactly that subset of the topic's words, as a bit mask."""
-    n_topics, n_words = words.shape
-    topic, place = np.indices(words.shape, dtype=np.int32).reshape(2, -1)
-    bits = csr_array(
-        ((1 << place).astype(np.int16), (words.ravel().astype(np.int32), topic)), shape=(counts.shape[1], n_topics)
-    )
-    present = csr_array(((counts.data > 0).astype(np.int16), counts.indices, counts.indptr), shape=counts.shape)
-    masks = present @ bits
-    cells = (masks.indices << n_words) + masks.data
-    return np.bincount(cells, minlength=n_topics << n_words).reshape(n_topics, -1)
 
 
 def npmi(pairs: Integers) -> Floats:
