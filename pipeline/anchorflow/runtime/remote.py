@@ -1,6 +1,8 @@
 """Start or join a Dask cluster, run graphs there, and never wait without end on one that cannot run them."""
 
 import asyncio
+import atexit
+import gc
 import getpass
 import importlib
 import itertools
@@ -181,7 +183,17 @@ def _start(file: ClusterFile, timeout: float, stack: ExitStack) -> Client:
     if file.adapt is not None:
         # The checks before the first task need a worker, and Dask would start none until there is a task.
         cluster.adapt(**{"minimum": 1, **file.adapt})
-    return stack.enter_context(cluster.get_client())
+    client = stack.enter_context(cluster.get_client())
+    if kind is LocalCluster and cluster.processes:
+        client.run(_collect_garbage_seldom, on_error="ignore")
+    return client
+
+
+def _collect_garbage_seldom() -> None:
+    """For workers that live for one job. Importing its libraries makes many objects and no garbage; so does leaving."""
+    gc.set_threshold(500_000)
+    gc.freeze()
+    atexit.register(gc.freeze)
 
 
 def _dotted(config: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
@@ -328,7 +340,9 @@ class _OneBlasThread(WorkerPlugin):  # type: ignore[misc]
     idempotent = True
 
     def setup(self, worker: object) -> None:
-        import scipy.linalg  # noqa: F401
+        # SciPy's own OpenBLAS must be loaded to be limited, unless it is set to start with one thread, as Dask does.
+        if os.environ.get("OPENBLAS_NUM_THREADS") != "1":
+            import scipy.linalg  # noqa: F401
 
         threadpool_limits(1, "blas")
 
