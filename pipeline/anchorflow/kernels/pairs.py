@@ -4,12 +4,10 @@ import numpy as np
 from numpy.typing import DTypeLike
 from scipy.sparse import csr_array
 
-from anchorflow.arrays import Flags, Floats, Integers
+from anchorflow.arrays import Floats, Integers
 from anchorflow.kernels.compiler import kernel
+from anchorflow.kernels.masks import MASK_BYTES, bytes_above, lowest_bit
 from anchorflow.kernels.products import csr_parts
-
-# One flag marks this many neighbouring columns as touched. Reading the flags finds a row's entries in order, unsorted.
-_RUN = 16
 
 Parts = tuple[Integers, Integers, Floats]
 
@@ -26,19 +24,27 @@ def pair_rows(
     documents = by_word.indices[edges[0] : edges[-1]]
     reach = np.concatenate([[0], np.cumsum(counts.indptr[documents + 1] - counts.indptr[documents])])
     capacity = int(np.minimum(np.diff(reach[edges - edges[0]]), n_words).sum()) + 1
-    starts, columns, values = np.zeros(len(rows) + 1, np.int64), np.empty(capacity, np.int32), np.empty(capacity)
-    n_runs = n_words // _RUN + 1
-    scratch = np.zeros(n_runs * _RUN), np.zeros(n_runs, np.bool_)
+    starts, columns, values = np.zeros(len(rows) + 1, np.int64), np.empty(capacity, np.int32), np.empty(capacity, dtype)
+    scratch = np.zeros(n_words), np.zeros(n_words + MASK_BYTES, np.uint8)
     weights = np.require(weights, np.float64, ("C", "W"))
     _fill_rows(csr_parts(counts), csr_parts(by_word), weights, rows.start, upper, scratch, (starts, columns, values))
     size = starts[-1]
+    # In place, which gives the unused room back without a copy.
+    columns.resize(size, refcheck=False)
+    values.resize(size, refcheck=False)
     narrow = starts.astype(np.int32) if size < 2**31 else starts
-    return csr_array((values[:size].astype(dtype), columns[:size].copy(), narrow), shape=(len(rows), n_words))
+    return csr_array((values, columns, narrow), shape=(len(rows), n_words))
 
 
 @kernel
 def _fill_rows(
-    counts: Parts, by_word: Parts, weights: Floats, first: int, upper: bool, scratch: tuple[Floats, Flags], out: Parts
+    counts: Parts,
+    by_word: Parts,
+    weights: Floats,
+    first: int,
+    upper: bool,
+    scratch: tuple[Floats, Integers],
+    out: Parts,
 ) -> None:
     document_starts, words, word_counts = counts
     word_starts, documents, document_counts = by_word
@@ -55,17 +61,18 @@ def _fill_rows(
             for entry in range(np.uint32(document_starts[document]), np.uint32(document_starts[document + 1])):
                 other = np.uint32(words[entry])
                 sums[other] += weight * word_counts[entry]
-                touched[other // np.uint32(_RUN)] = True
+                touched[other] = 1
         if word_starts[word] < word_starts[word + 1]:
             sums[word] = repeats
             lowest = word if upper else 0
-            for run in range(len(touched)):
-                if touched[run]:
-                    touched[run] = False
-                    for column in range(run * _RUN, (run + 1) * _RUN):
-                        columns[size], values[size] = column, sums[column]
-                        size += (sums[column] != 0) & (column >= lowest)
-                        sums[column] = 0
+            # Reading the flags finds a row's entries in order, with no sort.
+            for run in range(0, len(sums), MASK_BYTES):
+                flags = bytes_above(touched, run, 0)
+                while flags:
+                    column, flags = np.uint32(run + lowest_bit(flags)), flags & flags - np.uint64(1)
+                    columns[np.uint64(size)], values[np.uint64(size)] = column, sums[column]
+                    size += (sums[column] != 0) & (column >= lowest)
+                    sums[column] = touched[column] = 0
         starts[word - first + 1] = size
 
 

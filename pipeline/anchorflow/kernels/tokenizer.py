@@ -4,18 +4,13 @@
 `split_chunks` cuts at white space and steps over HTML and encoded blobs.
 """
 
-from collections.abc import Callable
-from typing import Any
-
 import numpy as np
-from llvmlite import ir
-from numba import types
 
 from anchorflow.arrays import Integers
-from anchorflow.kernels.compiler import instruction, kernel
+from anchorflow.kernels.compiler import kernel
+from anchorflow.kernels.masks import MASK_BYTES, bytes_above, bytes_equal, lowest_bit
 
 ESCAPE, BROKEN_WORD, MOJIBAKE = 1, 2, 4
-MASK_BYTES = 64
 SPARE_BYTES = MASK_BYTES + 8
 LONGEST_TAG = 4096
 SHORTEST_BLOB = 40
@@ -28,44 +23,12 @@ _SPACE, _OPEN, _CLOSE, _SLASH, _BANG, _QUERY, _EQUALS, _BACKTICK, _NEWLINE, _UU_
 _BACKSLASH, _DOT, _HYPHEN, _UNDERSCORE, _RETURN, _SMALL_X, _ZERO = b"\\.-_\rx0"
 _IS_ESCAPED = np.array([chr(byte) in "nrtuUx" for byte in range(256)])
 _DOT_NET = np.array(list(b".net"), np.uint8)
-_BYTES = ir.VectorType(ir.IntType(8), MASK_BYTES)
 _LOWER_CASE_BIT = 32
 _ONE, _ALL = np.uint64(1), ~np.uint64(0)
 
 # Elements whose content is not prose. A byte of the opening matches in either case.
 _HIDDEN_OPENINGS = np.array([list(text.ljust(9, b"\0")) for text in (b"<script", b"<style", b"<!--")], np.uint8)
 _HIDDEN_CLOSINGS = np.array([list(text.ljust(9, b"\0")) for text in (b"</script>", b"</style>", b"-->")], np.uint8)
-
-
-def _comparison(sign: str) -> Callable[..., Any]:
-    """A call `(data, start, byte)` that tests MASK_BYTES bytes at once, unchecked, and gives a bit for each."""
-
-    def compare(_: Any, data: Any, start: Any, byte: Any) -> Any:
-        def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-            first = builder.gep(context.make_array(data)(context, builder, arguments[0]).data, [arguments[1]])
-            stretch = builder.load(builder.bitcast(first, _BYTES.as_pointer()), align=1)
-            one = builder.insert_element(ir.Constant(_BYTES, None), arguments[2], ir.IntType(32)(0))
-            everywhere = builder.shuffle_vector(one, one, ir.Constant(ir.VectorType(ir.IntType(32), MASK_BYTES), None))
-            return builder.bitcast(builder.icmp_unsigned(sign, stretch, everywhere), ir.IntType(MASK_BYTES))
-
-        is_bytes = (data.dtype, data.layout) == (types.uint8, "C")
-        return (types.uint64(data, types.intp, types.uint8), emit) if is_bytes else None
-
-    return instruction(compare)
-
-
-_bytes_above = _comparison(">")
-_bytes_equal = _comparison("==")
-
-
-@instruction
-def _lowest_bit(_: Any, mask: Any) -> Any:
-    """The place of the lowest bit that is set, or 64 if none is."""
-
-    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        return builder.cttz(arguments[0], ir.IntType(1)(0))
-
-    return types.int64(types.uint64), emit
 
 
 @kernel
@@ -115,14 +78,14 @@ def find_leftovers(data: Integers, offsets: Integers, signs: Integers) -> None:
     document = 0
     for position in range(0, offsets[-1], MASK_BYTES):
         # The last bytes of a hyphen, a soft hyphen and Unicode's own hyphen.
-        hyphens = _bytes_equal(data, position, _HYPHEN)
-        hyphens |= _bytes_equal(data, position, 0xAD) | _bytes_equal(data, position, 0x90)
-        suspects = hyphens & ~_bytes_above(data, position + 1, _SPACE)
-        suspects |= _bytes_equal(data, position, _UNDERSCORE) & _bytes_equal(data, position + 1, _SMALL_X)
-        suspects |= _bytes_equal(data, position, 0xC3) & _bytes_above(data, position + 2, 0xC1)
-        suspects |= _bytes_equal(data, position, _BACKSLASH)
+        hyphens = bytes_equal(data, position, _HYPHEN)
+        hyphens |= bytes_equal(data, position, 0xAD) | bytes_equal(data, position, 0x90)
+        suspects = hyphens & ~bytes_above(data, position + 1, _SPACE)
+        suspects |= bytes_equal(data, position, _UNDERSCORE) & bytes_equal(data, position + 1, _SMALL_X)
+        suspects |= bytes_equal(data, position, 0xC3) & bytes_above(data, position + 2, 0xC1)
+        suspects |= bytes_equal(data, position, _BACKSLASH)
         while suspects:
-            place, suspects = position + _lowest_bit(suspects), suspects & suspects - _ONE
+            place, suspects = position + lowest_bit(suspects), suspects & suspects - _ONE
             if place >= offsets[-1]:
                 break
             while offsets[document + 1] <= place:
@@ -224,12 +187,12 @@ def _cut(data: Integers, position: int, stop: int, edges: Integers) -> int:
             position, n_edges, was_text = skip_to, n_edges + was_text, np.uint64(0)
             continue
         # Take all the bytes up to the next that could open markup, with no branch on where each word ends.
-        suspects = _bytes_equal(data, position, _OPEN) | _bytes_equal(data, position, _NEWLINE)
-        size = min(_lowest_bit(suspects & ~_ONE), stop - position)
-        is_text = _bytes_above(data, position, _SPACE)
+        suspects = bytes_equal(data, position, _OPEN) | bytes_equal(data, position, _NEWLINE)
+        size = min(lowest_bit(suspects & ~_ONE), stop - position)
+        is_text = bytes_above(data, position, _SPACE)
         changes = (is_text ^ (is_text << _ONE | was_text)) & _ALL >> np.uint64(MASK_BYTES - size)
         while changes:
-            edges[n_edges] = position + _lowest_bit(changes)
+            edges[n_edges] = position + lowest_bit(changes)
             n_edges, changes = n_edges + _ONE, changes & changes - _ONE
         position, was_text = position + size, is_text >> np.uint64(size - 1) & _ONE
     edges[n_edges] = stop

@@ -206,7 +206,8 @@ def _row_starts(chunk: COO) -> Array:
 
 def normalize_chunk(chunk: COO, row_sums: Floats) -> COO:
     divisors = np.repeat(row_sums.astype(np.float32), np.diff(_row_starts(chunk)))
-    return COO(chunk.coords, chunk.data / divisors, chunk.shape, has_duplicates=False, sorted=True)
+    shares = np.divide(chunk.data, divisors, out=divisors)
+    return COO(chunk.coords, shares, chunk.shape, has_duplicates=False, sorted=True)
 
 
 def multiply_chunk(chunk: COO, thin: Floats) -> Floats:
