@@ -2,10 +2,12 @@
 
 import zlib
 from dataclasses import dataclass
+from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.csv
 import pyarrow.parquet as pq
 
 from anchorflow.corpus.options import ReadOptions
@@ -17,6 +19,7 @@ from anchorflow.synthetic import plant
 
 ADDRESSES = "addresses"
 SHARDS = 20
+FEWEST_SHARDS, SHARD_BYTES = 4, 16 * 2**20
 FEWEST_DOCUMENTS = 500
 MOST_HELD_OUT = 5_000
 
@@ -59,10 +62,26 @@ def prepare(name: str, reading: ReadOptions, label: str | None, topics: int, max
     held_out, training = texts[:n_held_out], texts[n_held_out:]
     table = pa.table({"id": np.arange(len(training)), "text": pa.array(training, pa.large_string())})
     edges = [*np.linspace(0, 0.99 * len(table), SHARDS, dtype=int), len(table)]
-    (folder := scratch / "training").mkdir()
-    for shard in range(SHARDS):
-        pq.write_table(table[edges[shard] : edges[shard + 1]], folder / f"part-{shard:02d}.parquet")
+    folder = _write(table, edges, scratch / "training", "parquet")
     return Corpus(folder, held_out, [labels[text] for text in held_out], topics, max_words)
+
+
+def whole(name: str, reading: ReadOptions, scratch: Path) -> Path:
+    """All the texts, in well-cut shards."""
+    texts = pa.array([text for text, _ in _rows(name, reading, None, scratch) if text], pa.large_string())
+    return cut(pa.table({"text": texts}), max(FEWEST_SHARDS, texts.nbytes // SHARD_BYTES), scratch / "whole")
+
+
+def cut(table: pa.Table, n_files: int, folder: Path, ending: str = "parquet") -> Path:
+    return _write(table, np.linspace(0, len(table), min(n_files, len(table)) + 1, dtype=int).tolist(), folder, ending)
+
+
+def _write(table: pa.Table, edges: list[int], folder: Path, ending: str) -> Path:
+    folder.mkdir()
+    write = pyarrow.csv.write_csv if ending == "csv" else pq.write_table
+    for number, (start, stop) in enumerate(pairwise(edges)):
+        write(table[start:stop], folder / f"part-{number:05d}.{ending}")
+    return folder
 
 
 def _rows(name: str, reading: ReadOptions, label: str | None, scratch: Path) -> list[tuple[str | None, str | None]]:

@@ -13,7 +13,7 @@ import pyarrow.parquet as pq
 import anchorflow
 from benchmarks import peers
 from benchmarks.checks.noisy_or_recovery import write_records
-from benchmarks.corpora import Corpus
+from benchmarks.corpora import Corpus, cut
 from benchmarks.interfaces import python
 from tests.support.networks import plant_network
 
@@ -71,6 +71,11 @@ class Bench:
         return seconds(lambda: python("fit", self.fit_settings(**more)))
 
     @cached_property
+    def fit_seconds(self) -> float:
+        assert self.run.exists()
+        return self.own_seconds()
+
+    @cached_property
     def records(self) -> Path:
         """As many planted noisy-OR records as the corpus has documents, and enough to learn from."""
         n_records = pq.read_table(self.corpus.folder, columns=["id"]).num_rows
@@ -98,8 +103,6 @@ class Feature:
     settings: Callable[[Bench], dict]
     peer: str
     peer_seconds: Callable[[Bench], float]
-    stages: tuple[str, ...] = ()
-    """If given, only these stages of the job are timed."""
 
 
 def _method(name: str) -> Feature:
@@ -109,6 +112,17 @@ def _method(name: str) -> Feature:
         "topica, 200 sweeps",
         lambda bench: bench.sampler_seconds,
     )
+
+
+def _beside_a_fit(job: str, settings: Callable[[Bench], dict]) -> Feature:
+    return Feature(job, settings, "baseline: a fit in Python", lambda bench: bench.fit_seconds)
+
+
+def _layout(n_files: int, ending: str) -> Feature:
+    def settings(bench: Bench) -> dict:
+        return bench.fit_settings(corpus=cut(pq.read_table(bench.corpus.folder), n_files, bench.new_path(), ending))
+
+    return _beside_a_fit("fit", settings)
 
 
 def _peer_moments(bench: Bench) -> float:
@@ -135,13 +149,6 @@ def _peer_causes(bench: Bench) -> float:
 
 
 FEATURES = {
-    "tokenize": Feature(
-        "fit",
-        lambda bench: bench.fit_settings(refine=1, topics=2),
-        "pyarrow and CountVectorizer",
-        lambda bench: bench.counted[1],
-        stages=("Tokenizing", "Choosing words", "Sampling"),
-    ),
     "moments": Feature(
         "moments",
         lambda bench: {"corpus": bench.corpus.folder, "out": bench.new_path(), "max_words": MOMENT_WORDS},
@@ -170,8 +177,11 @@ FEATURES = {
         "scikit-learn's LDA transform",
         _peer_transform,
     ),
-    "update": Feature(
-        "update", lambda bench: {"run": bench.outdated_run()}, "baseline: a new fit in Python", Bench.own_seconds
+    "find": Feature(
+        "find",
+        lambda bench: {"run": bench.run, "like": "0"},
+        "CountVectorizer and tf-idf cosine",
+        lambda bench: bench.peer_seconds(lambda counts: peers.nearest_by_tfidf(counts, 0)),
     ),
     "sweep": Feature(
         "sweep",
@@ -179,10 +189,12 @@ FEATURES = {
         "baseline: five fits in Python",
         lambda bench: sum(bench.own_seconds(topics=size) for size in bench.sweep_sizes),
     ),
-    "report": Feature(
-        "report",
-        lambda bench: {"run": bench.run, "out": bench.new_path().with_suffix(".html")},
-        "baseline: a fit in Python",
-        Bench.own_seconds,
-    ),
+    "update": _beside_a_fit("update", lambda bench: {"run": bench.outdated_run()}),
+    "edit": _beside_a_fit("edit", lambda bench: {"run": shutil.copytree(bench.run, bench.new_path()), "split": 0}),
+    "evaluate": _beside_a_fit("evaluate", lambda bench: {"run": bench.run}),
+    "select": _beside_a_fit("select", lambda bench: {"run": bench.run, "rows": 100, "out": bench.new_path()}),
+    "report": _beside_a_fit("report", lambda bench: {"run": bench.run, "out": bench.new_path().with_suffix(".html")}),
+    "one-file": _layout(1, "parquet"),
+    "1000-files": _layout(1000, "parquet"),
+    "csv": _layout(100, "csv"),
 }

@@ -9,13 +9,17 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
+import regex
 import tomotopy
 import topica
 from dask.system import CPU_COUNT
+from icu4py.breakers import WordBreaker
 from scipy.sparse import csr_matrix, triu
 from scipy.special import digamma
 from sklearn.decomposition import NMF, LatentDirichletAllocation
 from sklearn.feature_extraction.text import CountVectorizer, TfidfTransformer
+
+from anchorflow.corpus.tokenizing.unspaced import UNSPACED
 
 THREADS = CPU_COUNT
 
@@ -34,8 +38,29 @@ class Sampled(NamedTuple):
         return topics
 
 
+def read_texts(folder: Path) -> list[str]:
+    return pq.read_table(folder, columns=["text"])["text"].to_pylist()
+
+
+def vectorizer(texts: list[str], words: list[str] | None = None) -> CountVectorizer:
+    """The default pattern cuts a word at each vowel mark, and finds none in text without spaces."""
+    sample = " ".join(text[:200] for text in texts[:200])
+    if len(regex.findall(f"[{UNSPACED}]", sample)) > 0.2 * len(sample):
+        split = _break_words
+    elif len(regex.findall(r"\p{M}", sample)) > 0.05 * len(sample):
+        split = regex.compile(r"\w\w+").findall
+    else:
+        return CountVectorizer(vocabulary=words)
+    return CountVectorizer(vocabulary=words, tokenizer=split, token_pattern=None)
+
+
+def _break_words(text: str) -> list[str]:
+    return list(WordBreaker(text, "und"))
+
+
 def count(folder: Path, words: list[str]) -> csr_matrix:
-    return CountVectorizer(vocabulary=words).transform(pq.read_table(folder, columns=["text"])["text"].to_pylist())
+    texts = read_texts(folder)
+    return vectorizer(texts, words).transform(texts)
 
 
 def as_documents(counts: csr_matrix) -> list[list[str]]:
@@ -83,6 +108,11 @@ def scikit_learn_mixes(word_counts: np.ndarray, counts: csr_matrix) -> np.ndarra
 
 def scikit_learn_nmf(counts: csr_matrix, n_topics: int) -> NMF:
     return NMF(n_topics, init="nndsvda", random_state=0).fit(TfidfTransformer().fit_transform(counts))
+
+
+def nearest_by_tfidf(counts: csr_matrix, row: int) -> np.ndarray:
+    vectors = TfidfTransformer(sublinear_tf=True).fit_transform(counts)
+    return np.argsort(-(vectors @ vectors[row].T).toarray().ravel())[:10]
 
 
 def write_mixes(mixes: np.ndarray, file: Path) -> None:

@@ -1,13 +1,15 @@
 """Time anchorflow beside other libraries on one corpus, and print Markdown tables. Run it on a quiet machine.
 
 By default it finds how long each Gibbs sampler takes to reach the held-out perplexity of a default fit.
-With --jobs it times other jobs instead, each beside its own peer and through each interface.
+With --jobs it times whole jobs instead, each beside its own peer and through each interface.
+With --steps it times single steps, such as tokenizing, in this process.
 """
 
 import argparse
 import sys
 from functools import partial
 from importlib.metadata import version
+from math import isfinite
 from pathlib import Path
 from statistics import median
 
@@ -19,10 +21,11 @@ from anchorflow.errors import InputError
 from anchorflow.runtime.progress import silenced
 from anchorflow.runtime.scratch import temporary_folder
 from benchmarks import peers
-from benchmarks.corpora import ADDRESSES, SHAPES, prepare
+from benchmarks.corpora import ADDRESSES, SHAPES, prepare, whole
 from benchmarks.features import FEATURES, Bench, Feature, seconds
 from benchmarks.interfaces import INTERFACES, command_line
 from benchmarks.quality import Judge, Quality
+from benchmarks.steps import STEPS, Steps
 
 SWEEPS = [25, 50, 100, 200, 300, 500, 1000, 2000]
 TIMED_FITS = 3
@@ -67,13 +70,21 @@ def compare_jobs(bench: Bench, jobs: list[str], interfaces: list[str]) -> None:
         job_seconds(bench, feature, "python")
         peer = feature.peer_seconds(bench)
         ours = [job_seconds(bench, feature, interface) for interface in interfaces]
-        print_row(name, feature.peer, f"{peer:.1f}", *(f"{own:.2f} ({peer / own:.1f}x)" for own in ours))
+        print_row(name, feature.peer, f"{peer:.2f}", *(f"{own:.2f} ({peer / own:.1f}x)" for own in ours))
 
 
 def job_seconds(bench: Bench, feature: Feature, interface: str) -> float:
-    settings, summary = feature.settings(bench), {}
-    whole = seconds(lambda: summary.update(INTERFACES[interface](feature.job, settings)))
-    return sum(summary["seconds"][stage] for stage in feature.stages) if feature.stages else whole
+    return seconds(partial(INTERFACES[interface], feature.job, feature.settings(bench)))
+
+
+def compare_steps(steps: Steps, names: list[str]) -> None:
+    print_header("step", "peer", "peer's seconds", "anchorflow")
+    for name in names:
+        peer, step = STEPS[name]
+        theirs, ours = step(steps)
+        print_row(
+            name, peer, f"{theirs:.3f}", f"{ours:.3f} ({theirs / ours:.1f}x)" if isfinite(ours) else "not reached"
+        )
 
 
 def print_model(name: str, spent: float, quality: Quality) -> None:
@@ -101,7 +112,9 @@ def parse_arguments() -> argparse.Namespace:
     add("--seed", type=int, default=0)
     add("--samplers", nargs="+", choices=peers.SAMPLERS, default=list(peers.SAMPLERS))
     add("--sweeps", type=int, default=1000, help="stop a sampler after this many (default: 1000)")
-    add("--jobs", nargs="*", choices=FEATURES, help="time these jobs instead; with none named, all")
+    instead = parser.add_mutually_exclusive_group().add_argument
+    instead("--steps", nargs="*", choices=STEPS, help="time these steps instead; with none named, all")
+    instead("--jobs", nargs="*", choices=FEATURES, help="time these jobs instead; with none named, all")
     add("--interfaces", nargs="+", choices=INTERFACES, default=list(INTERFACES))
     return parser.parse_args()
 
@@ -111,6 +124,10 @@ def main() -> None:
     shape, reading = SHAPES.get(given.corpus), ReadOptions.checked({"text_column": given.text_column})
     sizes = given.topics or (shape.topics if shape else 20), given.max_words or (shape.words if shape else 10_000)
     with temporary_folder() as folder, silenced():
+        if given.steps is not None:
+            steps = Steps(whole(given.corpus, reading, Path(folder)), *sizes, Path(folder))
+            compare_steps(steps, given.steps or list(STEPS))
+            return
         bench = Bench(prepare(given.corpus, reading, given.label_column, *sizes, Path(folder)), Path(folder))
         if given.jobs is None:
             compare_samplers(bench, given.samplers, given.sweeps, given.seed)
