@@ -37,7 +37,8 @@ _LEADING_GAIN = 2.0
 # anchor and without it, and it explains each token of several documents clearly better.
 _LEAST_THEME_EXCESS = (1.3, 1.12)
 _LEAST_TOKEN_GAIN = 0.22
-_FEWEST_DOCUMENTS = 5
+# Among many documents a handful always share a story or a thread. A true theme goes on building up, and passes later.
+_FEWEST_DOCUMENTS, _LEAST_SHARE = (5, 15), 0.005
 # A few documents show few of a theme's words, so the topics that explained them so far count as this many more.
 _PRIOR_DOCUMENTS = 30
 _MOST_PRIOR_SHARE = 0.6
@@ -165,6 +166,7 @@ def _search(readings: list[tuple[_Batch, Floats, Floats]], topics: Topics, layou
     batch.chances[:] += (is_common * words.observed / words.observed.sum())[batch.counts.indices]
     themes, misses, is_tried = list[Theme](), 0, np.zeros(len(words.observed), bool)
     is_taken = np.zeros(len(batch.lengths), bool)
+    fewest = int(np.clip(_LEAST_SHARE * len(batch.lengths), *_FEWEST_DOCUMENTS))
     while len(themes) < _MOST_THEMES and misses < _MOST_MISSES:
         surprise = np.where(is_tried, 0, words.surprise())
         anchor = int(surprise.argmax())
@@ -175,7 +177,7 @@ def _search(readings: list[tuple[_Batch, Floats, Floats]], topics: Topics, layou
         is_tried |= fit.word_counts > words.observed / 2
         # What is left over in the documents of an earlier theme is a detail of that theme.
         rows = batch.rows[places[fit.pool.counts.indptr[:-1]]]
-        if not fit.is_new(words, anchor) or is_taken[rows[fit.leads]].mean() > 0.5:
+        if not fit.is_new(words, anchor, fewest) or is_taken[rows[fit.leads]].mean() > 0.5:
             misses += 1
             continue
         is_taken[rows[fit.weights > _LEADING_WEIGHT / 2]] = True
@@ -253,9 +255,9 @@ class _ThemeFit:
         others = np.maximum(self.word_counts[pool.counts.indices] - self.claimed, 0)
         return _e_step(pool, others / (totals.sum() - totals + 1)[pool.rows], self.weights)
 
-    def is_new(self, words: _Words, anchor: int) -> bool:
+    def is_new(self, words: _Words, anchor: int, fewest_documents: int) -> bool:
         unexplained = words.observed[anchor] - words.predicted[anchor]
-        if np.count_nonzero(self.leads) < _FEWEST_DOCUMENTS or self.word_counts[anchor] < unexplained / 2:
+        if np.count_nonzero(self.leads) < fewest_documents or self.word_counts[anchor] < unexplained / 2:
             return False
         if self.gains[self.leads].sum() < _LEAST_TOKEN_GAIN * self.pool.lengths[self.leads].sum():
             return False
