@@ -6,6 +6,7 @@ import io
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cache
 from pathlib import Path, PurePosixPath
 from typing import TYPE_CHECKING
 
@@ -112,21 +113,24 @@ def _parquet(table: pa.Table) -> bytes:
     return file.getvalue()
 
 
+@cache
 def templates() -> "Environment":
     # Workers import this package too, and never render.
     from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
-    return Environment(loader=FileSystemLoader(_ASSETS), autoescape=True, undefined=StrictUndefined, trim_blocks=True)
+    environment = Environment(
+        loader=FileSystemLoader(_ASSETS), autoescape=True, undefined=StrictUndefined, trim_blocks=True
+    )
+    environment.policies["json.dumps_kwargs"] = {"separators": (",", ":"), "ensure_ascii": False, "allow_nan": False}
+    environment.filters.update(
+        number="{:,}".format, percent=lambda share: f"{share:.1%}" if share >= 0.01 else f"{100 * share:.2g}%"
+    )
+    return environment
 
 
 def render_report(
     model: Model, aggregates: Aggregates, examples: Sequence[Example], options: ReportOptions, provenance: Provenance
 ) -> str:
-    environment = templates()
-    environment.policies["json.dumps_kwargs"] = {"separators": (",", ":"), "ensure_ascii": False, "allow_nan": False}
-    environment.filters.update(
-        number="{:,}".format, percent=lambda share: f"{share:.1%}" if share >= 0.01 else f"{100 * share:.2g}%"
-    )
     content = page_content(model, aggregates, examples)
     content.update(excerpts=options.excerpts, by=options.by)
     # Without scripts the page still lists the tree.
@@ -134,7 +138,8 @@ def render_report(
     for node in sorted(content["nodes"], key=lambda node: -node["share"]):
         children[node["parent"]].append(node)
     script = _joined(_SCRIPTS)
-    return environment.get_template("page.html").render(
+    template = templates().get_template("page.html")
+    return template.render(
         page=content,
         children=children,
         has_changes=any(content["changes"].values()) or any("drift" in node for node in content["nodes"]),
