@@ -22,6 +22,18 @@ def client():
         yield client
 
 
+def test_both_workers_take_part_in_each_step(client, tmp_path):
+    """This comes first: a cluster that has learnt how tiny these tasks are rightly stops moving them."""
+    lake = Lake(str(tmp_path)).add_days(*range(20))
+    with get_task_stream(client) as stream:
+        lake.do("fit", moments="stored", refine=0, cluster=client.scheduler.address)
+    workers = defaultdict(set)
+    for record in stream.data:
+        workers[key_split(record["key"])].add(record["worker"])
+    steps = ["cache_piece", "count_rows", "normalize_rows", "propose_anchors", "recover_rows"]
+    assert {step: len(workers[step]) for step in steps} == dict.fromkeys(steps, 2)
+
+
 @pytest.mark.parametrize(
     "settings",
     [
@@ -42,17 +54,3 @@ def test_one_worker_three_and_the_cluster_file_give_the_same_bits(client, tmp_pa
         shutil.rmtree(lake.run)
     assert results[0] == results[1] == results[2]
     assert listening_hosts() == {"127.0.0.1"}
-
-
-def test_both_workers_take_part_in_each_step(tmp_path):
-    lake = Lake(str(tmp_path)).add_days(*range(20))
-    # A new cluster: one that has learnt how tiny this corpus's tasks are rightly stops moving them.
-    with connect(CLUSTER_FILE, timeout=120) as client:
-        client.wait_for_workers(2, timeout=120)
-        with get_task_stream(client) as stream:
-            lake.do("fit", moments="stored", refine=0, cluster=client.scheduler.address)
-    workers = defaultdict(set)
-    for record in stream.data:
-        workers[key_split(record["key"])].add(record["worker"])
-    steps = ["cache_piece", "count_rows", "normalize_rows", "propose_anchors", "recover_rows"]
-    assert {step: len(workers[step]) for step in steps} == dict.fromkeys(steps, 2)

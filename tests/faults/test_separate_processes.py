@@ -8,6 +8,7 @@ import pytest
 from dask.task_spec import Task
 from distributed import WorkerPlugin
 
+import anchorflow
 from anchorflow.runtime import storage
 from anchorflow.runtime.progress import stage_name
 from anchorflow.runtime.remote import Workers
@@ -44,6 +45,20 @@ def test_fit_update_and_transform_give_the_embedded_results(s3, client, unbroken
     logs = [log.read_bytes() for log in cluster_folder.glob("*/log")]
     for text in [shown.encode(), *logs, *store.cat(store.find(bucket)).values()]:
         assert SECRET_KEY.encode() not in text
+
+
+def test_sweep_and_evaluate_give_the_embedded_results(s3, client):
+    lake = Lake(s3.bucket()).prepare("transform")
+    jobs = [
+        ("sweep", {"corpus": lake.corpus, "topics": [3, 4], "out": f"{lake.root}/sweep"}),
+        ("evaluate", {"run": lake.run, "label_column": "label"}),
+        ("evaluate", {"run": lake.run, "corpus": f"{lake.corpus}/day={FIRST_DAYS}"}),
+    ]
+    for job, settings in jobs:
+        there = anchorflow.run_job(job, **settings, cluster=client.scheduler.address)
+        here = anchorflow.run_job(job, **settings, workers=1)
+        assert (there.facts, there.rows) == (here.facts, here.rows)
+    assert storage.list_names(f"{lake.root}/sweep") == ["sweep.html", "sweep.parquet"]
 
 
 def test_a_run_folder_that_workers_cannot_reach_is_bad_input(s3, client):

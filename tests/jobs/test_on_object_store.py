@@ -1,4 +1,4 @@
-"""Jobs whose files are all on S3: on worker processes, and two at once."""
+"""Jobs whose files are all on S3, two at once."""
 
 import itertools
 import threading
@@ -10,27 +10,12 @@ import anchorflow
 from anchorflow.corpus.counted import count_corpus
 from anchorflow.errors import InputError, RunError
 from anchorflow.runtime import storage
-from tests.support.clusters import two_workers
 from tests.support.nights import FIRST_DAYS, ROWS_A_DAY, Lake
 
 
 @pytest.fixture
 def lake(s3):
     return Lake(s3.bucket()).prepare("transform")
-
-
-def test_sweep_and_evaluate_on_worker_processes_give_the_embedded_results(lake):
-    jobs = [
-        ("sweep", {"corpus": lake.corpus, "topics": [3, 4], "out": f"{lake.root}/sweep"}),
-        ("evaluate", {"run": lake.run, "label_column": "label"}),
-        ("evaluate", {"run": lake.run, "corpus": f"{lake.corpus}/day={FIRST_DAYS}"}),
-    ]
-    with two_workers() as client:
-        for job, settings in jobs:
-            there = anchorflow.run_job(job, **settings, cluster=client.scheduler.address)
-            here = anchorflow.run_job(job, **settings, workers=1)
-            assert (there.facts, there.rows) == (here.facts, here.rows)
-    assert storage.list_names(f"{lake.root}/sweep") == ["sweep.html", "sweep.parquet"]
 
 
 def test_a_later_transform_takes_over_and_the_earlier_writes_nothing_more(s3, lake):

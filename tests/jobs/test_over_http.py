@@ -46,10 +46,9 @@ def test_the_signature_reaches_no_id_name_or_file(site, tmp_path):
         assert b"SECRET" not in bytes(file.relative_to(tmp_path)) + file.read_bytes()
 
 
-@pytest.mark.parametrize("status", [429, 503])
-def test_a_busy_server_is_asked_again_at_any_point_of_a_fit(site, status):
+def test_a_busy_server_is_asked_again_at_any_point_of_a_fit(site):
     for n_served in range(12):
-        site.statuses = itertools.chain([200] * n_served, [status] * 2, itertools.repeat(200))
+        site.statuses = itertools.chain([200] * n_served, [429, 503], itertools.repeat(200))
         assert len(anchorflow.fit(site.url, 4, workers=1).documents()) == 200
 
 

@@ -1,4 +1,5 @@
 import numpy as np
+import pytest
 from dask.utils import key_split
 from distributed import get_task_stream
 
@@ -18,17 +19,23 @@ STEPS = ("count_rows", "power_iterations", "jennrich_trials", "solve_hull_distan
 MOST_RUNS = 20
 
 
+@pytest.fixture(scope="module")
+def client():
+    with two_workers() as client:
+        yield client
+
+
 def solve():
     moments = plan_moments(in_blocks(plant(80, 8).counts(2000, 12)[0]), "counts", "stored", 3, 8)
     topics = [method(moments, 8, MethodOptions()).components for method in (tensor_topics, jennrich_topics)]
     return [*topics, lp_anchor_rows(np.random.default_rng(0).dirichlet(np.ones(8), 200), 8)]
 
 
-def test_both_workers_share_the_work_and_give_the_bits_of_one_thread():
+def test_both_workers_share_the_work_and_give_the_bits_of_one_thread(client):
     with open_cluster(ClusterOptions(workers=1)):
         expected = solve()
     workers = {step: set() for step in STEPS}
-    with two_workers() as client, open_cluster(ClusterOptions(cluster=client.scheduler.address)):
+    with open_cluster(ClusterOptions(cluster=client.scheduler.address)):
         # On a busy machine Dask may rightly give one run's few short tasks to whichever worker is free.
         for _ in range(MOST_RUNS):
             with get_task_stream(client) as stream:
@@ -40,16 +47,12 @@ def test_both_workers_share_the_work_and_give_the_bits_of_one_thread():
     assert {step: len(seen) for step, seen in workers.items()} == dict.fromkeys(STEPS, 2)
 
 
-def test_a_bag_is_reduced_to_coo_chunks_which_are_normalized_and_multiplied(monkeypatch):
+def test_a_bag_is_reduced_to_coo_chunks_which_are_normalized_and_multiplied(client, monkeypatch):
     monkeypatch.setattr(stored, "BATCH_ENTRIES", 4000)
     matrix = in_blocks(plant(80, 8).counts(2000, 12)[0], 4)
     thin = shared(np.random.default_rng(0).random((80, 8), np.float32))
     expected = compute(plan_moments(matrix, "counts", "factored", 2, 8).times(thin))
-    with (
-        two_workers() as client,
-        open_cluster(ClusterOptions(cluster=client.scheduler.address)),
-        get_task_stream(client) as stream,
-    ):
+    with open_cluster(ClusterOptions(cluster=client.scheduler.address)), get_task_stream(client) as stream:
         product = compute(plan_moments(matrix, "counts", "stored", 2, 8).times(thin))
     np.testing.assert_allclose(product, expected, rtol=1e-4)
     made = {(key_split(event["key"]), event["typename"].rpartition(".")[2]) for event in stream.data}

@@ -5,14 +5,22 @@ import shutil
 import pytest
 
 from tests.support.cli import invoke, summary_of
-from tests.support.runs import add_shard, fit_daily, snapshot
+from tests.support.runs import add_shard, daily_corpus, fit_daily, snapshot
+
+
+@pytest.fixture(scope="module")
+def untouched(tmp_path_factory):
+    """A corpus and its run, for the tests in which nothing changes."""
+    folder = tmp_path_factory.mktemp("places")
+    fit_daily(folder, by="label")
+    (folder / "file").touch()
+    return folder
 
 
 @pytest.fixture(autouse=True)
-def fitted(tmp_path, monkeypatch):
+def corpus(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    fit_daily(tmp_path, by="label")
-    (tmp_path / "file").touch()
+    daily_corpus(tmp_path / "corpus")
 
 
 @pytest.mark.parametrize(
@@ -30,13 +38,14 @@ def fitted(tmp_path, monkeypatch):
         ("sample --topics 50 --words 3 --out new/folder", "Cannot plant"),
     ],
 )
-def test_a_refused_job_changes_nothing(tmp_path, command, complaint):
-    before = snapshot(tmp_path)
+def test_a_refused_job_changes_nothing(untouched, monkeypatch, command, complaint):
+    monkeypatch.chdir(untouched)
+    before = snapshot(untouched)
     result = invoke(*command.split())
     assert result.exit_code == 2
     assert complaint in result.stderr.splitlines()[-1]
-    assert snapshot(tmp_path) == before
-    assert not (tmp_path / "new").exists()
+    assert snapshot(untouched) == before
+    assert not (untouched / "new").exists()
 
 
 def test_an_export_may_lie_beside_the_shards_of_a_glob_but_not_match_it():
@@ -54,6 +63,7 @@ def test_a_dry_run_reckons_with_the_words_that_are_there(tmp_path, job):
 
 
 def test_jobs_that_read_the_fitted_shards_say_what_to_do_once_those_have_changed(tmp_path):
+    summary_of("fit", "corpus", "--topics", 4, "--by", "label", "--out", "run")
     commands = ["evaluate run", "report run --by day", "export run --documents --keep label --out rows.csv"]
     add_shard(tmp_path / "corpus", 1, rows=50)
     for command in commands:
