@@ -57,7 +57,7 @@ def test_a_short_text_is_divided_as_a_plain_loop_over_its_words_would(n_topics, 
     model = plant(200, n_topics)
     counts, table = model.counts(5, length)[0], WordTopics.of(topics_of(model))
     gains, expected = padded_zeros(200, n_topics), np.zeros((200, n_topics))
-    (found,) = table.add_gains(counts, gains, iterations=4, is_short=True)
+    (found,) = table.add_gains(counts, gains, iterations=2, is_short=True)
     chances, discount = table.cells[:, :n_topics] / table.sums.astype(float), TUNING.short_text_discount
     for row, uses in enumerate(counts.toarray()):
         shares = np.zeros_like(expected)

@@ -36,7 +36,14 @@ def fit_flat(
     most_passes: int = TUNING.most_passes,
     with_surplus: bool = True,
 ) -> Learned:
-    starts, form = estimate(documents, sample.partitions, n_topics, options, with_surplus)
+    # Anchors only start refinement, and part of a large sample gives as good a start.
+    is_start = options.refine != 0 and METHODS[options.method].order == 2
+    wanted = max(
+        TUNING.start_entries_per_parameter * sample.partitions.n_columns * n_topics, TUNING.fewest_start_entries
+    )
+    starts, form = estimate(
+        documents, sample.first(wanted) if is_start else sample.partitions, n_topics, options, with_surplus
+    )
     if not seeds and (options.refine == 0 or (options.refine is None and not METHODS[options.method].order)):
         return Learned(starts[0], None, 0, form)
     start_weight = TUNING.steered_start_weight if seeds else TUNING.start_weight

@@ -120,8 +120,8 @@ class WordTopics(Scorer):
             return
         (starts, columns, values), cells, priors = csr_parts(block), padded(self.cells), padded_zeros(2, len(self))
         priors[:, : len(self)] = self.alpha, 1 / self.sums
-        # A sweep uses each word's result at once, so it does the work of two iterations.
-        stopping = iterations // 2, TUNING.short_text_discount
+        # A sweep uses each word's result at once, so it does the work of nearly two iterations.
+        stopping = iterations // 2 + 1, TUNING.short_text_discount
         for first in range(0, block.shape[0], CHUNK_ROWS):
             edges = starts[first : first + CHUNK_ROWS + 1]
             counts = padded_zeros(len(edges) - 1, len(self))

@@ -30,9 +30,10 @@ def merge_topics(topics: Delayed, sample: Sample, n_topics: int, n_pinned: int) 
 def _usage(partition: csr_array, topics: WordTopics) -> Floats:
     """The topic counts of the partition's last documents."""
     n_rows = partition.shape[0]
-    return topics.topic_counts(
-        rows_between(partition, max(n_rows - TUNING.merge_documents, 0), n_rows), TUNING.iterations
+    first = max(
+        n_rows - TUNING.merge_documents, int(partition.indptr.searchsorted(partition.nnz - TUNING.merge_entries))
     )
+    return topics.topic_counts(rows_between(partition, first, n_rows), TUNING.iterations)
 
 
 def _choose_merges(topics: WordTopics, usages: list[Floats], n_topics: int, n_pinned: int) -> Integers:

@@ -55,7 +55,7 @@ def refine(
         rough_passes = min(rough_passes, passes // (2 * TUNING.merge_rounds))
     for size in _merge_sizes(len(anchors), n_topics):
         for _ in range(rough_passes):
-            topics = online_pass(topics, sample, TUNING.surplus_iterations)
+            topics = online_pass(topics, sample, iterations=TUNING.surplus_iterations)
         topics, survivors = merge_topics(topics, sample, size, n_pinned)
         anchors, done = anchors[survivors], done + rough_passes
 
@@ -71,7 +71,7 @@ def most_promising(starts: list[Topics], sample: Sample, *, start_weight: float)
         return starts[0]
     held_out, n_passes = held_out_halves(sample), math.ceil(TUNING.trial_updates / sample.n_minibatches)
     losses = np.array(
-        [_round(_started(start, sample, start_weight), sample, held_out, n_passes)[-1][1] for start in starts]
+        [_round(_started(start, sample, start_weight), sample, held_out, range(n_passes))[-1][1] for start in starts]
     )
     losses[0] -= TUNING.clear_gain
     return starts[int(losses.argmin())]
@@ -98,7 +98,7 @@ def _improve(
     while len(losses) < most:
         before = min(losses, default=math.inf)
         n_passes = min(math.ceil(TUNING.round_work / work), TUNING.most_round_passes, most - len(losses))
-        outcomes = _round(topics, sample, held_out, n_passes)
+        outcomes = _round(topics, sample, held_out, range(len(losses), len(losses) + n_passes))
         for topics, loss in outcomes:
             losses.append(loss)
             if passes is not None or loss == min(losses):
@@ -108,9 +108,9 @@ def _improve(
     return best, losses
 
 
-def _round(topics: Delayed, sample: Sample, held_out: list[Delayed], n_passes: int) -> list[tuple[Delayed, float]]:
+def _round(topics: Delayed, sample: Sample, held_out: list[Delayed], passes: range) -> list[tuple[Delayed, float]]:
     """Each pass's topics and held-out loss, from one graph, so that the next pass need not wait for a loss."""
-    candidates = [topics := online_pass(topics, sample) for _ in range(n_passes)]
+    candidates = [topics := online_pass(topics, sample, done) for done in passes]
     candidates, sums = persist((candidates, [held_out_loss(topics, held_out) for topics in candidates]))
     return list(zip(candidates, [loss / tokens if tokens else 0.0 for loss, tokens in compute(sums)], strict=True))
 
@@ -166,6 +166,11 @@ class Schedule:
         largest_prior = min(share * sample.n_tokens / sample.partitions.n_rows, TUNING.most_alpha)
         return cls(held_out_share, sample.n_minibatches, largest_prior, is_short)
 
+    def learning_rate(self, n_passes_done: int) -> float:
+        """Large steps first. Later the topics remember more minibatches, and so more of their noise cancels."""
+        falling = TUNING.learning_rate / (1 + TUNING.learning_rate_decay * n_passes_done)
+        return max(falling, min(TUNING.least_updates_a_pass / self.n_minibatches, 1.0))
+
     def held_out(self, partition: csr_array) -> csr_array:
         return rows_between(partition, 0, self._edge(partition, 0))
 
@@ -177,12 +182,12 @@ class Schedule:
         return int(held_out + (partition.shape[0] - held_out) * minibatch // self.n_minibatches)
 
 
-def online_pass(topics: Delayed, sample: Sample, iterations: int = TUNING.iterations) -> Delayed:
-    """The topics after an update for each minibatch. The held-out documents stay out."""
+def online_pass(topics: Delayed, sample: Sample, done: int = 0, iterations: int = TUNING.iterations) -> Delayed:
+    """The topics after an update for each minibatch, when `done` passes came before. The held-out documents stay out."""
     schedule = Schedule.of(sample)
     for minibatch in range(schedule.n_minibatches):
         sums = tree_top(add, sample.partitions.map(minibatch_e_step, schedule, minibatch, topics, iterations))
-        topics = task(minibatch_m_step, topics, sums, schedule)
+        topics = task(minibatch_m_step, topics, sums, schedule, schedule.learning_rate(done))
     return topics
 
 
@@ -198,12 +203,15 @@ def minibatch_e_step(
     return gains, evidence
 
 
-def minibatch_m_step(topics: WordTopics, sums: list[tuple[Floats, Floats]], schedule: Schedule) -> WordTopics:
+def minibatch_m_step(
+    topics: WordTopics, sums: list[tuple[Floats, Floats]], schedule: Schedule, size: float
+) -> WordTopics:
     gains, evidence = add(sums)
-    size = TUNING.learning_rate if schedule.n_minibatches > 1 else 1.0
     if not evidence.any():
         return _moved(topics, gains, size, schedule.n_minibatches, topics.word_prior)
-    moved = _moved(topics, gains, size, schedule.n_minibatches, _improved_word_prior(topics))
+    # A step keeps part of each cell, and so part of the old word prior.
+    word_prior = max(_improved_word_prior(topics), (1 - size) * topics.word_prior)
+    moved = _moved(topics, gains, size, schedule.n_minibatches, word_prior)
     return replace(moved, alpha=_improved_prior(topics.alpha, evidence, schedule))
 
 
@@ -235,10 +243,8 @@ def _improved_word_prior(topics: WordTopics) -> float:
     counts = topics.cells[:: topics.cells.size // TUNING.alpha_values + 1, : len(topics)].T - topics.word_prior
     evidence = _prior_evidence(counts, np.full(counts.shape[1], topics.word_prior))
     prior = topics.word_prior * evidence[:-1].mean() / evidence[-1]
-    # A minibatch keeps part of each cell, and so part of the old prior.
-    least = max(TUNING.word_prior, (1 - TUNING.learning_rate) * topics.word_prior)
     most = min(TUNING.most_word_prior, TUNING.word_prior_share * topics.sums.mean() / len(topics.cells))
-    return float(max(min(prior, most), least))
+    return float(max(min(prior, most), TUNING.word_prior))
 
 
 def _improved_prior(alpha: Floats, evidence: Floats, schedule: Schedule) -> Floats:

@@ -40,6 +40,15 @@ class Sample:
     def word_counts(self) -> Delayed:
         return self.partitions.sum(_word_counts)
 
+    def first(self, n_entries: float) -> ShardedMatrix:
+        """A smaller sample of about this size, from the first rows of each partition."""
+        whole, share = self.partitions, n_entries / self.partitions.n_entries
+        if share >= 1:
+            return whole
+        return ShardedMatrix(
+            whole.map(_first_rows, share), round(share * whole.n_rows), whole.n_columns, round(n_entries)
+        )
+
 
 def sample_share(n_entries: int, n_words: int, n_topics: int) -> float:
     cap = np.clip(TUNING.sample_entries_per_parameter * n_words * n_topics, *TUNING.sample_entries)
@@ -93,6 +102,10 @@ def rows_between(partition: csr_array, start: int, stop: int) -> csr_array:
         partition.indptr[start : stop + 1] - first,
     )
     return rows
+
+
+def _first_rows(partition: csr_array, share: float) -> csr_array:
+    return rows_between(partition, 0, round(share * partition.shape[0]))
 
 
 _Bucket = tuple[csr_array, Integers, Array | None]

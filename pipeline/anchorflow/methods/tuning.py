@@ -11,16 +11,20 @@ class Tuning(BaseModel, frozen=True, extra="forbid"):
     """The sample has this many entries for each word of each topic. More buy little, and cost time and memory."""
     sample_entries: tuple[int, int] = (16_000_000, 64_000_000)
     """The bounds of that cap."""
-    task_entries_per_word: int = 24
+    task_entries_per_word: int = 12
     """A task returns a words x topics sum, so it should read this many entries for each word."""
     fewest_task_entries: int = 100_000
     """A smaller task would cost more to schedule than to run."""
     partitions: tuple[int, int] = (2, 32)
     """The bounds of the number of partitions of the sample."""
-    most_minibatches: int = 8
+    most_minibatches: int = 16
     """A pass over the sample updates the topics at most this many times."""
 
     # The start of refinement.
+    start_entries_per_parameter: float = 1.5
+    """Anchors are sought in this many entries for each word of each topic."""
+    fewest_start_entries: int = 1_500_000
+    """They may be sought in this many however small the model is."""
     surplus: float = 1.5
     """Anchors find this many times the topics. Merging the surplus gets refinement out of most poor optima."""
     tensor_surplus: float = 1.25
@@ -41,11 +45,11 @@ class Tuning(BaseModel, frozen=True, extra="forbid"):
     """A later start must beat the first by this much held-out log likelihood a token."""
 
     # The E-step.
-    iterations: int = 8
+    iterations: int = 6
     """The most iterations on one document in a pass."""
     surplus_iterations: int = 4
     """Surplus topics need only be good enough to show which of them are alike."""
-    last_pass_iterations: int = 12
+    last_pass_iterations: int = 10
     """The last pass gives the published topics, so it takes more care."""
     scoring_iterations: int = 30
     """The most iterations on a document whose mix is published."""
@@ -71,6 +75,10 @@ class Tuning(BaseModel, frozen=True, extra="forbid"):
     """Nor does it grow past this share of a mean topic, since it treats rare and common words alike."""
     learning_rate: float = 0.6
     """A minibatch moves the topics this much of the way to its own estimate."""
+    learning_rate_decay: float = 0.5
+    """After n passes, that rate is divided by 1 + n times this."""
+    least_updates_a_pass: float = 1.4
+    """The rates of one pass still add up to this, which a single minibatch cannot."""
     alpha_share: float = 0.1
     """Smooth mixes raise alpha and alpha smooths them, so alpha sums to at most this share of a mean document."""
     most_alpha: float = 8.0
@@ -95,6 +103,8 @@ class Tuning(BaseModel, frozen=True, extra="forbid"):
     """Which topics share documents is judged on this many partitions."""
     merge_documents: int = 4000
     """It is judged on this many documents of each."""
+    merge_entries: int = 250_000
+    """They hold at most this many entries."""
     most_pinned_growth: int = 3
     """A seeded topic avoids taking in one over this many times its size, since it would become that topic."""
 
@@ -105,11 +115,11 @@ class Tuning(BaseModel, frozen=True, extra="forbid"):
     """More held-out entries would not change the decision."""
     most_passes: int = 100
     """Refinement stops here at the latest."""
-    least_gain: tuple[float, float] = (5e-5, 1.2e-3)
+    least_gain: tuple[float, float] = (5e-5, 5e-3)
     """The held-out loss must fall by this much a pass: the lower bound for a cheap pass, and more in proportion."""
-    cheap_pass_work: float = 1.5e7
+    cheap_pass_work: float = 3e6
     """A pass is cheap up to this many entries x topics."""
-    round_work: float = 2e8
+    round_work: float = 6e7
     """Passes are judged together up to this many entries x topics, since the loss can stall and then fall again."""
     most_round_passes: int = 8
     """At most this many passes are judged together."""
