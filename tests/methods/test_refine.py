@@ -146,6 +146,12 @@ def test_a_small_corpus_predicts_better_with_a_learnt_word_prior(monkeypatch):
     assert learnt < completion_loss(learn(counts, refine=20).topics, fresh)[0] - 0.01 * tokens
 
 
+@pytest.fixture
+def small_tasks(monkeypatch):
+    """The cut of a large sample, at a small size."""
+    monkeypatch.setattr(sample, "TUNING", Tuning(task_entries_per_word=1, fewest_task_entries=4000))
+
+
 def test_refinement_over_several_minibatches_and_partitions_recovers_the_topics(small_tasks):
     drawn = draw_sample(MatrixDocuments(in_blocks(COUNTS)), 8)
     assert min(drawn.n_minibatches, len(drawn.partitions.blocks)) >= 4
@@ -161,7 +167,7 @@ def test_the_held_out_rows_and_the_minibatches_cover_each_partition_once(small_t
     schedule = Schedule.of(drawn)
     for partition in compute(drawn.partitions.blocks):
         minibatches = [schedule.minibatch(partition, number) for number in range(drawn.n_minibatches)]
-        assert np.ptp([rows.shape[0] for rows in minibatches]) <= 1
+        assert np.ptp([rows.nnz for rows in minibatches]) <= 2 * np.diff(partition.indptr).max()
         assert (vstack([schedule.held_out(partition), *minibatches]) != partition).nnz == 0
 
 

@@ -178,8 +178,10 @@ class Schedule:
         return rows_between(partition, self._edge(partition, minibatch), self._edge(partition, minibatch + 1))
 
     def _edge(self, partition: csr_array, minibatch: int) -> int:
-        held_out = int(partition.shape[0] * self.held_out_share)
-        return int(held_out + (partition.shape[0] - held_out) * minibatch // self.n_minibatches)
+        # The tasks of an update wait for each other, so minibatches are equal in entries and not in rows.
+        held_out = int(partition.indptr[int(partition.shape[0] * self.held_out_share)])
+        entry = held_out + (partition.nnz - held_out) * minibatch // self.n_minibatches
+        return int(partition.indptr.searchsorted(np.int32(entry)))
 
 
 def online_pass(topics: Delayed, sample: Sample, done: int = 0, iterations: int = TUNING.iterations) -> Delayed:
