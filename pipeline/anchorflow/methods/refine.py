@@ -185,7 +185,7 @@ class Schedule:
 
 
 def online_pass(topics: Delayed, sample: Sample, done: int = 0, iterations: int = TUNING.iterations) -> Delayed:
-    """The topics after an update for each minibatch, when `done` passes came before. The held-out documents stay out."""
+    """The topics after an update for each minibatch, when `done` passes came before. Held-out rows stay out."""
     schedule = Schedule.of(sample)
     for minibatch in range(schedule.n_minibatches):
         sums = tree_top(add, sample.partitions.map(minibatch_e_step, schedule, minibatch, topics, iterations))
