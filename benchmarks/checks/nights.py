@@ -82,10 +82,11 @@ def main() -> None:
             return {"after": name, "topics": len(model), "largest_drift": max(drifts, default=0), "rows_differ": rows}
 
         print(json.dumps(state("nights") | {"nights_with_themes": n_reported}), flush=True)
-        retired = anchorflow.run_job("update", run=run, refit=True).facts["retired"]
+        facts = anchorflow.run_job("update", run=run, refit=True).facts
+        ids = {"retired": len(facts["retired"]), "heirs": len({*map(int, facts["heirs"])} & {*facts["retired"]})}
         refitted = anchorflow.load(run)
         refit, new = perplexities([refitted, anchorflow.fit(corpus, len(refitted))], held_out)
-        print(json.dumps(state("refit") | {"retired": len(retired), "perplexity": refit, "new_fit_perplexity": new}))
+        print(json.dumps(state("refit") | ids | {"perplexity": refit, "new_fit_perplexity": new}))
 
 
 if __name__ == "__main__":

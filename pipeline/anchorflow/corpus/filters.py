@@ -20,7 +20,7 @@ _STRINGS = (pa.string(), pa.large_string())
 _KEYWORDS = {"and", "or", "not", "in", "is", "null"}
 _TOKEN = re.compile(r"""'(?:[^']|'')*'|"(?:[^"]|"")*"|`[^`]*`|[=!<>]+|[^\s'"`=!<>(),]+|\S""")
 _NUMBER = re.compile(r"[-+]?\d+(\.\d+)?")
-_TYPED = re.compile(r"[0-9]+(\.[0-9]+)?|true|false", re.IGNORECASE)
+_TYPED = re.compile(r"-?[0-9]+(\.[0-9]+)?|true|false", re.IGNORECASE)
 
 
 @cache
@@ -69,12 +69,12 @@ def _tests(node: Any) -> list[tuple[str, list[str]]]:
 
 def compared_values(node: Any) -> list[str]:
     operands = (each for each in node.iter_expressions() if each is not node.this and each.key != "null")
-    return [str(each.this) for each in operands]
+    return [each.sql() if is_typed(each) else each.name for each in operands]
 
 
 def is_typed(operand: Any) -> bool:
     """Whether a value is a number, true or false, and was written without quotes."""
-    return operand.key in ("literal", "boolean") and not operand.is_string
+    return bool(operand.is_number or operand.key == "boolean")
 
 
 def filter_columns(row_filter: str) -> list[str]:
@@ -90,7 +90,7 @@ def matching_rows(row_filter: str, columns: Mapping[str, pa.Array]) -> pa.Array:
     """The positions of the rows that pass. A comparison on a column that is not given rules out no row."""
     # A column without values may have any type: pandas writes one as floats.
     given = {name: pa.nulls(len(each)) if each.null_count == len(each) else each for name, each in columns.items()}
-    _check_dates(row_filter, given)
+    _check_text(row_filter, given)
     table = pa.table(given).append_column("", pa.arange(0, len(next(iter(given.values())))))
     try:
         condition = _expression(parse_filter(row_filter), {name: (name,) for name in given}, table.schema)
@@ -99,17 +99,23 @@ def matching_rows(row_filter: str, columns: Mapping[str, pa.Array]) -> pa.Array:
         raise _misfit(" or ".join(map(repr, given)), error) from None
 
 
-def _check_dates(row_filter: str, columns: Mapping[str, pa.Array]) -> None:
-    """Dates that are held as text are compared as text, which gives their order only if the year comes first."""
+def _check_text(row_filter: str, columns: Mapping[str, pa.Array]) -> None:
+    """Refuse dates and numbers that a text column holds in a form which a comparison would get wrong."""
     for node in parse_filter(row_filter).walk():
-        column = columns.get(node.this.name) if node.key in _ORDERINGS else None
-        if column is not None and column.type in _STRINGS and re.match(r"\d{4}-\d\d", node.expression.name):
-            others = column.filter(pc.match_substring_regex(column, r"^(\d{1,3}\b|\d{4}[^-]|\pL+\W+\d)"))
-            if len(others):
-                raise InputError(
-                    f"--filter cannot order dates such as {others[0].as_py()!r:.40} in column {node.this.name!r}. "
-                    "Save them as 2024-01-31, or in a column of dates."
-                )
+        column = columns.get(node.this.name) if node.key in ("eq", "neq", "in", *_ORDERINGS) else None
+        if column is None or column.type not in _STRINGS:
+            continue
+        if node.key in _ORDERINGS and re.match(r"\d{4}-\d\d", node.expression.name):
+            pattern, what = r"^(\d{1,3}\b|\d{4}[^-]|\pL+\W+\d)", "order dates"
+            fix = "Save them as 2024-01-31, or in a column of dates."
+        elif node.key not in _ORDERINGS and any(each.is_number for each in node.iter_expressions()):
+            pattern, what = r"^-?[\d.]+(,\d+|[eE][-+]\d+)$", "compare numbers"
+            fix = "Save them as 1234.5, or put the value in quotes to compare it as text."
+        else:
+            continue
+        if len(others := column.filter(pc.match_substring_regex(column, pattern))):
+            shown = f"{others[0].as_py()!r:.40}"
+            raise InputError(f"--filter cannot {what} such as {shown} in column {node.this.name!r}. {fix}")
 
 
 def may_match(row_filter: str, partition_values: Mapping[str, str | None]) -> bool:
@@ -168,7 +174,7 @@ def _comparison(node: Any, negated: bool, field: pc.Expression, stored: pa.DataT
         return pc.scalar(False)
     if kind not in _ORDERINGS:
         found = field.isin(in_type(values, stored))
-        if stored in _STRINGS and (typed := [str(each.this) for each in filter(is_typed, node.iter_expressions())]):
+        if stored in _STRINGS and (typed := [each.sql() for each in filter(is_typed, node.iter_expressions())]):
             found |= pc.match_substring_regex(field, f"^({'|'.join(map(_spellings, typed))})$", ignore_case=True)
         return field.is_valid() & ~found if negated else found
     # Delimited files and partition folders hold numbers as text, which would put 999 after 2020.
@@ -180,10 +186,10 @@ def _comparison(node: Any, negated: bool, field: pc.Expression, stored: pa.DataT
 
 def _spellings(value: str) -> str:
     """A pattern of the ways in which text holds a number or a truth value: 5 is also 05 and 5.0."""
-    whole, _, fraction = value.partition(".")
+    sign, (whole, _, fraction) = "-" * value.startswith("-"), value.lstrip("-").partition(".")
     if not whole.isdigit():
         return value
-    return rf"0*{int(whole)}" + (rf"\.{digits}0*" if (digits := fraction.rstrip("0")) else r"(\.0*)?")
+    return rf"{sign}0*{int(whole)}" + (rf"\.{digits}0*" if (digits := fraction.rstrip("0")) else r"(\.0*)?")
 
 
 def in_type(values: list[str], wanted: pa.DataType) -> pa.Array:

@@ -200,6 +200,7 @@ def test_na_among_codes_of_places_is_one_of_them(tmp_path):
     ("row_filter", "texts"),
     [
         ("stars != 5", "bc"),
+        ("stars = -1", "c"),
         ("stars in (4.50, 5)", "ab"),
         ("spam != true", "b"),
         ("month in (1, 10)", "ab"),
@@ -207,5 +208,12 @@ def test_na_among_codes_of_places_is_one_of_them(tmp_path):
     ],
 )
 def test_a_bare_number_or_truth_value_matches_however_the_file_writes_it(tmp_path, row_filter, texts):
-    file = saved(tmp_path / "a.csv", "text,stars,spam,month\na,5.0,True,01\nb,4.5,FALSE,10\nc,50,TRUE,11\nd,,,\n")
+    file = saved(tmp_path / "a.csv", "text,stars,spam,month\na,5.0,True,01\nb,4.5,FALSE,10\nc,-1.0,TRUE,11\nd,,,\n")
     assert "".join(text for _, text in read_rows(file, filter=row_filter)) == texts
+
+
+def test_a_number_is_not_compared_with_decimal_commas(tmp_path):
+    file = saved(tmp_path / "a.csv", "text;stars\na;4,5\nb;5\n")
+    with pytest.raises(InputError, match="numbers such as '4,5'"):
+        read_rows(file, filter="stars != 4.5")
+    assert read_rows(file, filter="stars != '4,5'") == [("a.csv:1", "b")]

@@ -124,7 +124,7 @@ def _without_na(batches: Iterator[pa.RecordBatch], names: list[str], options: Re
             return column
         without = pc.replace_substring_regex(column, "^NA$", "")
         is_code = pc.match_substring_regex(without.filter(pc.binary_length(without).cast(pa.bool_())), _PLACE_CODE)
-        if is_code.true_count and not is_code.false_count:
+        if is_code.true_count > is_code.false_count:
             as_typed.add(name)
         return column if name in as_typed else without
 
