@@ -5,14 +5,14 @@ from dataclasses import replace
 
 import numpy as np
 from dask.delayed import Delayed
-from scipy.sparse import csr_array, diags_array, eye_array, vstack
+from scipy.sparse import csr_array, diags_array, eye_array
 
 from anchorflow.arrays import Flags, Floats
 from anchorflow.errors import InputError
 from anchorflow.methods.choosing import Choice, choose_count, count_by_size
 from anchorflow.methods.embeddings.flat import solve_flat
-from anchorflow.methods.embeddings.passes import Points, Rows, mean_points, reduced, sums_of, whitening
-from anchorflow.methods.embeddings.view import Directions, VectorScorer, VectorView, as_mixes, centered, compacted
+from anchorflow.methods.embeddings.passes import Points, Rows, mean_points, mixes_of, reduced, sums_of, whitening
+from anchorflow.methods.embeddings.view import Directions, VectorScorer, VectorView, centered
 from anchorflow.methods.learn import Learned
 from anchorflow.methods.sample import Side, draw_sample, sample_of
 from anchorflow.methods.topics import Topics, dirichlet_prior
@@ -114,8 +114,7 @@ def _row_count(partition: tuple[csr_array, Floats]) -> int:
 
 def _last_pass(rows: Rows, directions: Directions) -> tuple[Floats, Floats, csr_array, csr_array]:
     """The sums when each document is shared out by its mix, and the mixes' products."""
-    mixes = (as_mixes(directions.scores(chunk.points, chunk.weighted)) for chunk in rows.chunks())
-    weights = vstack([compacted(each) for each in mixes], "csr")
+    weights = mixes_of(rows, directions)
     return *sums_of(rows, weights), csr_array(weights.T @ weights)
 
 

@@ -6,10 +6,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from dask.delayed import Delayed
-from scipy.sparse import csr_array
+from scipy.sparse import csr_array, vstack
 
 from anchorflow.arrays import Floats, Integers
-from anchorflow.methods.embeddings.view import Directions, centered, tfidf, unit
+from anchorflow.methods.embeddings.view import Directions, as_mixes, centered, compacted, tfidf, unit
 from anchorflow.methods.sample import rows_between
 from anchorflow.runtime.tasks import compute, persist, shared, task, tree_sum
 
@@ -58,6 +58,10 @@ class Points:
     def assigned(self, directions: Delayed) -> Delayed:
         """The sums when each document goes to its best topic."""
         return self.sum(_assign, directions)
+
+    def blended(self, directions: Delayed) -> Delayed:
+        """The sums when each document is shared out by its mix."""
+        return self.sum(_blend, directions)
 
     def directions(self, sums: Delayed, word_weight: float, whiten: bool) -> Delayed:
         return task(_directions, sums, self.idf, word_weight, self.covariance if whiten else None)
@@ -135,6 +139,15 @@ def best_topics(rows: Rows, directions: Directions) -> csr_array:
 
 def _assign(rows: Rows, directions: Directions) -> Sums:
     return sums_of(rows, best_topics(rows, directions))
+
+
+def mixes_of(rows: Rows, directions: Directions) -> csr_array:
+    mixes = (as_mixes(directions.scores(chunk.points, chunk.weighted)) for chunk in rows.chunks())
+    return vstack([compacted(each) for each in mixes], "csr")
+
+
+def _blend(rows: Rows, directions: Directions) -> Sums:
+    return sums_of(rows, mixes_of(rows, directions))
 
 
 def whitening(sums: Sums, covariance: Floats) -> Floats:

@@ -28,12 +28,12 @@ _WORD_SCALE = 0.7
 
 # Small clusters are drawn several times, so that the borders of one set lie inside clusters of the others.
 _CLUSTERINGS = 3
-_CLUSTERS_PER_TOPIC = 3
-_CLUSTERS = (100, 1500)
+_CLUSTERS_PER_TOPIC = 8
+_CLUSTERS = (100, 1000)
 _CLUSTER_PASSES = 2
 # Neighbours are told by the leading dimensions, at least this many. The others mostly blur them.
 _FEWEST_DIMENSIONS = 64
-_NEIGHBOURS = 4
+_NEIGHBOURS = 6
 _NEIGHBOUR_SHARPNESS = 10
 # Over 1, this power joins small groups first, so that no stray cluster is left to become a topic.
 _SIZE_POWER = 1.3
@@ -91,7 +91,8 @@ def ward_groups(places: Floats, weights: Floats, n_groups: int) -> csr_array:
 
 def from_neighbours(points: Points, n_topics: int, seed: int) -> Delayed:
     """The sums of topics that are made of small clusters which share many documents along their borders."""
-    n_clusters = min(int(np.clip(_CLUSTERS_PER_TOPIC * n_topics, *_CLUSTERS)), max(points.n_rows // 8, n_topics))
+    wanted = int(np.clip(_CLUSTERS_PER_TOPIC * n_topics, *_CLUSTERS))
+    n_clusters = max(min(wanted, points.n_rows // 8), n_topics)
     n_dimensions, n_each = (
         max(_FEWEST_DIMENSIONS, n_topics // 2),
         -(-_CLUSTERINGS * n_clusters // len(points.partitions)),
