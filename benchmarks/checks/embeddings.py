@@ -43,6 +43,7 @@ def measure(corpus):
             pq.write_table(table[: 2 * len(table) // 3], path := Path(folder, "train.parquet"))
             held_out = by_words(anchorflow.fit(path, n_topics, **settings), table[2 * len(table) // 3 :])
         results[name] = {"nmi": round(np.mean(scores), 3), "cpu_seconds": seconds, "held_out_by_words": held_out}
+        results[name]["unassigned"] = max(model.documents()["topic"].null_count for model in fits)
     print(json.dumps(results))
 
 

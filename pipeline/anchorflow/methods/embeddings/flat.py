@@ -9,7 +9,7 @@ from scipy.sparse import csr_array, diags_array
 
 from anchorflow.arrays import Floats, Integers
 from anchorflow.methods.embeddings.passes import Points, Rows, best_topics
-from anchorflow.methods.embeddings.starts import from_anchors, from_neighbours
+from anchorflow.methods.embeddings.starts import from_anchors, from_neighbours, split_and_merged
 from anchorflow.methods.embeddings.view import Directions, tfidf
 from anchorflow.runtime.tasks import compute, persist, task
 
@@ -19,7 +19,7 @@ WORD_WEIGHT = 1.5
 _PASSES_AFTER_NEIGHBOURS = 1
 _PASSES_AFTER_ANCHORS = 4
 # A document's own words hold it in its topic. Sharing it out by its mix lets it go where it belongs.
-_BLENDED_PASSES = 6
+_BLENDED_PASSES = 7
 _BACKGROUND_SHARE = 0.3
 # The trials hide words, which only one rival would use. So that one wins a near tie.
 _HANDICAP = 0.985
@@ -40,11 +40,14 @@ def solve_flat(everything: Points, n_topics: int, seed: int) -> Solved:
     weights, passes = (0.0, WORD_WEIGHT), (_PASSES_AFTER_NEIGHBOURS, _PASSES_AFTER_ANCHORS)
     rivals = persist([points.improved(*each, whiten=True) for each in zip(starts, passes, weights, strict=True)])
     plain, steered = compute([_judged(*rival, points, held_out) for rival in zip(rivals, weights, strict=True)])
-    best = int(sum(steered) > max(_HANDICAP * sum(plain), 0))
-    directions, n_blended = points.directions(rivals[best], weights[best], whiten=True), best * _BLENDED_PASSES
-    for _ in range(n_blended):
-        directions = points.directions(points.blended(directions), weights[best], whiten=True)
-    return Solved(persist(directions), weights[best], passes[best] + n_blended, max(plain[0], steered[0]))
+    gain = max(plain[0], steered[0])
+    if sum(steered) <= max(_HANDICAP * sum(plain), 0):
+        return Solved(persist(points.directions(rivals[0], 0, whiten=True)), 0.0, passes[0], gain)
+    sums = split_and_merged(points, rivals[1], n_topics, WORD_WEIGHT)
+    for _ in range(_BLENDED_PASSES):
+        sums = points.blended(points.directions(sums, WORD_WEIGHT, whiten=True))
+    directions = persist(points.directions(sums, WORD_WEIGHT, whiten=True))
+    return Solved(directions, WORD_WEIGHT, passes[1] + _BLENDED_PASSES, gain)
 
 
 def _judged(sums: Delayed, word_weight: float, points: Points, held_out: Points) -> Delayed:

@@ -14,12 +14,13 @@ from scipy.sparse import csr_array, hstack, vstack
 from anchorflow.arrays import Floats, Integers
 from anchorflow.kernels.products import transposed_times
 from anchorflow.kernels.simplex import furthest_rows
-from anchorflow.methods.embeddings.passes import Points, Rows, Sums, joined, mean_points, one_hot, sums_of
+from anchorflow.methods.embeddings.passes import Points, Rows, Sums, best_topics, joined, mean_points, one_hot, sums_of
 from anchorflow.methods.embeddings.view import Directions, unit, word_directions
 from anchorflow.runtime.tasks import persist, task, tree_sum
 
 _SURPLUS = 1.5
 _SURPLUS_PASSES = 6
+_SPLIT_PASSES = 3
 # A word's point is shrunk as if it had this many more documents at the center.
 _PRIOR_DOCUMENTS = 10
 _CANDIDATES_PER_ANCHOR = 20
@@ -44,6 +45,20 @@ def from_anchors(points: Points, n_topics: int, word_weight: float) -> Delayed:
     anchors = task(_anchor_directions, points.sum(_cross_moment), int(_SURPLUS * n_topics))
     sums = points.improved(points.assigned(anchors), _SURPLUS_PASSES, word_weight, whiten=False)
     return task(_without_surplus, sums, points.idf, n_topics)
+
+
+def split_and_merged(points: Points, sums: Delayed, n_topics: int, word_weight: float) -> Delayed:
+    """Cut every topic in two and merge back to as many. That parts two themes whose vectors gave one anchor."""
+    halves = points.sum(_halves, points.directions(sums, word_weight, whiten=True))
+    # The vectors go first, since a document's own words would hold it in the half that it was dealt to.
+    for weight in 0, word_weight:
+        halves = points.improved(halves, _SPLIT_PASSES, weight, whiten=True)
+    return task(_without_surplus, halves, points.idf, n_topics)
+
+
+def _halves(rows: Rows, directions: Directions) -> Sums:
+    topics = best_topics(rows, directions)
+    return sums_of(rows, one_hot(2 * topics.indices + np.arange(topics.shape[0]) % 2, 2 * topics.shape[1]))
 
 
 def _cross_moment(rows: Rows) -> tuple[Floats, Floats]:
