@@ -115,7 +115,7 @@ class Scorer:
             return mixes, fits < self.trust.cut, confidences(main_topics(mixes)[1], fits, self.trust.cut)
         # A row's vector says how well it fits. Only a row that has none is judged by its words.
         mixes, fits = self._with_vectors.score(counts, vectors)
-        cuts = np.full(len(fits), self.view.cut)
+        cuts = self.view.cuts(counts)
         if len(bare := np.arange(len(fits)) if vectors is None else np.flatnonzero(~vectors.any(axis=1))):
             fits[bare], cuts[bare] = self._by_words(counts[bare], unknown[bare], self.trust)[1], self.trust.cut
         return mixes, fits < cuts, confidences(main_topics(mixes)[1], fits, cuts)

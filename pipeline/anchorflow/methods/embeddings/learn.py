@@ -60,12 +60,13 @@ def learn_with_vectors(
     with stage("Refining"):
         last = points.sum(_last_pass, solved.directions)
         scores = [task(_best_scores, rows, solved.directions) for rows in points.split()[1].partitions]
-        topics, whiten, means, cut = compute(task(_finish, last, points.covariance, scores, is_large))
+        finished = task(_finish, last, points.covariance, is_large)
+        (topics, whiten, means), (cut, wordless_cut) = compute((finished, task(_cuts, scores)))
     remark = f"Held-out documents chose topics by vectors {'and words together' if solved.word_weight else 'alone'}."
     if solved.gain < 0:
         remark += " The vectors do not predict their words. Check that each vector belongs to its row."
     learned = Learned(topics, None, solved.passes + 1, None, remark, solved.branches)
-    return learned, VectorView(center, axes @ whiten, means, idf, solved.word_weight, cut)
+    return learned, VectorView(center, axes @ whiten, means, idf, solved.word_weight, cut, wordless_cut=wordless_cut)
 
 
 def placed_by_words(documents: Documents, vectors: Side, topics: Topics, view: VectorView, is_new: Flags) -> VectorView:
@@ -119,12 +120,22 @@ def _last_pass(rows: Rows, directions: Directions) -> tuple[Floats, Floats, csr_
 
 
 def _best_scores(rows: Rows, directions: Directions) -> Floats:
-    return np.concatenate([directions.scores(chunk.points, chunk.weighted).max(axis=1) for chunk in rows.chunks()])
+    """Two columns: each document's best score, and its best without its words."""
+    rules = directions, replace(directions, of_words=None)
+    best = [[rule.scores(chunk.points, chunk.weighted).max(axis=1) for rule in rules] for chunk in rows.chunks()]
+    return np.hstack(best).T
+
+
+def _cuts(held_out_scores: list[Floats]) -> list[float]:
+    if not len(scores := np.vstack(held_out_scores)):
+        return [0.0, 0.0]
+    cuts = np.minimum(np.quantile(scores, _WEAK_SHARE, axis=0), _MOST_OF_MEDIAN * np.median(scores, axis=0))
+    return [max(float(cut), 0.0) for cut in cuts]
 
 
 def _finish(
-    last: tuple[Floats, Floats, csr_array, csr_array], covariance: Floats, held_out_scores: list[Floats], is_large: bool
-) -> tuple[Topics, Floats, Floats, float]:
+    last: tuple[Floats, Floats, csr_array, csr_array], covariance: Floats, is_large: bool
+) -> tuple[Topics, Floats, Floats]:
     sizes, _, words, pairs = last
     moments = csr_array(pairs.astype(np.float64) + 1e-6 * eye_array(len(sizes)))
     moments /= moments.sum()
@@ -135,9 +146,8 @@ def _finish(
         topics = Topics(csr_array(table).sorted_indices(), dirichlet_prior(moments), moments, anchors)
     else:
         topics = Topics(table, dirichlet_prior(moments), moments.toarray(), anchors)
-    axes, scores = whitening(last[:3], covariance), np.concatenate(held_out_scores)
-    cut = min(np.quantile(scores, _WEAK_SHARE), _MOST_OF_MEDIAN * np.median(scores)) if len(scores) else 0
-    return topics, axes, mean_points(last[:3]) @ axes, float(max(cut, 0))
+    axes = whitening(last[:3], covariance)
+    return topics, axes, mean_points(last[:3]) @ axes
 
 
 def _larger_cells(words: csr_array) -> csr_array:

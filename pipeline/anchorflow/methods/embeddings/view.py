@@ -42,10 +42,16 @@ class VectorView:
     """False where only a sample was embedded. Rows are then scored by their words."""
     probe: Floats | None = None
     """What the model of `--embed` made of a fixed text. It tells when that name has come to mean another model."""
+    wordless_cut: float | None = None
+    """The cut for a document with no known word, whose score has only its vector's part."""
 
     @property
     def width(self) -> int:
         return len(self.center)
+
+    def cuts(self, counts: "csr_array") -> Floats:
+        wordless = self.cut if self.wordless_cut is None else self.wordless_cut
+        return np.where(np.diff(counts.indptr) > 0, self.cut, wordless)
 
     def take(self, order: Integers) -> "VectorView":
         return replace(self, means=self.means[order])
