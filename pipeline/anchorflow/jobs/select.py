@@ -211,4 +211,6 @@ def _summary(model: Model, taken: Integers, out: str) -> Summary:
         for node, documents, tokens in by_group
     ]
     facts = {"out": out, "version": model.version, "documents": n_rows, "tokens": n_tokens}
-    return Summary(f"Wrote {quantity(n_rows, 'row')} with {quantity(n_tokens, 'token')} to {out}.", facts, rows)
+    notes = ["The table sums the rows by top-level group. The balance holds between topics."]
+    message = f"Wrote {quantity(n_rows, 'row')} with {quantity(n_tokens, 'token')} to {out}."
+    return Summary(message, facts, rows, notes if len(rows) < len(model) else [])

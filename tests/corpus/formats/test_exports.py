@@ -135,6 +135,7 @@ def test_a_workbook_with_titles_dates_and_several_sheets(tmp_path, capsys):
         "About": [["Collected in spring"]],
         "North": [["Answers"], [], ["id", "Text", "sent"], [7, "two\r\nlines", sent], [], ["007", 12, None]],
         "South": [["text", "id", "sent"], ["more", 9, sent.date()]],
+        "Counts": [["word", "share"], ["text", 0.25], ["other", 0.75]],
     }
     with xlsxwriter.Workbook(file := tmp_path / "a.xlsx", {"default_date_format": "dd/mm/yy hh:mm"}) as book:
         for name, rows in sheets.items():

@@ -63,9 +63,15 @@ def _visible_sheets(shard: Shard) -> Iterator[tuple[str, list[list[Any]]]]:
 def _as_table(rows: list[list[Any]], options: ReadOptions) -> pa.Table | None:
     top = [[_as_text(cell).strip() for cell in row] for row in rows[:LINES_TO_FIND_HEADER]]
     filled = [line for line, names in enumerate(top) if any(names)]
+    # A row with a fraction in it is data, though one of its cells may spell a wanted column's name.
+    filled = filled[:1] + [line for line in filled[1:] if not any(map(_is_fraction, rows[line]))]
     line = max(filled, key=lambda line: header_evidence(top[line], line, options), default=len(rows))
     cells = [pa.array(map(_as_text, column), pa.large_string()) for column in zip(*rows[line + 1 :], strict=True)]
     return pa.Table.from_batches(table_rows(iter([cells]), top[line], options)) if cells else None
+
+
+def _is_fraction(cell: Any) -> bool:
+    return isinstance(cell, float) and not cell.is_integer()
 
 
 def _as_text(cell: Any) -> str:
