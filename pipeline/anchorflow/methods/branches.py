@@ -61,6 +61,8 @@ def in_columns(topics: Topics, words: Integers, n_columns: int, n_tokens: float)
     """Dense topics over these words, as sparse ones over all columns. They were learnt from so many tokens."""
     components = topics.components
     least = np.minimum(TUNING.least_cell / np.maximum(n_tokens * topics.shares, 1e-9), components.max(axis=1) / 100)
+    # A topic's smallest value is the prior that all its words have, which says nothing about them.
+    least = np.minimum(least + components.min(axis=1), components.max(axis=1))
     kept = csr_array(np.where(components >= least[:, None], components, 0))
     chances = kept.data / np.repeat(kept.sum(axis=1), np.diff(kept.indptr))
     table = csr_array((chances, words[kept.indices].astype(np.int32), kept.indptr), (len(topics), n_columns))
