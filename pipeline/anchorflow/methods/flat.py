@@ -46,7 +46,7 @@ def fit_flat(
     )
     if not seeds and (options.refine == 0 or (options.refine is None and not METHODS[options.method].order)):
         return Learned(starts[0], None, 0, form)
-    start_weight = TUNING.steered_start_weight if seeds else TUNING.start_weight
+    start_weight = TUNING.steered_start_weight if seeds or not with_surplus else TUNING.start_weight
     with stage("Refining"):
         start = most_promising(starts, sample, start_weight=start_weight)
         if seeds:

@@ -34,7 +34,7 @@ class Tuning(BaseModel, frozen=True, extra="forbid"):
     start_weight: float = 0.15
     """A topic starts as this much of the estimate and the rest word frequencies, so that no noise is locked in."""
     steered_start_weight: float = 0.5
-    """Seeds and rare themes start stronger, so that they are not lost."""
+    """Seeds and rare themes start stronger, so that they are not lost. So do branches, which get few passes."""
     warm_start_weight: float = 0.99
     """Topics that were refined before start almost as they are."""
     background_share: float = 0.1
