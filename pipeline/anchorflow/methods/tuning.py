@@ -197,7 +197,7 @@ class Tuning(BaseModel, frozen=True, extra="forbid"):
     """The last pass hands out finer parts, where the corpus is small enough to need them."""
     least_cell: float = 0.05
     """A cell is dropped when it holds under this share of a mean entry's tokens."""
-    floor_share: float = 0.05
+    floor_share: float = 0.1
     """Each topic gives a word at least this share of its frequency, so that a dropped cell can return."""
     scoring_floor_share: float = 0.01
     """The same floor, for documents that are scored."""
