@@ -102,7 +102,8 @@ def test_a_sample_in_small_batches_gives_the_same_bits_on_any_workers_and_list_t
     values = pa.array(np.vstack(frame.vector).astype(np.float16).ravel())
     fixed = pa.FixedSizeListArray.from_arrays(values, WIDTH)
     results = []
-    for workers, column in (1, fixed), (3, fixed.cast(pa.large_list(pa.float64()))):
+    tensors = pa.ExtensionArray.from_storage(pa.fixed_shape_tensor(pa.float16(), [WIDTH]), fixed)
+    for workers, column in (1, tensors), (3, fixed.cast(pa.large_list(pa.float64()))):
         path = tmp_path / f"{workers}.parquet"
         pq.write_table(pa.table({"id": frame.id, "text": frame.text, "vector": column}), path, row_group_size=700)
         results.append(anchorflow.fit(path, 6, embedding_column="vector", workers=workers).documents())
@@ -210,7 +211,8 @@ def test_a_named_model_embeds_only_the_sample_unless_told_and_is_refused_once_it
     assert not sampled.transform(["donkey"]).any()
 
     embedded.clear()
-    frame.to_parquet(corpus := tmp_path / "corpus.parquet")
+    (corpus := tmp_path / "corpus").mkdir()
+    frame.to_parquet(corpus / "a.parquet")
     whole = anchorflow.fit(corpus, 2, embed=folder, embed_all=True, workers=1, out=tmp_path / "run")
     assert sorted(embedded) == sorted(frame.text)
     assert whole.transform(["donkey"]).argmax() == whole.transform(["dog"]).argmax()
@@ -219,11 +221,12 @@ def test_a_named_model_embeds_only_the_sample_unless_told_and_is_refused_once_it
         weights.data.mul_(0.7)
     encoder.save(folder)
     monkeypatch.setattr(vector_sources, "_loaded", threading.local())
+    pd.DataFrame({"id": [100], "text": ["donkey"]}).to_parquet(corpus / "b.parquet")
     with pytest.raises(InputError, match="has changed since the fit"):
-        whole.transform(["donkey"])
+        updated(tmp_path / "run", workers=1)
     embedded.clear()
     refitted = updated(tmp_path / "run", refit=True, workers=1)
-    assert (len(embedded), refitted.transform(["donkey"]).any()) == (len(frame), True)
+    assert (len(embedded), refitted.transform(["donkey"]).any()) == (len(frame) + 1, True)
 
 
 def test_many_topics_are_learnt_in_branches_and_kept_sparse_through_updates_and_edits(tmp_path, monkeypatch):

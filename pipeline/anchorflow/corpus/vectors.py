@@ -91,7 +91,7 @@ class ColumnVectors(Vectors):
             for batch in probe._stored(part):
                 has_column = True
                 with reading(part.shard):
-                    width = pc.max(_lengths(batch.column(1).drop_null(), column)[:1]).as_py()
+                    width = pc.max(_lengths(_lists(batch).drop_null(), column)[:1]).as_py()
                 if width and width > MOST_WIDTH:
                     raise InputError(
                         f"Column {column!r} holds {width:,} values a row, over the limit of {MOST_WIDTH:,}."
@@ -130,7 +130,7 @@ class ColumnVectors(Vectors):
             number = batch.column(0)[row].as_py().rpartition(":")[2]
             return InputError(f"{part.shard.name}, row {number} (counted from 0): column {self.column!r} {fault}")
 
-        lists = batch.column(1)
+        lists = _lists(batch)
         if lists.null_count == len(lists):
             return np.zeros((len(lists), self.width), np.float32)
         present = np.flatnonzero(~arrow_nulls(lists))
@@ -150,6 +150,12 @@ class ColumnVectors(Vectors):
         vectors = np.zeros((len(lists), self.width), np.float32)
         vectors[present] = values
         return vectors
+
+
+def _lists(batch: pa.RecordBatch) -> pa.Array:
+    """Arrow's tensor type is stored as a fixed-size list."""
+    column = batch.column(1)
+    return column.storage if isinstance(column, pa.ExtensionArray) else column
 
 
 def _lengths(lists: pa.Array, column: str) -> pa.Array:
@@ -223,7 +229,7 @@ def embed_texts(model: str, texts: Sequence[str | list[str] | None], probe: Floa
     ):
         raise InputError(
             f"The embedding model {model!r} has changed since the fit, so its vectors no longer match the topics. "
-            "Restore it, or learn the topics again with `anchorflow update --refit`."
+            "Restore it, or learn the topics again with `update --refit` or `fit --overwrite`."
         )
     prose = [(" ".join(text) if isinstance(text, list) else text or "").strip()[:_MOST_CHARACTERS] for text in texts]
     filled = [row for row, text in enumerate(prose) if text]
