@@ -13,6 +13,7 @@ import pyarrow as pa
 from dask.base import is_dask_collection
 
 from anchorflow.corpus.columns import (
+    TEXT,
     as_documents,
     as_text,
     as_tokens,
@@ -93,8 +94,9 @@ def text_column(texts: Any, options: ReadOptions) -> pa.Array:
     if isinstance(texts, str | Mapping) or hasattr(texts, "columns"):
         raise InputError(f"{wanted}, and got a {type(texts).__name__}.")
     column = _as_column(texts, "The input of transform")
+    # Plain strings cannot hold over 2 GiB in one chunk.
+    column = column.cast(TEXT if (kind := plain_type(column.type)) == pa.string() else kind)
     column = column.combine_chunks() if isinstance(column, pa.ChunkedArray) else column
-    column = column.cast(plain_type(column.type))
     if is_list(column.type):
         lists = as_tokens(column, "texts", options.encoding)
         return as_documents({"texts": lists}, options.items or not are_passages(lists.flatten()), options.encoding)
