@@ -79,12 +79,14 @@ def _topic_counts(n_rows: Integers, n_topics: int) -> Integers:
 
 
 def _fit_branch(part: _Part, n_topics: int, idf: Floats, seed: int) -> tuple[Sums, float]:
-    """The sums of its topics, and the weight that it gave the words. It is centered and reduced on its own."""
+    """The sums of its topics, and the weight that it gave the words. It has its own words, center and axes."""
+    counts, vectors = part
+    words = np.unique(counts.indices)
     with in_this_thread():
-        points = reduced([shared(part)], _size(part), shared(idf))[0]
+        points = reduced([shared((counts[:, words], vectors))], len(vectors), shared(idf[words]))[0]
         solved = solve_flat(points, n_topics, seed)
         rows, directions = compute((points.partitions[0], solved.directions))
-    return sums_of(rows._replace(points=part[1]), best_topics(rows, directions)), solved.word_weight
+    return sums_of(rows._replace(counts=counts, points=vectors), best_topics(rows, directions)), solved.word_weight
 
 
 def _is_steered(fit: tuple[Sums, float]) -> bool:
