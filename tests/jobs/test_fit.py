@@ -165,6 +165,9 @@ def test_a_dry_run_plans_and_writes_nothing(fitted, tmp_path):
     assert (plan["shards"], plan["documents"], plan["pieces_to_read"]) == (5, 1000, 5)
     assert 200 <= plan["words"] < 600
     assert larger["memory_bytes"] > plan["memory_bytes"] + 4 * 396 * plan["words"]
+    (tmp_path / "words.txt").write_text("one\ntwo\nthree\n")
+    given = "--vocabulary", tmp_path / "words.txt"
+    assert summary_of("fit", fitted[0], "--topics", 2, "--out", tmp_path / "run", "--dry-run", *given)["words"] == 3
     assert not (tmp_path / "run").exists()
 
 

@@ -10,7 +10,7 @@ from dask.utils import format_bytes
 
 from anchorflow.corpus.options import ReadOptions
 from anchorflow.corpus.reading.pieces import Layout, Piece, plan_pieces
-from anchorflow.corpus.text_options import TextOptions
+from anchorflow.corpus.text_options import TextOptions, with_files_read
 from anchorflow.corpus.tokenizing.tokens import tokenize_piece
 from anchorflow.corpus.vocabulary.choice import least_documents
 from anchorflow.jobs.catalog import Summary, quantity
@@ -118,4 +118,7 @@ def _likely_counts(pieces: Sequence[Piece], reading: ReadOptions, text: TextOpti
         # By Zipf's law, each halving of that number multiplies the words alike.
         power = math.log2(max(len(frequency), 1) / max(n_words, 1))
         n_words = max(n_words, 1) * (2 / max(least, 1e-9)) ** min(power, _STEEPEST_GROWTH)
-    return min(text.max_words, round(n_words)), round(_COUNTED_SHARE * growth * frequency.sum())
+    given = with_files_read(text).vocabulary
+    return len(given) if given else min(text.max_words, round(n_words)), round(
+        _COUNTED_SHARE * growth * frequency.sum()
+    )

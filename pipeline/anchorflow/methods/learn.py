@@ -22,7 +22,7 @@ from anchorflow.runtime.sharded import Documents
 __all__ = ["Learned", "learn_from_sample", "learn_topics", "learning_bytes", "relearn_topics"]
 
 # From measured peaks. Sparse tables have about a cell for each entry of the sample, in several copies.
-_BYTES_PER_ENTRY, _BYTES_PER_SPARSE_CELL = 10, 36
+_BYTES_PER_ENTRY, _BYTES_PER_SPARSE_CELL = 10, 54
 
 
 def learn_topics(
