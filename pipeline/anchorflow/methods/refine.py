@@ -93,7 +93,7 @@ def _improve(
     """The topics after so many passes or else the best on held-out documents, and the loss after each pass."""
     held_out, most = held_out_halves(sample), most_passes if passes is None else passes
     work = sample.partitions.n_entries * n_topics
-    least_gain = np.clip(TUNING.least_gain[0] * work / TUNING.cheap_pass_work, *TUNING.least_gain)
+    least_gain = np.clip(TUNING.least_gain[0] * (work / TUNING.cheap_pass_work) ** 2, *TUNING.least_gain)
     best, losses = topics, list[float]()
     while len(losses) < most:
         before = min(losses, default=math.inf)

@@ -31,7 +31,7 @@ class Tuning(BaseModel, frozen=True, extra="forbid"):
     """The tensor methods find fewer, because the third moment costs the cube of the topics."""
     short_text_words: int = 15
     """Texts are short if the mean document has fewer distinct words than this."""
-    start_weight: float = 0.15
+    start_weight: float = 0.3
     """A topic starts as this much of the estimate and the rest word frequencies, so that no noise is locked in."""
     steered_start_weight: float = 0.5
     """Seeds and rare themes start stronger, so that they are not lost. So do branches, which get few passes."""
@@ -115,9 +115,9 @@ class Tuning(BaseModel, frozen=True, extra="forbid"):
     """More held-out entries would not change the decision."""
     most_passes: int = 100
     """Refinement stops here at the latest."""
-    least_gain: tuple[float, float] = (5e-5, 5e-3)
-    """The held-out loss must fall by this much a pass: the lower bound for a cheap pass, and more in proportion."""
-    cheap_pass_work: float = 3e6
+    least_gain: tuple[float, float] = (2e-4, 5e-3)
+    """The held-out loss must fall by this much a pass: the lower bound for a cheap pass, and more for a costly one."""
+    cheap_pass_work: float = 1.2e8
     """A pass is cheap up to this many entries x topics."""
     round_work: float = 6e7
     """Passes are judged together up to this many entries x topics, since the loss can stall and then fall again."""
