@@ -57,7 +57,8 @@ def calibrated(refined: AnyRefined, sample: Sample) -> AnyRefined:
         held_out_halves(sample),
         persist([task(WordTopics.of, each) for each in (topics, shared(corrected))]),
     )
-    (before, _), (after, _) = compute([held_out_loss(each, held_out) for each in rivals])
+    # Mixes of topics that are alike converge slowly, so a few iterations would favour topics that are too far apart.
+    (before, _), (after, _) = compute([held_out_loss(each, held_out, TUNING.scoring_iterations) for each in rivals])
     # Both rivals have seen these documents by now, so their losses compare them but are no held-out figure.
     return replace(refined, topics=corrected) if after < before else refined
 

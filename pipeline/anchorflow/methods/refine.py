@@ -266,13 +266,13 @@ def _split_held_out(partition: csr_array, schedule: Schedule) -> tuple[csr_array
     return halves(schedule.held_out(partition))
 
 
-def held_out_loss(topics: Delayed, held_out: list[Delayed]) -> Delayed:
+def held_out_loss(topics: Delayed, held_out: list[Delayed], iterations: int = TUNING.iterations) -> Delayed:
     """The negative log likelihood, and the number of tokens that it is over."""
-    return tree_sum([task(_held_out_loss, part, topics) for part in held_out])
+    return tree_sum([task(_held_out_loss, part, topics, iterations) for part in held_out])
 
 
-def _held_out_loss(part: tuple[csr_array, csr_array], topics: WordTopics) -> tuple[float, float]:
-    return topics.completion_loss(*part, TUNING.iterations)
+def _held_out_loss(part: tuple[csr_array, csr_array], topics: WordTopics, iterations: int) -> tuple[float, float]:
+    return topics.completion_loss(*part, iterations)
 
 
 def last_pass(topics: Delayed, sample: Sample) -> Delayed:
